@@ -1,0 +1,3 @@
+module fabricprobe
+
+go 1.26
