@@ -1,0 +1,194 @@
+package affinity
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	cpuDir  = "sys/devices/system/cpu"
+	nodeDir = "sys/devices/system/node"
+
+	// maxFileSize is above the longest list of MaxCPUs CPUs.
+	maxFileSize = 64 << 10
+)
+
+// Topology is how a machine's online CPUs group into cores, packages and NUMA
+// nodes. CPUs carry the kernel's numbers, not hwloc's logical ones.
+type Topology struct {
+	Online Set `json:"online"`
+	// Offline holds the CPUs that are fitted but switched off.
+	Offline Set `json:"offline,omitzero"`
+	// Isolated holds the CPUs that the scheduler does not balance load over.
+	Isolated Set `json:"isolated,omitzero"`
+	// Cores holds the SMT siblings of each core, by lowest CPU. A CPU whose
+	// siblings could not be read is in none.
+	Cores    []Set     `json:"cores,omitempty"`
+	Packages []Package `json:"packages,omitempty"`
+	Nodes    []Node    `json:"nodes,omitempty"`
+}
+
+// Package is a socket. IDs need not be consecutive.
+type Package struct {
+	ID   int `json:"id"`
+	CPUs Set `json:"cpus"`
+}
+
+// Node is a NUMA node. IDs need not be consecutive, and a node that is only
+// memory (a GPU's, or CXL) has no CPUs.
+type Node struct {
+	ID   int `json:"id"`
+	CPUs Set `json:"cpus"`
+}
+
+// ReadTopology reads the CPU topology from a file system that holds sys/, such
+// as os.DirFS("/"). Only the list of online CPUs is required: whatever else is
+// missing, as in a container or a partial capture, is left out.
+func ReadTopology(root fs.FS) (Topology, error) {
+	online, err := readSet(root, cpuDir+"/online", ParseList)
+	if err != nil {
+		return Topology{}, fmt.Errorf("read the online CPUs: %w", err)
+	}
+	t := Topology{Online: online}
+	if present, err := readSet(root, cpuDir+"/present", ParseList); err == nil {
+		t.Offline = present.Minus(online)
+	}
+	if isolated, err := readSet(root, cpuDir+"/isolated", ParseList); err == nil {
+		t.Isolated = isolated
+	}
+	t.Cores = readCores(root, online)
+	t.Packages = readPackages(root, online)
+	t.Nodes = readNodes(root, online)
+	return t, nil
+}
+
+// WholeCores returns cpus together with their SMT siblings.
+func (t Topology) WholeCores(cpus Set) Set {
+	whole := cpus
+	for _, core := range t.Cores {
+		if core.Overlaps(cpus) {
+			whole = whole.Union(core)
+		}
+	}
+	return whole
+}
+
+// NodeCPUs returns the online CPUs of a NUMA node: none if the node is unknown.
+func (t Topology) NodeCPUs(id int) Set {
+	for _, node := range t.Nodes {
+		if node.ID == id {
+			return node.CPUs
+		}
+	}
+	return Set{}
+}
+
+// NodesOf returns the IDs of the NUMA nodes that hold any of cpus.
+func (t Topology) NodesOf(cpus Set) []int {
+	var ids []int
+	for _, node := range t.Nodes {
+		if node.CPUs.Overlaps(cpus) {
+			ids = append(ids, node.ID)
+		}
+	}
+	return ids
+}
+
+func readCores(root fs.FS, online Set) []Set {
+	var cores []Set
+	unplaced := online
+	for cpu := range online.All() {
+		if !unplaced.Has(cpu) {
+			continue
+		}
+		name := fmt.Sprintf("%s/cpu%d/topology/thread_siblings", cpuDir, cpu)
+		siblings, err := readListOrMask(root, name+"_list", name)
+		if err != nil || !siblings.Has(cpu) {
+			continue
+		}
+		cores = append(cores, siblings.Intersect(unplaced))
+		unplaced = unplaced.Minus(siblings)
+	}
+	return cores
+}
+
+func readPackages(root fs.FS, online Set) []Package {
+	members := map[int][]int{}
+	for cpu := range online.All() {
+		text, err := readFile(root, fmt.Sprintf("%s/cpu%d/topology/physical_package_id", cpuDir, cpu))
+		if err != nil {
+			continue
+		}
+		// Firmware that describes no packages leaves the ID at -1.
+		if id, err := strconv.Atoi(trimSysfs(text)); err == nil && id >= 0 {
+			members[id] = append(members[id], cpu)
+		}
+	}
+	var packages []Package
+	for id, cpus := range members {
+		packages = append(packages, Package{ID: id, CPUs: Of(cpus...)})
+	}
+	slices.SortFunc(packages, func(a, b Package) int { return cmp.Compare(a.ID, b.ID) })
+	return packages
+}
+
+func readNodes(root fs.FS, online Set) []Node {
+	entries, err := fs.ReadDir(root, nodeDir)
+	if err != nil {
+		return nil // a kernel built without NUMA has no such folder
+	}
+	var nodes []Node
+	for _, entry := range entries {
+		digits, isNode := strings.CutPrefix(entry.Name(), "node")
+		id, err := strconv.Atoi(digits)
+		if !isNode || err != nil {
+			continue
+		}
+		dir := nodeDir + "/" + entry.Name()
+		// Some kernels keep offline CPUs in the list.
+		if cpus, err := readListOrMask(root, dir+"/cpulist", dir+"/cpumap"); err == nil {
+			nodes = append(nodes, Node{ID: id, CPUs: cpus.Intersect(online)})
+		}
+	}
+	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.ID, b.ID) })
+	return nodes
+}
+
+func readListOrMask(root fs.FS, list, mask string) (Set, error) {
+	set, err := readSet(root, list, ParseList)
+	if errors.Is(err, fs.ErrNotExist) {
+		return readSet(root, mask, ParseMask)
+	}
+	return set, err
+}
+
+func readSet(root fs.FS, name string, parse func(string) (Set, error)) (Set, error) {
+	text, err := readFile(root, name)
+	if err != nil {
+		return Set{}, err
+	}
+	set, err := parse(text)
+	if err != nil {
+		return Set{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return set, nil
+}
+
+func readFile(root fs.FS, name string) (string, error) {
+	file, err := root.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return "", fmt.Errorf("%s is longer than %d bytes", name, maxFileSize)
+	}
+	return string(data), err
+}
