@@ -1,0 +1,196 @@
+// Package rdma reads RDMA devices, their ports and the IP network beneath them.
+//
+// Readers take a file system whose root holds sys/ and proc/, so the running machine
+// (os.DirFS("/")), a capture and a test machine run the same code. A read of a live sysfs file can
+// block on broken hardware, so callers bound it with a deadline of their own.
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const (
+	deviceClass = "sys/class/infiniband"
+	verbsClass  = "sys/class/infiniband_verbs"
+	netClass    = "sys/class/net"
+)
+
+// Limits on what one source may hold. The kernel's own are lower.
+const (
+	MaxDevices = 4096
+	MaxPorts   = 255
+)
+
+// parallelReads bounds the devices read at once. Each counter is a firmware command, so a serial
+// scan of a large node takes most of a second.
+const parallelReads = 32
+
+// Device is one entry of /sys/class/infiniband.
+type Device struct {
+	Name     string `json:"name"`
+	Driver   string `json:"driver,omitempty"`
+	Model    string `json:"model,omitempty"` // hca_type, or else the PCI vendor and device
+	BoardID  string `json:"board_id,omitempty"`
+	Firmware string `json:"firmware,omitempty"`
+	GUID     string `json:"guid,omitempty"`
+	Place
+	// VerbsFile is the device's name under /dev/infiniband.
+	VerbsFile string `json:"verbs_file,omitempty"`
+	// SwitchManagement marks the bridge that manages NVSwitches on B200 boards. It is no rail.
+	SwitchManagement bool   `json:"switch_management,omitempty"`
+	Ports            []Port `json:"ports"`
+	// Unread is the first failure met while reading the device.
+	Unread string `json:"unread,omitempty"`
+}
+
+// Read returns every RDMA device in natural name order. A machine without the RDMA core has none.
+// A device that cannot be read is returned with Unread set and does not stop the others.
+func Read(fsys fs.FS) ([]Device, error) {
+	names, err := Names(fsys)
+	if err != nil {
+		return nil, err
+	}
+	verbsFiles := readVerbsFiles(fsys)
+	devices := make([]Device, len(names))
+	slots := make(chan struct{}, parallelReads)
+	var readers sync.WaitGroup
+	for i, name := range names {
+		slots <- struct{}{}
+		readers.Go(func() {
+			defer func() { <-slots }()
+			devices[i] = readDevice(fsys, name)
+			devices[i].VerbsFile = verbsFiles[name]
+		})
+	}
+	readers.Wait()
+	return devices, nil
+}
+
+// Names lists the RDMA devices in natural order without touching any of them.
+func Names(fsys fs.FS) ([]string, error) {
+	entries, err := fs.ReadDir(fsys, deviceClass)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list RDMA devices: %w", err)
+	}
+	if len(entries) > MaxDevices {
+		return nil, fmt.Errorf("%d RDMA devices is more than the limit of %d", len(entries), MaxDevices)
+	}
+	var names []string
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() {
+			names = append(names, entry.Name())
+		}
+	}
+	slices.SortFunc(names, CompareNames)
+	return names, nil
+}
+
+func readDevice(fsys fs.FS, name string) Device {
+	dir := openDir(fsys, path.Join(deviceClass, name))
+	device := Device{
+		Name:     name,
+		Driver:   dir.linkName("device/driver"),
+		Model:    dir.optional("hca_type"),
+		BoardID:  dir.optional("board_id"),
+		Firmware: dir.optional("fw_ver"),
+		GUID:     dir.optional("node_guid"),
+		Place:    Locate(fsys, name),
+	}
+	if device.Model == "" && device.Parent == "" {
+		if vendor, id := dir.optional("device/vendor"), dir.optional("device/device"); vendor != "" {
+			device.Model = strings.TrimPrefix(vendor, "0x") + ":" + strings.TrimPrefix(id, "0x")
+		}
+	}
+	numbers := dir.numbered("ports")
+	for _, number := range numbers[:min(len(numbers), MaxPorts)] {
+		portDir := dir.sub("ports/" + strconv.Itoa(number))
+		port := readPort(portDir, number)
+		port.Counters = readCounters(portDir)
+		if port.Netdev == "" {
+			port.Netdev = portNetdev(dir, device.Place, number)
+		}
+		device.Ports = append(device.Ports, port)
+	}
+	device.SwitchManagement = managesSwitches(dir, device)
+	device.Unread = dir.failure()
+	return device
+}
+
+// managesSwitches looks for the mark that NVIDIA's own start script seeks in the vital product
+// data. That file is slow to read, so only ports of the bridge's rate and link layer are tried.
+func managesSwitches(dir directory, device Device) bool {
+	if len(device.Ports) != 1 || !device.Ports[0].IsInfiniBand() || device.Ports[0].RateGbps > 100 {
+		return false
+	}
+	return strings.Contains(dir.optional("device/vpd"), "SW_MNG")
+}
+
+// portNetdev finds the interface of a port whose GID table names none, as on InfiniBand.
+func portNetdev(dir directory, place Place, number int) string {
+	if place.Parent != "" {
+		return place.Parent
+	}
+	for _, name := range dir.list("device/net") {
+		index, err := strconv.Atoi(dir.optional("device/net/" + name + "/dev_port"))
+		if err != nil {
+			index = 0
+		}
+		if index == number-1 {
+			return name
+		}
+	}
+	return ""
+}
+
+func readVerbsFiles(fsys fs.FS) map[string]string {
+	dir := openDir(fsys, verbsClass)
+	files := map[string]string{}
+	for _, file := range dir.list(".") {
+		if strings.HasPrefix(file, "uverbs") {
+			files[dir.optional(file+"/ibdev")] = file
+		}
+	}
+	return files
+}
+
+// PortName is how findings and flags name a port: mlx5_0:1.
+func PortName(device string, port int) string {
+	return device + ":" + strconv.Itoa(port)
+}
+
+// CompareNames orders names as people do: mlx5_2 before mlx5_10.
+func CompareNames(a, b string) int {
+	restA, restB := a, b
+	for restA != "" && restB != "" {
+		runA, runB := leadingRun(restA), leadingRun(restB)
+		if isDigit(runA[0]) && isDigit(runB[0]) && len(runA) != len(runB) {
+			return len(runA) - len(runB)
+		}
+		if runA != runB {
+			return strings.Compare(runA, runB)
+		}
+		restA, restB = restA[len(runA):], restB[len(runB):]
+	}
+	return len(restA) - len(restB)
+}
+
+// leadingRun returns the digits, or the non-digits, that s starts with.
+func leadingRun(s string) string {
+	end := 1
+	for end < len(s) && isDigit(s[end]) == isDigit(s[0]) {
+		end++
+	}
+	return s[:end]
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }

@@ -1,0 +1,155 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	netlinkTimeout = 2 * time.Second
+	// dumpAttempts allows for dumps that the kernel interrupts because the table changed.
+	dumpAttempts = 3
+)
+
+// AskKernel replaces the addresses and routes that files gave with the running kernel's, and adds
+// the policy rules. It looks into the network namespace of process pid, or its own if pid is 0.
+// After an error the network is unchanged.
+func (n *Network) AskKernel(pid int) error {
+	handle, err := openNetlink(pid)
+	if err != nil {
+		return fmt.Errorf("open netlink: %w", err)
+	}
+	defer handle.Close()
+	if err := handle.SetSocketTimeout(netlinkTimeout); err != nil {
+		return fmt.Errorf("open netlink: %w", err)
+	}
+	var dump kernelDump
+	for range dumpAttempts {
+		if dump, err = dumpKernel(handle); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	if err != nil {
+		return err
+	}
+	names := n.setAddresses(dump)
+	n.Routes = unicastRoutes(dump.routes, names)
+	n.Rules = sourceRules(dump.rules)
+	n.PrefixesAssumed, n.Complete = false, true
+	return nil
+}
+
+// openNetlink enters another namespace only if it must, since that takes CAP_SYS_ADMIN.
+func openNetlink(pid int) (*netlink.Handle, error) {
+	if pid == 0 {
+		return netlink.NewHandle(unix.NETLINK_ROUTE)
+	}
+	theirs, err := netns.GetFromPid(pid)
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	ours, err := netns.Get()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	if theirs.Equal(ours) {
+		return netlink.NewHandle(unix.NETLINK_ROUTE)
+	}
+	return netlink.NewHandleAt(theirs, unix.NETLINK_ROUTE)
+}
+
+type kernelDump struct {
+	links     []netlink.Link
+	addresses []netlink.Addr
+	routes    []netlink.Route
+	rules     []netlink.Rule
+}
+
+func dumpKernel(handle *netlink.Handle) (dump kernelDump, err error) {
+	if dump.links, err = handle.LinkList(); err != nil {
+		return dump, fmt.Errorf("list interfaces: %w", err)
+	}
+	if dump.addresses, err = handle.AddrList(nil, netlink.FAMILY_ALL); err != nil {
+		return dump, fmt.Errorf("list addresses: %w", err)
+	}
+	anyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+	if dump.routes, err = handle.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE); err != nil {
+		return dump, fmt.Errorf("list routes: %w", err)
+	}
+	// A kernel built without policy routing has no rules to list.
+	dump.rules, err = handle.RuleList(netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EAFNOSUPPORT) {
+		return dump, fmt.Errorf("list routing rules: %w", err)
+	}
+	return dump, nil
+}
+
+// setAddresses returns the interfaces' names by index.
+func (n *Network) setAddresses(dump kernelDump) map[int]string {
+	addresses := map[int][]netip.Prefix{}
+	for _, address := range dump.addresses {
+		if prefix := toPrefix(address.IPNet); prefix.IsValid() && !prefix.Addr().IsLinkLocalUnicast() {
+			addresses[address.LinkIndex] = append(addresses[address.LinkIndex], prefix)
+		}
+	}
+	names := map[int]string{}
+	for _, link := range dump.links {
+		attrs := link.Attrs()
+		names[attrs.Index] = attrs.Name
+		if n.Netdev(attrs.Name) == nil {
+			n.Netdevs = append(n.Netdevs, Netdev{Name: attrs.Name, OperState: attrs.OperState.String()})
+		}
+		netdev := n.Netdev(attrs.Name)
+		netdev.MTU = attrs.MTU
+		netdev.VRF = link.Type() == "vrf"
+		netdev.Addresses = addresses[attrs.Index]
+	}
+	return names
+}
+
+func unicastRoutes(all []netlink.Route, names map[int]string) []Route {
+	var routes []Route
+	for _, route := range all {
+		to := toPrefix(route.Dst)
+		if route.Type != unix.RTN_UNICAST || !to.IsValid() || to.Addr().IsLinkLocalUnicast() {
+			continue
+		}
+		hops := route.MultiPath
+		if len(hops) == 0 {
+			hops = []*netlink.NexthopInfo{{LinkIndex: route.LinkIndex, Gw: route.Gw}}
+		}
+		for _, hop := range hops {
+			gateway, _ := netip.AddrFromSlice(hop.Gw)
+			routes = append(routes, Route{To: to, Gateway: gateway.Unmap(), Netdev: names[hop.LinkIndex], Table: route.Table})
+		}
+	}
+	return routes
+}
+
+func sourceRules(all []netlink.Rule) []Rule {
+	var rules []Rule
+	for _, rule := range all {
+		if from := toPrefix(rule.Src); from.IsValid() || rule.OifName != "" {
+			rules = append(rules, Rule{From: from, Netdev: rule.OifName, Table: rule.Table})
+		}
+	}
+	return rules
+}
+
+func toPrefix(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.Prefix{}
+	}
+	address, _ := netip.AddrFromSlice(network.IP)
+	length, _ := network.Mask.Size()
+	return netip.PrefixFrom(address.Unmap(), length)
+}
