@@ -1,0 +1,4 @@
+package probe
+
+// Binding is the part of a report that bind adds.
+type Binding struct{}

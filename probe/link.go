@@ -1,0 +1,111 @@
+package probe
+
+import "fmt"
+
+// Fabric is the part of a report that pair adds.
+type Fabric struct {
+	Links []Link `json:"links,omitzero"`
+}
+
+// LinkStatus is the outcome of testing a link.
+type LinkStatus string
+
+// A link is unreachable if not even a small write crosses it, and failed if a later test broke.
+const (
+	LinkOK          LinkStatus = "ok"
+	LinkSlow        LinkStatus = "slow"
+	LinkFailed      LinkStatus = "failed"
+	LinkUnreachable LinkStatus = "unreachable"
+)
+
+// Link is the path between two RDMA ports, and what was measured on it.
+type Link struct {
+	Local  LinkEnd    `json:"local"`
+	Remote LinkEnd    `json:"remote"`
+	Status LinkStatus `json:"status"`
+	// Loopback is set when one port talks to itself, so that no cable or switch is tested.
+	Loopback bool `json:"loopback,omitempty"`
+	// Transport is "InfiniBand", "RoCE v1" or "RoCE v2".
+	Transport string `json:"transport"`
+	MTU       int    `json:"mtu"`
+	// CeilingGbps is the most that the hardware on the path can carry, or nil if that is unknown.
+	CeilingGbps *float64    `json:"ceiling_gbps"`
+	LimitedBy   string      `json:"limited_by"`
+	Bandwidth   []Bandwidth `json:"bandwidth"`
+	Latency     []Latency   `json:"latency"`
+}
+
+// LinkEnd is one port of a link, and how it was addressed.
+type LinkEnd struct {
+	Host     string `json:"host"`
+	Device   string `json:"device"`
+	Port     int    `json:"port"`
+	GIDIndex int    `json:"gid_index"`
+	// Address is the GID on RoCE, and the LID on InfiniBand.
+	Address  string  `json:"address,omitempty"`
+	RateGbps float64 `json:"rate_gbps,omitempty"`
+	// CPUs are those that the loops were pinned to, and MemoryNode is the NUMA node that held the buffers.
+	CPUs       string `json:"cpus,omitempty"`
+	MemoryNode *int   `json:"memory_node,omitempty"`
+}
+
+// PortName returns the port as findings name it, such as mlx5_0:1.
+func (e LinkEnd) PortName() string { return fmt.Sprintf("%s:%d", e.Device, e.Port) }
+
+// Memory says where a test's buffers were.
+type Memory string
+
+// HostMemory is the CPU's memory.
+const HostMemory Memory = "host"
+
+// Direction says which way the data went, as the local end sees it.
+type Direction string
+
+// A test of both directions at once gives a reading for each, and their sum as Both.
+const (
+	Send    Direction = "send"
+	Receive Direction = "receive"
+	Both    Direction = "both"
+)
+
+// Bandwidth is one reading of RC RDMA writes of one size. Rates are decimal, and count payload only.
+type Bandwidth struct {
+	Memory    Memory    `json:"memory"`
+	Direction Direction `json:"direction"`
+	Size      int       `json:"size"`
+	QPs       int       `json:"qps"`
+	Gbps      float64   `json:"gbps"`
+	Mpps      float64   `json:"mpps"`
+	PerQPGbps []float64 `json:"per_qp_gbps"`
+	// Writes, over all QPs, took Seconds from the first post to the last completion.
+	Writes  uint64  `json:"writes"`
+	Seconds float64 `json:"seconds"`
+	// Verified is set when the receiver found the payload intact.
+	Verified bool `json:"verified"`
+	// Loop is how the sender drove its QPs. A sum of two directions has none.
+	Loop Loop `json:"loop,omitzero"`
+}
+
+// Loop holds the settings that a bandwidth loop ran with.
+type Loop struct {
+	Threads  int  `json:"threads"`
+	TxDepth  int  `json:"tx_depth"`
+	PostList int  `json:"post_list"`
+	CQMod    int  `json:"cq_mod"`
+	Inline   bool `json:"inline"`
+	// RelaxedOrdering is set when the receiver's buffer was registered with PCIe relaxed ordering.
+	RelaxedOrdering bool `json:"relaxed_ordering"`
+}
+
+// Latency is one reading of a write ping-pong. Each time is half a round trip.
+type Latency struct {
+	Memory   Memory  `json:"memory"`
+	Size     int     `json:"size"`
+	MinUs    float64 `json:"min_us"`
+	P50Us    float64 `json:"p50_us"`
+	P99Us    float64 `json:"p99_us"`
+	P999Us   float64 `json:"p999_us"`
+	MaxUs    float64 `json:"max_us"`
+	Samples  uint64  `json:"samples"`
+	Verified bool    `json:"verified"`
+}
