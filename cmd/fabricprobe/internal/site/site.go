@@ -1,0 +1,77 @@
+// Package site reads the site file, which holds what is true of every node of a cluster.
+package site
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/BurntSushi/toml"
+)
+
+// DefaultPath is read when no file is named. It need not exist.
+const DefaultPath = "/etc/fabricprobe.toml"
+
+const maxBytes = 1 << 20
+
+// File is the content of a site file.
+type File struct {
+	// Ignore holds RULE[:SUBJECT] entries, as --ignore takes them.
+	Ignore []string `toml:"ignore"`
+	// Fabric names the ports that jobs are meant to use, as --fabric takes them.
+	Fabric []string `toml:"fabric"`
+	Expect Expect   `toml:"expect"`
+}
+
+// Expect holds the counts that a healthy node has. Nil means no expectation.
+type Expect struct {
+	GPUs  *int `toml:"gpus"`
+	Ports *int `toml:"ports"`
+}
+
+// Load reads the file at path, or the default one if path is empty.
+func Load(path string) (File, error) {
+	if path == "" {
+		file, err := Load(DefaultPath)
+		if errors.Is(err, fs.ErrNotExist) {
+			return File{}, nil
+		}
+		return file, err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return File{}, fmt.Errorf("site file: %w", err)
+	}
+	defer f.Close()
+	file, err := parse(f)
+	if err != nil {
+		return File{}, fmt.Errorf("site file %s: %w", path, err)
+	}
+	return file, nil
+}
+
+func parse(from io.Reader) (File, error) {
+	data, err := io.ReadAll(io.LimitReader(from, maxBytes+1))
+	if err != nil {
+		return File{}, err
+	}
+	if len(data) > maxBytes {
+		return File{}, errors.New("larger than 1 MiB")
+	}
+	var file File
+	meta, err := toml.Decode(string(data), &file)
+	if err != nil {
+		return File{}, err
+	}
+	if unknown := meta.Undecoded(); len(unknown) > 0 {
+		return File{}, fmt.Errorf("unknown key %q: the keys are ignore, fabric, expect.gpus and expect.ports", unknown[0].String())
+	}
+	for _, count := range []*int{file.Expect.GPUs, file.Expect.Ports} {
+		if count != nil && *count < 0 {
+			return File{}, fmt.Errorf("an expected count of %d is negative", *count)
+		}
+	}
+	return file, nil
+}

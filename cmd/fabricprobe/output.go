@@ -1,0 +1,136 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"fabricprobe/cmd/fabricprobe/internal/render"
+	"fabricprobe/cmd/fabricprobe/internal/site"
+	"fabricprobe/internal/atomicfile"
+	"fabricprobe/probe"
+	"fabricprobe/probe/rules"
+)
+
+// outputFlags are those of every command that ends in a report.
+type outputFlags struct {
+	format     string
+	json       bool
+	path       string
+	failOn     string
+	ignoreArgs []string
+	configPath string
+
+	// These are filled in before the command runs.
+	site    site.File
+	ignores []probe.Ignore
+}
+
+// addReportFlags gives cmd the output flags, and has them checked and the site file read before it runs.
+func (a *app) addReportFlags(cmd *cobra.Command) {
+	o, flags := &a.output, cmd.Flags()
+	addChoiceFlag(cmd, &o.format, "format", "how to print the report", render.Formats()...)
+	flags.BoolVar(&o.json, "json", false, "short for --format json")
+	flags.StringVarP(&o.path, "output", "o", "", "write the report to `FILE`; %h stands for the host name")
+	addChoiceFlag(cmd, &o.failOn, "fail-on", "the mildest verdict that gives exit status 1",
+		string(probe.VerdictFail), string(probe.VerdictWarn), string(probe.VerdictIncomplete))
+	flags.StringSliceVar(&o.ignoreArgs, "ignore", nil, "accept a known finding, given as `RULE[:SUBJECT]`")
+	flags.StringVar(&o.configPath, "config", "", "the site `FILE` (default "+site.DefaultPath+")")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return o.prepare(flags.Changed("format")) }
+}
+
+func (o *outputFlags) prepare(formatGiven bool) (err error) {
+	if o.json {
+		if formatGiven && o.format != "json" {
+			return fmt.Errorf("--json and --format %s contradict each other", o.format)
+		}
+		o.format = "json"
+	}
+	if o.site, err = site.Load(o.configPath); err != nil {
+		return err
+	}
+	fromSite, err := parseIgnores(o.site.Ignore)
+	if err != nil {
+		return fmt.Errorf("site file %s: ignore: %w", cmp.Or(o.configPath, site.DefaultPath), err)
+	}
+	fromFlags, err := parseIgnores(o.ignoreArgs)
+	if err != nil {
+		return fmt.Errorf("--ignore: %w", err)
+	}
+	o.ignores = slices.Concat(fromSite, fromFlags)
+	if o.path == "" || o.path == "-" {
+		return nil
+	}
+	if o.path, err = expandHost(o.path); err != nil {
+		return err
+	}
+	return atomicfile.Check(o.path)
+}
+
+func parseIgnores(entries []string) ([]probe.Ignore, error) {
+	var ignores []probe.Ignore
+	for _, entry := range entries {
+		name, subject, hasSubject := strings.Cut(strings.TrimSpace(entry), ":")
+		if _, ok := rules.Find(name); !ok {
+			return nil, unknownRule(name)
+		}
+		if hasSubject && subject == "" {
+			return nil, fmt.Errorf("%q has no subject after the colon", entry)
+		}
+		ignores = append(ignores, probe.Ignore{Rule: name, Subject: subject})
+	}
+	return ignores, nil
+}
+
+// expandHost replaces %h in a path with this machine's name, and %% with %.
+func expandHost(path string) (string, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return "", fmt.Errorf("the host name for %s: %w", path, err)
+	}
+	return strings.NewReplacer("%%", "%", "%h", strings.ReplaceAll(host, "/", "_")).Replace(path), nil
+}
+
+// emit prints a report to the --output file, or else to stream, and raises the exit status to fit its verdict.
+func (a *app) emit(report *probe.Report, stream *os.File) error {
+	o := &a.output
+	report.Version = cmp.Or(report.Version, buildName())
+	report.Ignore(o.ignores)
+	if fails(report.Verdict, probe.Verdict(o.failOn)) && a.status == exitOK {
+		a.status = exitVerdict
+	}
+	switch o.path {
+	case "":
+		return render.Write(stream, report, o.format, wantsColour(stream))
+	case "-":
+		return render.Write(os.Stdout, report, o.format, wantsColour(os.Stdout))
+	}
+	var content bytes.Buffer
+	if err := render.Write(&content, report, o.format, false); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(o.path, content.Bytes()); err != nil {
+		// The result may have taken long to get, so it goes to the screen instead.
+		_, printErr := stream.Write(content.Bytes())
+		return errors.Join(err, printErr)
+	}
+	return nil
+}
+
+func fails(verdict, bar probe.Verdict) bool {
+	worstFirst := []probe.Verdict{probe.VerdictFail, probe.VerdictWarn, probe.VerdictIncomplete, probe.VerdictPass}
+	return slices.Index(worstFirst, verdict) <= slices.Index(worstFirst, bar)
+}
+
+func isTerminal(f *os.File) bool {
+	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+func wantsColour(f *os.File) bool { return isTerminal(f) && os.Getenv("NO_COLOR") == "" }

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"fabricprobe/probe"
+)
+
+func init() { commands = append(commands, newReportCommand) }
+
+func newReportCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "report FILE",
+		Short:   "Print a report that was saved with --json again",
+		Example: "  fabricprobe report n1.json\n  fabricprobe report --format line - < n1.json",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.report(cmd.Context(), func(context.Context) (*probe.Report, error) { return readReport(args[0]) })
+		},
+	}
+	a.addReportFlags(cmd)
+	return cmd
+}
+
+func readReport(path string) (report *probe.Report, err error) {
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	if report, err = probe.ReadReport(file); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	return report, nil
+}

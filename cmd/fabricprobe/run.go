@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"fabricprobe/probe"
+)
+
+// windDown is how long a job may take to hand in what it has, once it has been told to stop.
+const windDown = 2 * time.Second
+
+// report runs a job under --timeout and Ctrl-C, prints its report and sets the exit status.
+func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Report, error)) error {
+	var report *probe.Report
+	err := a.bounded(ctx, func(ctx context.Context) (err error) {
+		report, err = job(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return a.emit(report, os.Stdout)
+}
+
+// bounded runs work until it ends, --timeout passes or a signal comes. Work that then fails to
+// wind down, being stuck in a system call, is left behind.
+func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := a.withTimeout(ctx)
+	defer cancel()
+
+	done := make(chan error, 1)
+	go func() { done <- work(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	stop() // A second Ctrl-C ends the program at once.
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(windDown):
+		return context.Cause(ctx)
+	}
+}
+
+// withTimeout applies --timeout alone, for a command that handles signals itself.
+func (a *app) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	limit := time.Duration(a.timeout)
+	if limit == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("the --timeout of %v ran out", limit))
+}
