@@ -48,6 +48,11 @@ func (a Address) Compare(b Address) int {
 // bus returns the domain and bus, such as "0000:8d".
 func (a Address) bus() string { return a.without(":00.0") }
 
+func (a Address) busNumber() int {
+	bus := a.bus()
+	return int(parseID(bus[max(0, len(bus)-2):]))
+}
+
 // domain returns the domain, such as "0000".
 func (a Address) domain() string { return a.without(":00:00.0") }
 

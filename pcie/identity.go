@@ -14,7 +14,6 @@ const (
 	vendorBroadcom  ID = 0x14e4
 	vendorVMware    ID = 0x15ad
 	vendorMellanox  ID = 0x15b3
-	vendorGoogle    ID = 0x1ae0
 	vendorVirtio    ID = 0x1af4
 	vendorQEMU      ID = 0x1b36
 	vendorAmazon    ID = 0x1d0f
@@ -34,7 +33,6 @@ const (
 	classDisplay     ID = 0x0380
 	classHostBridge  ID = 0x0600
 	classPCIBridge   ID = 0x0604
-	classDMA         ID = 0x0801
 	classSerialIB    ID = 0x0c06
 	classAccelerator ID = 0x1200
 )
@@ -44,6 +42,9 @@ const (
 	devicePEX890xx   ID = 0xc030
 	deviceDataDirect ID = 0x2100
 	deviceES1000     ID = 0x515e
+	device440FX      ID = 0x1237
+	device440BX      ID = 0x7192
+	deviceQ35        ID = 0x29c0
 )
 
 // IsGPU reports whether f is a GPU or a like accelerator. A BMC's display is not.
@@ -72,13 +73,20 @@ var rdmaEthernet = map[ID][]ID{
 	vendorPensando: {0x1002, 0x1003},
 }
 
+// rdmaNames tells the same devices by name, for lspci output without numbers.
+var rdmaNames = []string{
+	"RDMA", "BCM57454", "BCM57502", "BCM57504", "BCM57508", "BCM57608", "E810-",
+	"Elastic Fabric Adapter", "DSC Ethernet Controller",
+}
+
 // IsNIC reports whether f is an RDMA-capable NIC, going by its class and IDs.
 func (f *Function) IsNIC() bool {
 	switch f.Class {
 	case classInfiniBand, classFabric, classSerialIB:
 		return true
 	case classEthernet, classNetwork:
-		return f.Vendor == vendorMellanox || slices.Contains(rdmaEthernet[f.Vendor], f.Device)
+		return f.Vendor == vendorMellanox || slices.Contains(rdmaEthernet[f.Vendor], f.Device) ||
+			f.Device == 0 && slices.ContainsFunc(rdmaNames, func(s string) bool { return strings.Contains(f.Name, s) })
 	}
 	return false
 }
@@ -105,7 +113,6 @@ func (f *Function) matters() bool {
 // emulated reports whether only a hypervisor would present f. Virtio network
 // and storage functions do not count, since DPUs offer them to bare metal.
 func (f *Function) emulated() bool {
-	const i440FX, q35, i440BX = 0x1237, 0x29c0, 0x7192
 	switch f.Vendor {
 	case vendorQEMU, vendorVMware, vendorXen:
 		return true
@@ -113,7 +120,7 @@ func (f *Function) emulated() bool {
 		return f.Class == classVGA
 	case vendorIntel:
 		return f.Class == classHostBridge &&
-			(f.Device == i440FX || f.Device == q35 || f.Device == i440BX || f.SubVendor == vendorVirtio)
+			(f.Device == device440FX || f.Device == deviceQ35 || f.Device == device440BX || f.SubVendor == vendorVirtio)
 	}
 	return false
 }
