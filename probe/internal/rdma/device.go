@@ -43,6 +43,8 @@ type Device struct {
 	Place
 	// VerbsFile is the device's name under /dev/infiniband.
 	VerbsFile string `json:"verbs_file,omitempty"`
+	// IWARP marks a device that runs over TCP, and so has no use for GIDs.
+	IWARP bool `json:"iwarp,omitempty"`
 	// SwitchManagement marks the bridge that manages NVSwitches on B200 boards. It is no rail.
 	SwitchManagement bool   `json:"switch_management,omitempty"`
 	Ports            []Port `json:"ports"`
@@ -104,6 +106,7 @@ func readDevice(fsys fs.FS, name string) Device {
 		BoardID:  dir.optional("board_id"),
 		Firmware: dir.optional("fw_ver"),
 		GUID:     dir.optional("node_guid"),
+		IWARP:    stateName(dir.optional("node_type")) == "RNIC",
 		Place:    Locate(fsys, name),
 	}
 	if device.Model == "" && device.Parent == "" {

@@ -1,0 +1,157 @@
+package facts
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"fabricprobe/pcie"
+)
+
+// Fabric is the choice of the ports that jobs are meant to use. Other ports raise no warning.
+type Fabric struct {
+	Ports []Port
+	// Others holds the rest: management and storage ports, and uncabled ones.
+	Others []Port
+	// Named is set when the user chose the ports. Missing then holds the names that match none.
+	Named   bool
+	Missing []string
+	// Why says how the ports were chosen.
+	Why string
+
+	tree *pcie.Tree
+}
+
+// Fabric picks the node's fabric ports. Each name is a device (mlx5_0), a port (mlx5_0:1), an
+// interface or a PCI address. With no names it takes the ports of the fastest rate and its link
+// layer, and their twins that are down or slow.
+func (n *Node) Fabric(names []string) Fabric {
+	fabric := Fabric{Named: len(names) > 0, tree: n.Tree()}
+	ports := n.Ports(fabric.tree)
+	var chosen func(Port) bool
+	if fabric.Named {
+		chosen = func(p Port) bool { return slices.ContainsFunc(names, p.answersTo) }
+		fabric.Why = "as named"
+		for _, name := range names {
+			if !slices.ContainsFunc(ports, func(p Port) bool { return p.answersTo(name) }) {
+				fabric.Missing = append(fabric.Missing, name)
+			}
+		}
+	} else {
+		eligible := n.eligibility(ports)
+		var fits func(Port) bool
+		fits, fabric.Why = fabric.infer(filter(ports, eligible))
+		chosen = func(p Port) bool { return eligible(p) && fits(p) }
+	}
+	fabric.Ports = filter(ports, chosen)
+	fabric.Others = filter(ports, func(p Port) bool { return !chosen(p) })
+	return fabric
+}
+
+// Tree returns the tree that the ports' functions belong to.
+func (f Fabric) Tree() *pcie.Tree { return f.tree }
+
+// Active returns the fabric ports that can carry traffic.
+func (f Fabric) Active() []Port { return filter(f.Ports, Port.Active) }
+
+// Excludes reports whether a PCI function is known to carry no fabric port. A source without
+// ports, such as lspci output, excludes nothing.
+func (f Fabric) Excludes(address pcie.Address) bool {
+	at := func(p Port) bool { return p.Device.PCI == string(address) }
+	return slices.ContainsFunc(f.Others, at) && !slices.ContainsFunc(f.Ports, at)
+}
+
+// Twins reports whether two ports are of the same model and sit in the same kind of place.
+func (f Fabric) Twins(a, b Port) bool { return f.kind(a) == f.kind(b) }
+
+func (p Port) answersTo(name string) bool {
+	if name == "" {
+		return false
+	}
+	if address, err := pcie.ParseAddress(name); err == nil && string(address) == p.Device.PCI {
+		return true
+	}
+	return name == p.Device.Name || name == p.Name() || name == p.Netdev
+}
+
+// eligibility leaves out the NVSwitch bridges, and virtual functions unless they are all that a
+// job can use: a host keeps dozens idle, at their physical function's rate.
+func (n *Node) eligibility(ports []Port) func(Port) bool {
+	usable := func(vf bool) bool {
+		return slices.ContainsFunc(ports, func(p Port) bool { return p.Device.VF == vf && !n.Blocked(p.Device.Name) })
+	}
+	if !usable(false) && usable(true) {
+		return func(p Port) bool { return p.Device.VF && !n.Blocked(p.Device.Name) }
+	}
+	hasPhysical := slices.ContainsFunc(ports, func(p Port) bool { return !p.Device.VF })
+	return func(p Port) bool { return !p.Device.SwitchManagement && p.Device.VF != hasPhysical }
+}
+
+// portKind is what twins share. The second port of a card, often uncabled, is of another kind
+// than the first, and so is a storage NIC of the rails' model that sits away from the GPUs.
+type portKind struct {
+	model, board, linkLayer string
+	port                    int
+	function                string
+	depth                   int
+	besideGPU               bool
+}
+
+func (f Fabric) kind(p Port) portKind {
+	kind := portKind{model: p.Device.Model, board: p.Device.BoardID, linkLayer: p.LinkLayer, port: p.Number, besideGPU: p.BesideGPU()}
+	if !p.Device.VF {
+		_, kind.function, _ = strings.Cut(p.Device.PCI, ".")
+	}
+	if p.Function != nil {
+		kind.depth = len(f.tree.Lineage(p.Function))
+	}
+	return kind
+}
+
+func (f Fabric) infer(ports []Port) (chosen func(Port) bool, why string) {
+	leaders := fastest(ports)
+	// With every rail down, the fastest port left is a management port, and must not stand in.
+	rails := filter(ports, func(p Port) bool { return p.BesideGPU() && p.first() })
+	if len(rails) > 1 && len(rails) > len(leaders) && !slices.ContainsFunc(ports, func(p Port) bool { return p.BesideGPU() && p.LinkUp() }) {
+		return func(p Port) bool { return p.BesideGPU() && p.first() }, "those beside the GPUs, since none of them has a link"
+	}
+	if len(leaders) == 0 {
+		return Port.first, "each card's first, since no port has a link"
+	}
+	kinds := map[portKind]bool{}
+	for _, leader := range leaders {
+		kinds[f.kind(leader)] = true
+	}
+	why = fmt.Sprintf("the fastest (%g Gb/s %s) and their twins", leaders[0].RateGbps, leaders[0].LinkLayer)
+	return func(p Port) bool { return kinds[f.kind(p)] }, why
+}
+
+// first reports whether the port is its card's first.
+func (p Port) first() bool {
+	return p.Number == 1 && (p.Device.PCI == "" || p.Device.VF || strings.HasSuffix(p.Device.PCI, ".0"))
+}
+
+// fastest returns the linked ports of the highest rate, and of the link layer that most of those
+// have. InfiniBand wins a tie.
+func fastest(ports []Port) []Port {
+	top := 0.0
+	for _, p := range filter(ports, Port.LinkUp) {
+		top = max(top, p.RateGbps)
+	}
+	leaders := filter(ports, func(p Port) bool { return p.LinkUp() && p.RateGbps == top })
+	ethernet := filter(leaders, Port.IsEthernet)
+	if 2*len(ethernet) > len(leaders) {
+		return ethernet
+	}
+	return filter(leaders, func(p Port) bool { return !p.IsEthernet() })
+}
+
+func filter(ports []Port, keep func(Port) bool) []Port {
+	var kept []Port
+	for _, port := range ports {
+		if keep(port) {
+			kept = append(kept, port)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,132 @@
+// Package facts holds what is known of one node, as plain data that survives JSON. Rules judge it,
+// snapshots store it and peers exchange it. Fields are only ever added, and the zero value of each
+// means that the source did not say.
+package facts
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"fabricprobe/affinity"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/rdma"
+)
+
+// Origin is the kind of source that the facts were first read from. A snapshot keeps it.
+type Origin string
+
+// The origins.
+const (
+	Live  Origin = "live"
+	Sysfs Origin = "sysfs" // a folder or an archive
+	Lspci Origin = "lspci"
+)
+
+// Node is everything known of one machine.
+type Node struct {
+	// Name is the host name.
+	Name   string    `json:"name,omitempty"`
+	Origin Origin    `json:"origin"`
+	Taken  time.Time `json:"taken,omitzero"`
+	// Label is the path that the facts were loaded from.
+	Label string `json:"-"`
+
+	Host Host              `json:"host,omitzero"`
+	CPU  affinity.Topology `json:"cpu,omitzero"`
+
+	PCI pcie.Inventory `json:"pci,omitzero"`
+	// PCIUnread says why the PCI bus could not be listed.
+	PCIUnread string `json:"pci_unread,omitempty"`
+
+	RDMA []rdma.Device `json:"rdma,omitempty"`
+	// RDMAUnread says why the RDMA devices could not be listed.
+	RDMAUnread string       `json:"rdma_unread,omitempty"`
+	Network    rdma.Network `json:"network,omitzero"`
+
+	// Processes holds those whose limits jobs inherit. If one is a job, then RDMA, Network, Access
+	// and the libraries in Host are as that job sees them.
+	Processes []Process `json:"processes,omitempty"`
+	Access    Access    `json:"access,omitzero"`
+	Stuck     []Stuck   `json:"stuck,omitempty"`
+}
+
+// Title names the node for people: by host name, or else by where it was loaded from.
+func (n *Node) Title() string { return cmp.Or(n.Name, n.Label) }
+
+// Tree indexes the node's PCI functions.
+func (n *Node) Tree() *pcie.Tree { return pcie.NewTree(n.PCI) }
+
+// Job returns the process whose view the facts hold, or nil if they hold the host's.
+func (n *Node) Job() *Process {
+	for i := range n.Processes {
+		if n.Processes[i].Role == RoleJob {
+			return &n.Processes[i]
+		}
+	}
+	return nil
+}
+
+// Blocked reports whether something keeps jobs from an RDMA device.
+func (n *Node) Blocked(device string) bool {
+	return slices.ContainsFunc(n.Access.Blocked, func(b Blocked) bool { return b.Device == device })
+}
+
+// Port is an RDMA port with its device and its place among the GPUs.
+type Port struct {
+	*rdma.Port
+	Device *rdma.Device
+	// Function is the port's PCI function, or nil if the source does not show it.
+	Function *pcie.Function
+	// GPU is the nearest GPU's rank by PCI address, or -1. Distance is how far it is.
+	GPU      int
+	Distance pcie.Distance
+}
+
+// Name returns such as mlx5_0:1.
+func (p Port) Name() string { return rdma.PortName(p.Device.Name, p.Number) }
+
+// BesideGPU reports whether the port reaches a GPU without passing a CPU.
+func (p Port) BesideGPU() bool { return p.Distance == pcie.PIX || p.Distance == pcie.PXB }
+
+// Ports lists every RDMA port, in order of name. tree is the node's own.
+func (n *Node) Ports(tree *pcie.Tree) []Port {
+	gpus := tree.GPUs()
+	var ports []Port
+	for i := range n.RDMA {
+		device := &n.RDMA[i]
+		place := Port{Device: device, Function: tree.Function(pcie.Address(device.PCI)), GPU: -1}
+		if place.Function != nil {
+			place.GPU, place.Distance = NearestGPU(tree, gpus, place.Function)
+		}
+		for j := range device.Ports {
+			place.Port = &device.Ports[j]
+			ports = append(ports, place)
+		}
+	}
+	return ports
+}
+
+// NearestGPU returns the rank in gpus of the first one nearest to a function, or -1 if the tree
+// places none.
+func NearestGPU(tree *pcie.Tree, gpus []*pcie.Function, function *pcie.Function) (int, pcie.Distance) {
+	rank, nearest := -1, pcie.Unplaced
+	for i, gpu := range gpus {
+		if distance := tree.Distance(function, gpu); distance < nearest {
+			rank, nearest = i, distance
+		}
+	}
+	if rank < 0 {
+		return -1, 0
+	}
+	return rank, nearest
+}
+
+// PortNames returns each port's name.
+func PortNames(ports []Port) []string {
+	names := make([]string, len(ports))
+	for i, port := range ports {
+		names[i] = port.Name()
+	}
+	return names
+}
