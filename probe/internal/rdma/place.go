@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Place says where a device sits in the machine. A software device sits where its netdev does.
@@ -21,7 +22,9 @@ type Place struct {
 // maxStack bounds the walk down stacked interfaces, such as a VLAN on a bond on a port.
 const maxStack = 8
 
-var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+var pciAddress = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+})
 
 // Locate reads one device's place, and nothing that involves its firmware. A device with no sysfs
 // entry has an unknown place.
@@ -75,17 +78,17 @@ func lowerNetdevs(dir directory) []string {
 func pciAddressOf(dir directory) string {
 	if target, err := fs.ReadLink(dir.fsys, dir.path); err == nil {
 		for _, part := range slices.Backward(strings.Split(target, "/")) {
-			if pciAddress.MatchString(part) {
+			if pciAddress().MatchString(part) {
 				return part
 			}
 		}
 	}
-	if name := dir.linkName("device"); pciAddress.MatchString(name) {
+	if name := dir.linkName("device"); pciAddress().MatchString(name) {
 		return name
 	}
 	for line := range strings.Lines(dir.optional("device/uevent")) {
 		name, ok := strings.CutPrefix(strings.TrimSpace(line), "PCI_SLOT_NAME=")
-		if ok && pciAddress.MatchString(name) {
+		if ok && pciAddress().MatchString(name) {
 			return name
 		}
 	}

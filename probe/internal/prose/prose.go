@@ -1,0 +1,55 @@
+// Package prose holds the turns of phrase that the node's and the diff's findings share.
+package prose
+
+import (
+	"fmt"
+	"strings"
+
+	"fabricprobe/internal/safetext"
+)
+
+// listShown bounds a list in a sentence.
+const listShown = 8
+
+// Advice returns a line of a fix that a shell ignores, whatever the names in it hold.
+func Advice(format string, args ...any) string {
+	return "# " + safetext.Terminal(fmt.Sprintf(format, args...))
+}
+
+// Command returns a line of a fix, with each of the words quoted for a shell.
+func Command(format string, words ...string) string {
+	quoted := make([]any, len(words))
+	for i, word := range words {
+		quoted[i] = safetext.Shell(word)
+	}
+	return fmt.Sprintf(format, quoted...)
+}
+
+// Count returns "1 port" or "2 ports".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List returns "a, b and c", cut short if it is long.
+func List(items []string) string {
+	switch last := len(items) - 1; {
+	case last < 1:
+		return strings.Join(items, "")
+	case last > listShown:
+		return fmt.Sprintf("%s and %d others", strings.Join(items[:listShown], ", "), len(items)-listShown)
+	default:
+		return strings.Join(items[:last], ", ") + " and " + items[last]
+	}
+}
+
+// Bytes returns a size in the largest binary unit that it fills.
+func Bytes(n int64) string {
+	size, units := float64(n), []string{"bytes", "KiB", "MiB", "GiB", "TiB"}
+	for size >= 1024 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	return fmt.Sprintf("%.4g %s", size, units[0])
+}

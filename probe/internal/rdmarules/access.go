@@ -1,0 +1,179 @@
+package rdmarules
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/prose"
+	"fabricprobe/probe/rules"
+)
+
+const (
+	// ampleMemlock is above the host buffers of usual jobs, and under systemd's eighth of RAM on a GPU node.
+	ampleMemlock = 1 << 30
+	// hopelessMemlock covers the defaults (64 KiB, 8 MiB, 64 MiB), at which NCCL cannot start.
+	hopelessMemlock = 64 << 20
+)
+
+func (j judge) memlock() {
+	if len(j.node.RDMA) == 0 {
+		return
+	}
+	if len(j.node.Processes) == 0 {
+		j.skip(rules.RDMAMemlock, "the source has no process limits")
+	}
+	for _, process := range j.node.Processes {
+		if process.IPCLock || process.Memlock == facts.Unlimited || process.Memlock >= ampleMemlock {
+			continue
+		}
+		severity := probe.Warn
+		if process.Role != facts.RoleUser && process.Memlock <= hopelessMemlock {
+			severity = probe.Fail
+		}
+		hard := "unlimited"
+		if process.MemlockHard != facts.Unlimited {
+			hard = prose.Bytes(process.MemlockHard)
+		}
+		subject, who, fix := memlockOwner(process)
+		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.", process.PID, process.Command, prose.Bytes(process.Memlock), hard)
+		summary := fmt.Sprintf("%s may lock only %s of memory, too little for RDMA buffers.", who, prose.Bytes(process.Memlock))
+		j.add(rules.RDMAMemlock.Finding(severity, summary, subject), []string{evidence}, fix...)
+	}
+}
+
+func memlockOwner(process facts.Process) (subject, who string, fix []string) {
+	switch process.Role {
+	case facts.RoleSlurmd:
+		return "slurmd", "Jobs that slurmd starts", []string{
+			"dir=/etc/systemd/system/slurmd.service.d; mkdir -p $dir",
+			`printf '[Service]\nLimitMEMLOCK=infinity\n' > $dir/memlock.conf`,
+			"systemctl daemon-reload && systemctl restart slurmd",
+			prose.Advice("Also set PropagateResourceLimitsExcept=MEMLOCK in slurm.conf, or jobs get the login node's limit."),
+		}
+	case facts.RoleJob:
+		fix = []string{
+			prose.Command("prlimit --pid %s --memlock=unlimited", strconv.Itoa(process.PID)),
+			prose.Advice("For later jobs: docker run --ulimit memlock=-1, or LimitMEMLOCK=infinity for slurmd or containerd."),
+		}
+		return "job", fmt.Sprintf("The job (process %d)", process.PID), fix
+	default:
+		fix = []string{
+			`echo '* - memlock unlimited' > /etc/security/limits.d/90-memlock.conf`,
+			prose.Advice("Then log in again. In a container, start it with --ulimit memlock=-1 instead."),
+		}
+		if process.MemlockHard == facts.Unlimited {
+			fix = append([]string{"ulimit -l unlimited", prose.Advice("And for later logins, as root:")}, fix...)
+		}
+		return "user", fmt.Sprintf("Jobs started from this login (user %d)", process.UID), fix
+	}
+}
+
+func (j judge) access() {
+	access := j.node.Access
+	switch {
+	case len(j.node.RDMA) == 0 && len(access.Blocked) == 0:
+		j.driverMissing()
+		return
+	case !access.Known:
+		j.skip(rules.RDMANoAccess, "the source has no dev/infiniband")
+	case access.LibraryError != "":
+		j.skip(rules.RDMANoAccess, access.LibraryError)
+	}
+	// A scheduler may give a job only the NICs beside its GPUs.
+	severity := probe.Fail
+	if j.node.Job() != nil && slices.ContainsFunc(j.fabric.Active(), func(p facts.Port) bool { return !j.node.Blocked(p.Device.Name) }) {
+		severity = probe.Warn
+	}
+	byObstacle := map[facts.Obstacle][]facts.Blocked{}
+	var obstacles []facts.Obstacle
+	for _, blocked := range access.Blocked {
+		if blocked.Obstacle == facts.Hidden || len(j.fabricPortsOf(blocked.Device)) > 0 {
+			if byObstacle[blocked.Obstacle] == nil {
+				obstacles = append(obstacles, blocked.Obstacle)
+			}
+			byObstacle[blocked.Obstacle] = append(byObstacle[blocked.Obstacle], blocked)
+		}
+	}
+	for _, obstacle := range obstacles {
+		j.reportBlocked(severity, byObstacle[obstacle])
+	}
+}
+
+func (j judge) fabricPortsOf(device string) []string {
+	var names []string
+	for _, port := range j.fabric.Ports {
+		if port.Device.Name == device {
+			names = append(names, port.Name())
+		}
+	}
+	return names
+}
+
+func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
+	const evidenceShown = 4
+	var devices, subjects, evidence []string
+	for _, blocked := range all {
+		devices = append(devices, blocked.Device)
+		if ports := j.fabricPortsOf(blocked.Device); len(ports) > 0 {
+			subjects = append(subjects, ports...)
+		} else {
+			subjects = append(subjects, blocked.Device)
+		}
+		if len(evidence) < evidenceShown {
+			evidence = append(evidence, blocked.Device+": "+blocked.Detail+".")
+		}
+	}
+	who := "Jobs"
+	if job := j.node.Job(); job != nil {
+		who = fmt.Sprintf("The job (process %d)", job.PID)
+	}
+	summary := fmt.Sprintf("%s cannot open %s.", who, prose.List(devices))
+	j.add(rules.RDMANoAccess.Finding(severity, summary, subjects...), evidence, j.accessFix(all[0].Obstacle)...)
+}
+
+func (j judge) accessFix(obstacle facts.Obstacle) []string {
+	container := prose.Advice("Start a container with --device /dev/infiniband; in Kubernetes, request an RDMA resource.")
+	switch obstacle {
+	case facts.Hidden:
+		return []string{prose.Advice("Mount /sys in the container, and give it a device of its own or the host's network."), container}
+	case facts.NoVerbs:
+		return []string{"modprobe ib_uverbs", "echo ib_uverbs > /etc/modules-load.d/ib_uverbs.conf"}
+	case facts.FileMissing:
+		if j.node.Job() != nil {
+			return []string{container}
+		}
+		return []string{"udevadm trigger --action=add --subsystem-match=infiniband_verbs", container}
+	case facts.Denied:
+		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*", prose.Advice("For good, install rdma-core, whose udev rules do that.")}
+	case facts.NoProvider:
+		return []string{prose.Advice("Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's.")}
+	default:
+		return []string{"dmesg -T | tail -n 20", prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
+	}
+}
+
+// driverMissing judges a node with no RDMA device. Only InfiniBand cards and NICs beside a GPU
+// count, since many an Ethernet NIC can do RDMA and is never meant to.
+func (j judge) driverMissing() {
+	const infiniBandClass = 0x0207
+	tree := j.fabric.Tree()
+	gpus := tree.GPUs()
+	var addresses []string
+	model := ""
+	for _, nic := range j.nics() {
+		rank, distance := facts.NearestGPU(tree, gpus, nic)
+		if nic.Class == infiniBandClass || (facts.Port{GPU: rank, Distance: distance}).BesideGPU() {
+			addresses, model = append(addresses, string(nic.Address)), nic.Model()
+		}
+	}
+	if len(addresses) == 0 {
+		return
+	}
+	summary := fmt.Sprintf("The node has %s and no RDMA device.", prose.Count(len(addresses), "RDMA-capable NIC"))
+	j.add(rules.RDMANoAccess.Finding(probe.Warn, summary, addresses...),
+		[]string{fmt.Sprintf("/sys/class/infiniband is empty, though there is a %s at %s.", model, addresses[len(addresses)-1])},
+		prose.Advice("Load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma ...). Installing rdma-core does that at each boot."))
+}

@@ -1,0 +1,194 @@
+package rdmarules
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/prose"
+	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/rules"
+)
+
+// firstFixTable is where the routing tables of a printed fix start, well below the kernel's own.
+const firstFixTable = 101
+
+func (j judge) rocePorts() []facts.Port {
+	return slices.DeleteFunc(j.fabric.Active(), func(p facts.Port) bool { return !p.IsEthernet() || p.Device.IWARP })
+}
+
+func (j judge) gidsUnroutable() {
+	for _, port := range j.rocePorts() {
+		best, found := port.BestGID()
+		switch {
+		case port.GIDSlots == 0:
+			j.skipPort(rules.RDMAGIDUnroutable, port, "GID tables")
+		case best.Routable():
+		case found && best.Type == "" && !best.Address.IsLinkLocalUnicast():
+			j.skipPort(rules.RDMAGIDUnroutable, port, "GID types")
+		default:
+			advice := prose.Advice("Give it an address in its rail's subnet: ip addr add ADDRESS/LENGTH dev %s", cmp.Or(port.Netdev, "INTERFACE"))
+			if found && !best.Address.IsLinkLocalUnicast() {
+				advice = prose.Advice("It has an address but offers only RoCE v1: enable RoCE v2 in the NIC's driver or firmware.")
+			}
+			j.add(rules.RDMAGIDUnroutable.Finding(probe.Warn, port.Name()+" has no RoCE v2 GID that can cross a router.", port.Name()),
+				[]string{describeGIDs(port)}, advice)
+		}
+	}
+}
+
+func describeGIDs(port facts.Port) string {
+	var slots []string
+	for _, gid := range port.GIDs {
+		slots = append(slots, fmt.Sprintf("%s (%s) at index %d", gid.Address, cmp.Or(string(gid.Type), "type unknown"), gid.Index))
+	}
+	if len(slots) == 0 {
+		return "Its GID table is empty."
+	}
+	return "It has only " + prose.List(slots) + "."
+}
+
+// member is an interface with an address in a shared subnet.
+type member struct {
+	netdev  *rdma.Netdev
+	address netip.Prefix
+	port    string // empty unless it is a fabric port's
+}
+
+func (j judge) subnetsShared() {
+	ports := map[string]string{}
+	for _, port := range j.rocePorts() {
+		gid, _ := port.BestGID()
+		switch {
+		case port.GIDSlots == 0:
+			j.skipPort(rules.RDMASubnetShared, port, "GID tables")
+		case gid.Address.Is4() && gid.Netdev == "":
+			j.skipPort(rules.RDMASubnetShared, port, "interface names for its GIDs")
+		case gid.Address.Is4():
+			ports[gid.Netdev] = port.Name()
+		}
+	}
+	all := j.addressedInterfaces(ports)
+	reported := map[member]bool{}
+	for _, first := range all {
+		if first.port == "" || reported[first] {
+			continue
+		}
+		members := []member{first}
+		for _, other := range all {
+			if other.netdev != first.netdev && other.address.Overlaps(first.address) && j.vrf(other) == j.vrf(first) && !reported[other] {
+				members = append(members, other)
+			}
+		}
+		if len(members) > 1 {
+			for _, m := range members {
+				reported[m] = true
+			}
+			j.judgeSubnet(members)
+		}
+	}
+}
+
+// addressedInterfaces leaves out host addresses (/32), which bring no subnet route, and interfaces
+// stacked on a fabric port's, whose packets reach the same NIC.
+func (j judge) addressedInterfaces(ports map[string]string) []member {
+	var members []member
+	for i := range j.node.Network.Netdevs {
+		netdev := &j.node.Network.Netdevs[i]
+		stacked := ports[netdev.Name] == "" && slices.ContainsFunc(netdev.Lower, func(name string) bool { return ports[name] != "" })
+		if netdev.AdminDown || netdev.OperState == "down" || netdev.Name == "lo" || stacked {
+			continue
+		}
+		for _, address := range netdev.Addresses {
+			if address.Addr().Is4() && !address.IsSingleIP() {
+				members = append(members, member{netdev, address, ports[netdev.Name]})
+			}
+		}
+	}
+	return members
+}
+
+func (j judge) vrf(m member) string {
+	if master := j.node.Network.Netdev(m.netdev.Master); master != nil && master.VRF {
+		return master.Name
+	}
+	return ""
+}
+
+func (j judge) sourceRouted(m member) bool {
+	return slices.ContainsFunc(j.node.Network.Rules, func(rule rdma.Rule) bool {
+		selects := rule.From.Contains(m.address.Addr()) || rule.Netdev == m.netdev.Name
+		return selects && slices.ContainsFunc(j.node.Network.Routes, func(route rdma.Route) bool {
+			return route.Table == rule.Table && route.Table != rdma.MainTable && route.Netdev == m.netdev.Name
+		})
+	})
+}
+
+// answersOnlyForItself reports whether an interface keeps quiet about the others' addresses.
+// arp_filter asks the routing table, so it does that only with source routing.
+func (j judge) answersOnlyForItself(m member) bool {
+	const ownAddress, ownAddressAndSubnet, never = 1, 2, 8
+	arp := m.netdev.ARP
+	if arp == nil {
+		return false
+	}
+	filtered := arp.Filter > 0 && (j.sourceRouted(m) || !j.node.Network.Complete)
+	return filtered || arp.Ignore == ownAddress || arp.Ignore == ownAddressAndSubnet || arp.Ignore == never
+}
+
+func (j judge) judgeSubnet(members []member) {
+	var subjects, names, holders, talkative, arpFix, routeFix []string
+	for i, m := range members {
+		name := m.netdev.Name
+		if m.port != "" {
+			subjects = append(subjects, m.port)
+		}
+		names = append(names, cmp.Or(m.port, name))
+		holders = append(holders, name+" has "+m.address.String())
+		if !j.answersOnlyForItself(m) {
+			talkative = append(talkative, name)
+			conf := "net.ipv4.conf." + strings.ReplaceAll(name, ".", "/")
+			arpFix = append(arpFix, prose.Command("sysctl -w %s %s", conf+".arp_ignore=1", conf+".arp_announce=2"))
+		}
+		if j.node.Network.Complete && m.port != "" && !j.sourceRouted(m) {
+			table := strconv.Itoa(j.freeTable(i))
+			routeFix = append(routeFix,
+				prose.Command("ip route add %s dev %s table %s", m.address.Masked().String(), name, table),
+				prose.Command("ip rule add from %s table %s", m.address.Addr().String(), table))
+		}
+	}
+	severity, evidence := probe.Warn, []string{prose.List(holders) + "."}
+	switch {
+	case len(talkative) == 0 && len(routeFix) == 0:
+		return
+	case len(talkative) == 0:
+		severity = probe.Info
+		evidence = append(evidence, "ARP is set up for that, but there is no source routing, which rdma_cm and TCP need.")
+	case members[0].netdev.ARP == nil:
+		evidence = append(evidence, "The source has no ARP settings. By default each interface answers for the others' addresses.")
+	default:
+		evidence = append(evidence, "ARP requests for any of these addresses are answered on "+prose.List(talkative)+".")
+	}
+	if j.node.Network.PrefixesAssumed {
+		evidence = append(evidence, "The source has no prefix lengths, so /24 is assumed.")
+	}
+	summary := fmt.Sprintf("%s share the subnet %s.", prose.List(names), members[0].address.Masked())
+	fix := slices.Concat([]string{prose.Advice("Best, give each rail its own subnet. Otherwise, until the next boot:")}, arpFix, routeFix)
+	j.add(rules.RDMASubnetShared.Finding(severity, summary, slices.Compact(subjects)...), evidence, fix...)
+}
+
+// freeTable returns the nth routing table that nothing uses.
+func (j judge) freeTable(n int) int {
+	for table := firstFixTable; ; table++ {
+		if !slices.ContainsFunc(j.node.Network.Routes, func(route rdma.Route) bool { return route.Table == table }) {
+			if n--; n < 0 {
+				return table
+			}
+		}
+	}
+}
