@@ -1,0 +1,52 @@
+package source
+
+import (
+	"io"
+	"io/fs"
+	"strings"
+)
+
+// readText returns a small file's text, or nothing if it cannot be read.
+func readText(fsys fs.FS, name string) string {
+	data, err := fs.ReadFile(fsys, name)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(data))
+}
+
+// readStart returns the start of a file that is slow to read whole, as /proc/cpuinfo is.
+func readStart(fsys fs.FS, name string) string {
+	const enough = 8 << 10
+	file, err := fsys.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, enough))
+	return string(data)
+}
+
+func exists(fsys fs.FS, name string) bool {
+	_, err := fs.Stat(fsys, name)
+	return err == nil
+}
+
+func listNames(fsys fs.FS, dir string) []string {
+	entries, _ := fs.ReadDir(fsys, dir)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
+}
+
+// field finds the first "key: value" line of a /proc file.
+func field(text, key string) (string, bool) {
+	for line := range strings.Lines(text) {
+		if name, value, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value), true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,140 @@
+package source
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"fabricprobe/probe/internal/facts"
+)
+
+// versionedModules are the drivers whose versions should agree across a cluster.
+var versionedModules = []string{
+	"nvidia", "amdgpu", "mlx5_core", "mlx4_core", "bnxt_re", "irdma", "efa", "ionic", "hfi1",
+}
+
+// peerMemoryMarks maps the files that NCCL and RCCL look for to the module that each proves.
+var peerMemoryMarks = map[string]string{
+	"sys/module/nvidia_peermem/version":            "nvidia_peermem",
+	"sys/module/nv_peer_mem/version":               "nv_peer_mem",
+	"sys/kernel/mm/memory_peers/nv_mem/version":    "nv_mem",
+	"sys/kernel/mm/memory_peers/nv_mem_nc/version": "nv_mem",
+	"sys/kernel/mm/memory_peers/amdkfd/version":    "amdkfd",
+}
+
+// hypervisorNames appear in the DMI vendor or product of guests that have no CPU flag to tell by.
+var hypervisorNames = []string{"QEMU", "KVM", "VMware", "Virtual Machine", "Xen", "OpenStack", "Google Compute Engine"}
+
+func readHost(fsys fs.FS) facts.Host {
+	host := facts.Host{
+		Product:    strings.TrimSpace(readText(fsys, "sys/class/dmi/id/sys_vendor") + " " + readText(fsys, "sys/class/dmi/id/product_name")),
+		Cmdline:    readText(fsys, "proc/cmdline"),
+		BootID:     readText(fsys, "proc/sys/kernel/random/boot_id"),
+		Versions:   readVersions(fsys),
+		PeerMemory: readPeerMemory(fsys),
+	}
+	host.Platform = readPlatform(fsys, host.Product)
+	host.IOMMU = readIOMMU(fsys, host.Cmdline)
+	return host
+}
+
+func readPlatform(fsys fs.FS, product string) facts.Platform {
+	// Only x86 lists "flags", and there every hypervisor in use sets its own.
+	if flags, ok := field(readStart(fsys, "proc/cpuinfo"), "flags"); ok {
+		if slices.Contains(strings.Fields(flags), "hypervisor") {
+			return facts.VM
+		}
+		return facts.BareMetal
+	}
+	switch {
+	case slices.ContainsFunc(hypervisorNames, func(name string) bool { return strings.Contains(product, name) }):
+		return facts.VM
+	case strings.HasPrefix(product, "Amazon EC2") && !strings.Contains(product, ".metal"):
+		return facts.VM
+	case product != "":
+		return facts.BareMetal
+	}
+	return ""
+}
+
+// readIOMMU trusts the groups over the command line, since the kernel's default varies by build.
+func readIOMMU(fsys fs.FS, cmdline string) facts.IOMMUMode {
+	const groupsDir = "sys/kernel/iommu_groups"
+	// Every group starts in the default mode, so a sample finds it on a machine with hundreds.
+	const sample = 32
+	groups, err := fs.ReadDir(fsys, groupsDir)
+	if err == nil && len(groups) == 0 {
+		return facts.IOMMUOff
+	}
+	translating, identity := 0, 0
+	for _, group := range groups[:min(len(groups), sample)] {
+		switch readText(fsys, path.Join(groupsDir, group.Name(), "type")) {
+		case "DMA", "DMA-FQ":
+			translating++
+		case "identity":
+			identity++
+		}
+	}
+	switch {
+	case translating > identity:
+		return facts.IOMMUTranslating
+	case identity > 0:
+		return facts.IOMMUPassthrough
+	}
+	return iommuFromCmdline(cmdline, len(groups) > 0)
+}
+
+func iommuFromCmdline(cmdline string, hasGroups bool) facts.IOMMUMode {
+	has := func(options ...string) bool {
+		return slices.ContainsFunc(strings.Fields(cmdline), func(word string) bool { return slices.Contains(options, word) })
+	}
+	switch {
+	case !hasGroups && has("iommu=off", "intel_iommu=off", "amd_iommu=off"):
+		return facts.IOMMUOff
+	case has("iommu=pt", "iommu.passthrough=1"):
+		return facts.IOMMUPassthrough
+	case has("intel_iommu=on", "iommu=nopt", "iommu.passthrough=0"):
+		return facts.IOMMUTranslating
+	}
+	return ""
+}
+
+func readVersions(fsys fs.FS) map[string]string {
+	versions := map[string]string{}
+	if release := readText(fsys, "proc/sys/kernel/osrelease"); release != "" {
+		versions[facts.VersionKernel] = release
+	}
+	for _, module := range versionedModules {
+		if version := readText(fsys, "sys/module/"+module+"/version"); version != "" {
+			versions[module] = version
+		}
+	}
+	return versions
+}
+
+func readPeerMemory(fsys fs.FS) facts.Names {
+	modules := facts.Names{Known: exists(fsys, "sys/module")}
+	for mark, module := range peerMemoryMarks {
+		if exists(fsys, mark) {
+			modules.Known = true
+			modules.List = append(modules.List, module)
+		}
+	}
+	slices.Sort(modules.List)
+	modules.List = slices.Compact(modules.List)
+	// nv_mem is the name under which either NVIDIA module registers.
+	if len(modules.List) > 1 {
+		modules.List = slices.DeleteFunc(modules.List, func(name string) bool { return name == "nv_mem" })
+	}
+	return modules
+}
+
+func readHostName(fsys fs.FS) string {
+	for _, name := range []string{"proc/sys/kernel/hostname", "etc/hostname", "sos_commands/host/hostname"} {
+		if text := readText(fsys, name); text != "" && !strings.Contains(text, "\n") {
+			return text
+		}
+	}
+	return ""
+}

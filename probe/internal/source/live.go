@@ -1,0 +1,102 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/guardfs"
+	"fabricprobe/probe/internal/rdma"
+)
+
+// Open reads a source, or the running machine if name is empty.
+func Open(ctx context.Context, name string) (*facts.Node, error) {
+	if name == "" {
+		return Live(ctx, 0)
+	}
+	return Load(ctx, name)
+}
+
+// Live reads the running machine. With a pid other than 0, it reads devices, GIDs, addresses,
+// libraries and limits as that process sees them.
+func Live(ctx context.Context, pid int) (*facts.Node, error) {
+	return readLive(ctx, os.Getpid(), pid)
+}
+
+func readLive(ctx context.Context, callerPID, jobPID int) (*facts.Node, error) {
+	host := guardfs.New(ctx, os.DirFS("/"), patience(ctx))
+	if jobPID != 0 {
+		return readAsJob(ctx, host, jobPID)
+	}
+	node := gather(host, host, libraryPathOf(host, callerPID))
+	var user *process
+	if found, err := findUser(host, callerPID); err == nil {
+		user = &found
+		node.Processes = append(node.Processes, user.Process)
+	}
+	node.Access = readAccess(host, node.RDMA, user)
+	finishLive(node, 0, host)
+	return node, nil
+}
+
+func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, error) {
+	root := "/" + procFile(pid, "root")
+	job, err := readProcess(host, pid, facts.RoleJob)
+	if err == nil {
+		_, err = host.ReadDir(root[1:])
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no running process %d", pid)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("process %d is another user's: run as that user, or as root", pid)
+	case err != nil:
+		return nil, fmt.Errorf("process %d: %w", pid, err)
+	}
+	var shm unix.Statfs_t
+	if unix.Statfs(root+"/dev/shm", &shm) == nil && shm.Type == unix.TMPFS_MAGIC {
+		job.ShmBytes = int64(min(shm.Blocks, 1<<40)) * shm.Bsize
+	}
+
+	view := guardfs.New(ctx, os.DirFS(root), patience(ctx))
+	node := gather(host, view, libraryPathOf(host, pid))
+	node.Processes = []facts.Process{job.Process}
+	node.Access = readAccess(view, node.RDMA, &job)
+	node.Access.Blocked = append(node.Access.Blocked, hiddenDevices(host, node.RDMA)...)
+	finishLive(node, pid, host, view)
+	if _, err := os.Stat(root); err != nil {
+		return nil, fmt.Errorf("process %d ended while it was being read", pid)
+	}
+	return node, nil
+}
+
+// hiddenDevices lists the host's devices for a job that sees none. A job that sees some was given
+// those on purpose.
+func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
+	if len(seen) > 0 {
+		return nil
+	}
+	names, _ := rdma.Names(host)
+	var hidden []facts.Blocked
+	for _, name := range names {
+		hidden = append(hidden, facts.Blocked{Device: name, Obstacle: facts.Hidden, Detail: "the job's /sys/class/infiniband does not list it"})
+	}
+	return hidden
+}
+
+func finishLive(node *facts.Node, jobPID int, guards ...*guardfs.FS) {
+	node.Origin, node.Taken = facts.Live, time.Now().UTC().Truncate(time.Second)
+	if name, err := os.Hostname(); err == nil {
+		node.Name = name
+	}
+	// Without netlink the files' account stands, and Network says that it is not complete.
+	_ = node.Network.AskKernel(jobPID)
+	node.Stuck = slices.Compact(stuckReads(guards...))
+}
