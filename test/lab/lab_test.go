@@ -29,6 +29,8 @@ func TestLab(t *testing.T) {
 		{"host files stay unchanged", testOverlay},
 		{"ib_write_bw passes", testWrites},
 		{"ib_write_bw fails without RoCE", testRoCEDropped},
+		{"ssh", testSSH},
+		{"Slurm", testSlurm},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, l) })
 	}
@@ -133,6 +135,25 @@ func testRoCEDropped(t *testing.T, l *Lab) {
 	}
 	if got := l.Node(2).MustRun(t, "cat "+counters+"rcvd_pkts"); got != "0\n" || l.Dropped() == before {
 		t.Errorf("n2 received %q packets, and the switch dropped %d", got, l.Dropped()-before)
+	}
+}
+
+func testSSH(t *testing.T, l *Lab) {
+	l.StartSSH(t)
+	const login = `ssh n2 'echo $USER $(uname -n) ${PATH%%:*}'`
+	for user, prefix := range map[string]string{"root": "", User: "setpriv --reuid " + User + " "} {
+		got := l.Node(1).Run(t, prefix+login)
+		if want := (harness.Result{Stdout: user + " n2 /usr/local/bin\n"}); got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
+
+func testSlurm(t *testing.T, l *Lab) {
+	l.StartSlurm(t)
+	const job = `srun -N 2 -n 4 sh -c 'echo $SLURM_PROCID $(uname -n) $(taskset -p $$ | cut -d: -f2)' | sort`
+	if got := l.Node(2).MustRun(t, job); got != "0 n1 1\n1 n1 2\n2 n2 1\n3 n2 2\n" {
+		t.Errorf("got ranks, nodes and CPU masks:\n%s", got)
 	}
 }
 
