@@ -15,7 +15,8 @@ type Inventory struct {
 	Functions []Function `json:"functions,omitempty"`
 	// Total counts the functions found, including any that Trim dropped.
 	Total int `json:"total,omitempty"`
-	// Emulated says that the chipset or a bridge is a hypervisor's.
+	// Emulated says that the bridges are a hypervisor's, so that their links
+	// mean nothing. Readers set it on seeing a virtual chipset.
 	Emulated bool `json:"emulated,omitempty"`
 }
 

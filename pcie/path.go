@@ -25,7 +25,7 @@ func (d Distance) String() string {
 
 // Hop is one link.
 type Hop struct {
-	// Port is the upper end. It is nil where the source does not show it, as in most VMs.
+	// Port is the upper end. It is nil where the source does not show the real one, as in a VM.
 	Port *Function
 	// Device is the lower end: a card, or a switch's upstream port.
 	Device *Function
@@ -33,6 +33,9 @@ type Hop struct {
 
 // Current returns what the link has trained to.
 func (h Hop) Current() Mode {
+	if h.Device.Vendor == vendorVirtio && h.Port == nil {
+		return Mode{} // a hypervisor's stand-in values
+	}
 	if m := h.Device.Link.Current(); m.Known() || h.Port == nil {
 		return m
 	}
@@ -115,15 +118,18 @@ func (t *Tree) HostPath(f *Function) Path {
 }
 
 func (t *Tree) cross(p *Path, f *Function) {
-	if f.MPS > 0 && !f.VF && (p.Payload == 0 || f.MPS < p.Payload) {
+	standIn := t.emulated && f.isBridge()
+	if f.MPS > 0 && !f.VF && !standIn && (p.Payload == 0 || f.MPS < p.Payload) {
 		p.Payload = f.MPS
 	}
 	switch {
 	case f.facesDown():
 		p.Ports = append(p.Ports, f)
-	case f.Type != Integrated && !t.innerTier(f):
+	case f.Type == Integrated, t.innerTier(f), standIn:
+		// No real link leads to these.
+	default:
 		hop := Hop{Device: f}
-		if parent := t.Parent(f); parent != nil && parent.facesDown() {
+		if parent := t.Parent(f); parent != nil && parent.facesDown() && !t.emulated {
 			hop.Port = parent
 		}
 		p.Hops = append(p.Hops, hop)

@@ -5,11 +5,14 @@ import (
 	"encoding/binary"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf16"
 )
 
 var (
-	terminalCodes = regexp.MustCompile("\x1b\\[[0-9;?]*[ -/]*[@-~]|\x1b\\][^\a\x1b\n]*(\a|\x1b\\\\)")
+	terminalCodes = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
+	})
 	// What editors, mail and web pages put in place of line ends, spaces and minus signs.
 	substitutes = strings.NewReplacer(
 		"\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "",
@@ -21,7 +24,7 @@ var (
 func plainText(data []byte) string {
 	text := decodeUTF16(data)
 	if strings.Contains(text, "\x1b") {
-		text = terminalCodes.ReplaceAllString(text, "")
+		text = terminalCodes().ReplaceAllString(text, "")
 	}
 	for i := range len(text) {
 		if text[i] == '\r' || text[i] >= 0x80 {

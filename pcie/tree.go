@@ -10,6 +10,7 @@ const maxDepth = 32
 type Tree struct {
 	functions []*Function
 	nodes     map[Address]*node
+	emulated  bool
 }
 
 type node struct {
@@ -24,7 +25,7 @@ type node struct {
 // functions with one address the first counts, and a parent that is missing or
 // would close a loop is treated as none.
 func NewTree(inv Inventory) *Tree {
-	t := &Tree{nodes: make(map[Address]*node, len(inv.Functions))}
+	t := &Tree{nodes: make(map[Address]*node, len(inv.Functions)), emulated: inv.Emulated}
 	for i := range inv.Functions {
 		t.functions = append(t.functions, &inv.Functions[i])
 	}

@@ -1,0 +1,140 @@
+// Package topo places a node's GPUs and NICs in its PCIe tree, and builds the report of `topo`.
+package topo
+
+import (
+	"fmt"
+	"slices"
+
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
+)
+
+// MaxDevices bounds the GPUs and NICs of one node, since every pair of them is a path.
+const MaxDevices = 512
+
+// Device is a GPU or one function of a NIC.
+type Device struct {
+	*pcie.Function
+	// Label is such as GPU0, mlx5_0 or NIC0.
+	Label string
+	// Ports holds a NIC's RDMA ports, if the source shows them.
+	Ports []facts.Port
+	// Fabric marks a NIC that jobs are meant to use.
+	Fabric bool
+}
+
+// String returns such as "GPU0 (0000:19:00.0)".
+func (d *Device) String() string { return fmt.Sprintf("%s (%s)", d.Label, d.Address) }
+
+// Down reports whether the NIC is known to have no active port.
+func (d *Device) Down() bool {
+	return len(d.Ports) > 0 && !slices.ContainsFunc(d.Ports, func(p facts.Port) bool { return p.Active() || p.State == "" })
+}
+
+// Layout is a node's GPUs and NICs, each by address.
+type Layout struct {
+	Tree       *pcie.Tree
+	GPUs, NICs []*Device
+	// PortsKnown is unset when the source places no RDMA port, as with lspci. The NICs with the
+	// fastest PCIe interface then count as the fabric.
+	PortsKnown bool
+}
+
+// NewLayout joins the tree with the RDMA ports. It fails only past MaxDevices.
+func NewLayout(fabric facts.Fabric) (*Layout, error) {
+	l := &Layout{Tree: fabric.Tree()}
+	for i, gpu := range l.Tree.GPUs() {
+		l.GPUs = append(l.GPUs, &Device{Function: gpu, Label: fmt.Sprintf("GPU%d", i)})
+	}
+	l.findNICs(fabric)
+	if n := len(l.GPUs) + len(l.NICs); n > MaxDevices {
+		return nil, fmt.Errorf("%d GPUs and NICs is more than the limit of %d for one node", n, MaxDevices)
+	}
+	for i, nic := range l.NICs {
+		if nic.Label = fmt.Sprintf("NIC%d", i); len(nic.Ports) > 0 {
+			nic.Label, l.PortsKnown = nic.Ports[0].Device.Name, true
+		}
+	}
+	if !l.PortsKnown {
+		l.guessFabric(fabric)
+	}
+	return l, nil
+}
+
+func (l *Layout) findNICs(fabric facts.Fabric) {
+	nics := map[*pcie.Function]*Device{}
+	add := func(f *pcie.Function) *Device {
+		if nics[f] == nil {
+			nics[f] = &Device{Function: f, Fabric: f.PassedThrough()} // its ports are a guest's
+			l.NICs = append(l.NICs, nics[f])
+		}
+		return nics[f]
+	}
+	for _, f := range l.Tree.NICs() {
+		add(f)
+	}
+	for i, port := range slices.Concat(fabric.Ports, fabric.Others) {
+		chosen := i < len(fabric.Ports)
+		// A host keeps dozens of idle VFs, which would bury the rest.
+		if f := port.Function; f != nil && !f.IsGPU() && (chosen || !f.VF || nics[f] != nil) {
+			nic := add(f)
+			nic.Ports, nic.Fabric = append(nic.Ports, port), nic.Fabric || chosen
+		}
+	}
+	slices.SortFunc(l.NICs, func(a, b *Device) int { return a.Address.Compare(b.Address) })
+}
+
+func (l *Layout) guessFabric(fabric facts.Fabric) {
+	fastest := 0.0
+	for _, nic := range l.NICs {
+		fastest = max(fastest, nic.Link.Capable().Gbps(0))
+	}
+	for _, nic := range l.NICs {
+		gbps := nic.Link.Capable().Gbps(0)
+		nic.Fabric = gbps == 0 || gbps == fastest
+		if fabric.Named {
+			nic.Fabric = slices.ContainsFunc(fabric.Missing, func(name string) bool {
+				address, err := pcie.ParseAddress(name)
+				return err == nil && address == nic.Address
+			})
+		}
+	}
+}
+
+// FabricNICs returns the NICs that jobs are meant to use.
+func (l *Layout) FabricNICs() []*Device {
+	return slices.DeleteFunc(slices.Clone(l.NICs), func(nic *Device) bool { return !nic.Fabric })
+}
+
+// BestNICs returns a working fabric NIC for each GPU, or nil where the source places none. It takes
+// the nearest and then the widest path, and shares equally good NICs out among the GPUs.
+func (l *Layout) BestNICs() []*Device {
+	working := slices.DeleteFunc(l.FabricNICs(), (*Device).Down)
+	best, uses := make([]*Device, len(l.GPUs)), map[*Device]int{}
+	for i, gpu := range l.GPUs {
+		bestGbps := 0.0
+		for _, nic := range l.nearest(gpu, working) {
+			gbps, _ := l.Tree.Path(gpu.Function, nic.Function).Ceiling()
+			if best[i] == nil || gbps > bestGbps || gbps == bestGbps && uses[nic] < uses[best[i]] {
+				best[i], bestGbps = nic, gbps
+			}
+		}
+		uses[best[i]]++
+	}
+	return best
+}
+
+// nearest returns the candidates at the least distance.
+func (l *Layout) nearest(from *Device, candidates []*Device) []*Device {
+	var found []*Device
+	least := pcie.SYS
+	for _, c := range candidates {
+		switch distance := l.Tree.Distance(from.Function, c.Function); {
+		case distance < least:
+			found, least = append(found[:0], c), distance
+		case distance == least:
+			found = append(found, c)
+		}
+	}
+	return found
+}

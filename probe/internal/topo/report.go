@@ -1,0 +1,126 @@
+package topo
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"fabricprobe/pcie"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+)
+
+// Report returns the tree and the paths of the node that l was made from.
+func (l *Layout) Report(node *facts.Node) probe.Topology {
+	return probe.Topology{Tree: l.branches(node), Paths: l.paths()}
+}
+
+// Notes say what the layout had to assume.
+func (l *Layout) Notes() []string {
+	if l.PortsKnown || len(l.FabricNICs()) == len(l.NICs) {
+		return nil
+	}
+	return []string{"The source shows no RDMA ports, so the fabric is the NICs whose PCI addresses --fabric gives, " +
+		"or else those with the fastest PCIe interface."}
+}
+
+func (l *Layout) branches(node *facts.Node) []probe.PCIFunction {
+	entries := map[pcie.Address]*probe.PCIFunction{}
+	add := func(f *pcie.Function, role probe.PCIRole) *probe.PCIFunction {
+		for _, step := range l.Tree.Lineage(f) {
+			if entries[step.Address] == nil {
+				entries[step.Address] = l.describe(step)
+			}
+		}
+		entry := entries[f.Address]
+		entry.Role, entry.CPUs = role, localCPUs(node, f)
+		return entry
+	}
+	for i, nic := range l.BestNICs() {
+		entry := add(l.GPUs[i].Function, probe.PCIGPU)
+		if entry.Name = l.GPUs[i].Label; nic != nil {
+			entry.BestNIC = string(nic.Address)
+		}
+	}
+	for _, nic := range l.NICs {
+		entry := add(nic.Function, probe.PCINIC)
+		entry.Name, entry.Fabric = nic.Label, nic.Fabric
+	}
+	for _, f := range l.Tree.DataDirect() {
+		add(f, probe.PCIDataDirect)
+	}
+	tree := make([]probe.PCIFunction, 0, len(entries))
+	for _, address := range slices.SortedFunc(maps.Keys(entries), pcie.Address.Compare) {
+		tree = append(tree, *entries[address])
+	}
+	return tree
+}
+
+func (l *Layout) describe(f *pcie.Function) *probe.PCIFunction {
+	entry := &probe.PCIFunction{Address: string(f.Address), Role: probe.PCIBridge, Model: f.Model(), NUMA: f.NUMA}
+	if parent := l.Tree.Parent(f); parent != nil {
+		entry.Parent = string(parent.Address)
+	}
+	switch f.Type {
+	case pcie.RootPort:
+		entry.Role, entry.ACS = probe.PCIRootPort, string(f.ACSState())
+	case pcie.DownstreamPort:
+		entry.Role, entry.ACS = probe.PCISwitchPort, string(f.ACSState())
+	case pcie.UpstreamPort:
+		entry.Role, entry.Link = probe.PCISwitch, l.link(f)
+	default:
+		entry.Link = l.link(f)
+	}
+	return entry
+}
+
+func (l *Layout) link(f *pcie.Function) *probe.PCILink {
+	path := l.Tree.HostPath(f)
+	if len(path.Hops) == 0 || path.Hops[0].Device != l.Tree.Card(f) || !path.Hops[0].Current().Known() {
+		return nil
+	}
+	hop := path.Hops[0]
+	link := &probe.PCILink{Current: hop.Current().String(), Working: hop.Working().String(), Gbps: tenths(hop.Gbps(path.Payload))}
+	if hop.Capable().Known() {
+		link.Capable = hop.Capable().String()
+	}
+	return link
+}
+
+func localCPUs(node *facts.Node, f *pcie.Function) string {
+	if f.CPUs != "" || f.NUMA == nil {
+		return f.CPUs
+	}
+	for _, numa := range node.CPU.Nodes {
+		if numa.ID == *f.NUMA {
+			return numa.CPUs.String()
+		}
+	}
+	return ""
+}
+
+func (l *Layout) paths() []probe.PCIPath {
+	devices := slices.Concat(l.GPUs, l.NICs)
+	paths := make([]probe.PCIPath, 0, len(devices)*len(devices)/2)
+	for i, a := range devices {
+		for _, b := range devices[i+1:] {
+			if path := l.Tree.Path(a.Function, b.Function); path.Distance != pcie.Unplaced {
+				paths = append(paths, describePath(a, b, path))
+			}
+		}
+	}
+	return paths
+}
+
+func describePath(a, b *Device, path pcie.Path) probe.PCIPath {
+	entry := probe.PCIPath{A: string(a.Address), B: string(b.Address), Class: path.Distance.String(), ACS: string(path.ACS())}
+	for _, port := range path.Redirecting() {
+		entry.Redirecting = append(entry.Redirecting, string(port.Address))
+	}
+	if gbps, limit := path.Ceiling(); gbps > 0 {
+		entry.CeilingGbps, entry.LimitedBy = new(tenths(gbps)), string(limit.Device.Address)
+	}
+	return entry
+}
+
+func tenths(x float64) float64 { return math.Round(x*10) / 10 }
