@@ -5,7 +5,7 @@ var (
 	DiffNICNames = define(Rule{
 		Name:   "diff.nic-names",
 		Title:  "the same rail has different device names on different nodes",
-		Checks: "Matches fabric ports by role (nearest GPU, subnet, slot, rate), and warns if matched ports differ in name.",
+		Checks: "Matches fabric ports by role (nearest GPU, subnet, slot, rate), and warns if matched ports differ in name. The same names in other roles are a remark.",
 		Why: "NCCL never compares names, so renaming cures nothing by itself. But one NCCL_IB_HCA for the whole job then selects " +
 			"other NICs on each node, and without it the slow ports are counted in at other places.",
 		Fix: "Give each node its own NCCL_IB_HCA in its /etc/nccl.conf, and keep the variable out of the job's environment, which overrides the file.",
@@ -13,14 +13,14 @@ var (
 	DiffNICCount = define(Rule{
 		Name:   "diff.nic-count",
 		Title:  "a node has another number of active fabric ports",
-		Checks: "Fails if the count differs from the reference node's, or from expect.ports in the site file.",
+		Checks: "Fails if the count differs from the reference node's, or is under expect.ports in the site file. Warns if it is over that.",
 		Why:    "Ranks pair their NICs by position. With a different count they pair the wrong ones, or hang while connecting.",
 		Fix:    "Run `fabricprobe node` there to see why a port is down or missing, or keep the node out of jobs with the others.",
 	})
 	DiffGPUCount = define(Rule{
 		Name:   "diff.gpu-count",
 		Title:  "a node has another number of GPUs",
-		Checks: "Fails if the count of GPUs on the PCI bus differs from the reference node's, or from expect.gpus in the site file.",
+		Checks: "Fails if the count of GPUs on the PCI bus differs from the reference node's, or is under expect.gpus in the site file. Warns if it is over that.",
 		Why:    "A GPU has usually fallen off the bus. A job that asks for all of them fails to start, or numbers the rest differently.",
 		Fix:    "Look for Xid 79 and PCIe errors in the kernel log, then power-cycle the node.",
 	})
@@ -43,7 +43,7 @@ var (
 	DiffGIDIndex = define(Rule{
 		Name:   "diff.gid-index",
 		Title:  "the routable GID is at different indices",
-		Checks: "Remarks if matched RoCE ports have their best GID at different indices. Warns if one is IPv4 and the other IPv6.",
+		Checks: "Remarks if matched RoCE ports have their best GID at different indices.",
 		Why:    "Indices move with addresses and containers, which does no harm until a job sets NCCL_IB_GID_INDEX: that one number is used on every NIC.",
 		Fix:    "Leave NCCL_IB_GID_INDEX unset with NCCL 2.21 or later, which picks by type and address.",
 	})

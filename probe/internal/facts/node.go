@@ -130,3 +130,9 @@ func PortNames(ports []Port) []string {
 	}
 	return names
 }
+
+// OwnLink returns what a device's own link gives under load. It is unknown where the source is silent.
+func OwnLink(tree *pcie.Tree, function *pcie.Function) pcie.Mode {
+	card := tree.Card(function)
+	return pcie.Hop{Port: tree.Parent(card), Device: card}.Working()
+}

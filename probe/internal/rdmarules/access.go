@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strconv"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/prose"
 	"fabricprobe/probe/rules"
 )
 

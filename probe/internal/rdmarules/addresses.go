@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/prose"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/rules"
 )

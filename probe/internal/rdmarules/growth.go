@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/prose"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/rules"
 )

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/prose"
 	"fabricprobe/probe/rules"
 )
 

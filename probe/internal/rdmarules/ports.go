@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/prose"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/rules"
 )

@@ -70,6 +70,7 @@ func setPCI(node *facts.Node, inventory pcie.Inventory) {
 	if inventory.Emulated {
 		node.Host.Platform = facts.VM
 	}
+	node.PCI.Emulated = node.Host.Platform == facts.VM
 }
 
 func stuckReads(guards ...*guardfs.FS) []facts.Stuck {

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/node"
+)
+
+func init() { commands = append(commands, newDiffCommand) }
+
+func newDiffCommand(a *app) *cobra.Command {
+	var options node.DiffOptions
+	cmd := &cobra.Command{
+		Use:   "diff SRC SRC...",
+		Short: "Compare nodes, and name the odd ones out",
+		Long: "Matches the nodes' fabric ports by role rather than by name, groups the nodes that are alike, and\n" +
+			"holds the others against the most typical one.\n\n" + sourceHelp,
+		Example: "  srun --ntasks-per-node=1 fabricprobe node --save %h.json\n  fabricprobe diff *.json",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options.Sources, options.Fabric = args, a.fabricPorts(cmd, options.Fabric)
+			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Diff(ctx, options) })
+		},
+	}
+	addFabricFlag(cmd, &options.Fabric)
+	a.addReportFlags(cmd)
+	return cmd
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/node"
+)
+
+func init() { commands = append(commands, newNodeCommand) }
+
+const sourceHelp = "A source is a snapshot, a folder or tar archive that holds sys/ (such as a sosreport), or the\n" +
+	"output of lspci -vvv or -xxxx. It is recognised by its content, and - is standard input."
+
+func newNodeCommand(a *app) *cobra.Command {
+	var options node.Options
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Say whether a node is fit for a GPU job, and what to change if not",
+		Long: "Reads PCIe links and ACS, RDMA ports, addresses and limits, and judges them. It changes nothing\n" +
+			"and sends no traffic. Run it as root, or ACS cannot be read.\n\n" + sourceHelp,
+		Example: "  sudo fabricprobe node\n" +
+			"  sudo fabricprobe node --save %h.json\n" +
+			"  fabricprobe node --from lspci-vvv.txt\n" +
+			"  fabricprobe node --like good.json --timeout 20 --format line",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err = refuseBlank(cmd, "from", "save", "like", "since", "pid"); err != nil {
+				return err
+			}
+			for _, path := range []*string{&options.Save, &options.Since} {
+				if *path, err = expandHost(*path); err != nil {
+					return err
+				}
+			}
+			site := a.output.site
+			options.Fabric = a.fabricPorts(cmd, options.Fabric)
+			options.ExpectGPUs, options.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
+			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Inspect(ctx, options) })
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.From, "from", "", "judge `SRC` instead of this machine")
+	flags.StringVar(&options.Save, "save", "", "write a snapshot to `FILE`; %h stands for the host name")
+	flags.StringVar(&options.Like, "like", "", "also compare with the known-good node in `FILE`")
+	flags.StringVar(&options.Since, "since", "", "also judge counter growth since the snapshot in `FILE`")
+	flags.IntVar(&options.PID, "pid", 0, "see devices, GIDs and limits as the process `PID` does")
+	addFabricFlag(cmd, &options.Fabric)
+	a.addReportFlags(cmd)
+	return cmd
+}
+
+func addFabricFlag(cmd *cobra.Command, ports *[]string) {
+	cmd.Flags().StringSliceVar(ports, "fabric", nil, "the `LIST` of ports that jobs use, such as mlx5_0,mlx5_1:1")
+}
+
+// fabricPorts returns those of --fabric, or else the site file's.
+func (a *app) fabricPorts(cmd *cobra.Command, fromFlag []string) []string {
+	if cmd.Flags().Changed("fabric") {
+		return fromFlag
+	}
+	return a.output.site.Fabric
+}
+
+// refuseBlank catches a flag given an unset shell variable, which would quietly mean "not given".
+func refuseBlank(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == flag.DefValue {
+			return fmt.Errorf("--%s cannot be %q", name, flag.DefValue)
+		}
+	}
+	return nil
+}

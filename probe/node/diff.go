@@ -1,0 +1,84 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/source"
+)
+
+// maxLoaders bounds the sources in memory at once, since an archive may take hundreds of MiB.
+const maxLoaders = 8
+
+// DiffOptions says what Diff compares.
+type DiffOptions struct {
+	// Sources holds one source for each node, and at least two.
+	Sources []string
+	// Fabric is as in Options. A node that has none of these ports gets the default choice.
+	Fabric []string
+}
+
+// Diff matches the nodes' fabric ports by role, groups the nodes that are alike, and holds the
+// others against the most typical one.
+func Diff(ctx context.Context, options DiffOptions) (*probe.Report, error) {
+	if len(options.Sources) < 2 {
+		return nil, errors.New("diff needs at least two sources")
+	}
+	if err := checkStdinOnce(options.Sources); err != nil {
+		return nil, err
+	}
+	profiles, err := loadProfiles(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	report := probe.NewReport("diff", "")
+	compare.Nodes(report, profiles)
+	report.Settle()
+	return report, nil
+}
+
+// loadProfiles returns the error of the first source, in the order given, that cannot be read.
+func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile, error) {
+	profiles := make([]*compare.Profile, len(options.Sources))
+	errs := make([]error, len(options.Sources))
+	var next atomic.Int64
+	var failed atomic.Bool
+	var loaders sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), maxLoaders) {
+		loaders.Go(func() {
+			for !failed.Load() {
+				i := int(next.Add(1)) - 1
+				if i >= len(profiles) {
+					return
+				}
+				var node *facts.Node
+				if node, errs[i] = source.Load(ctx, options.Sources[i]); errs[i] != nil {
+					failed.Store(true)
+					return
+				}
+				profiles[i] = profileOf(node, options.Fabric)
+			}
+		})
+	}
+	loaders.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return nil, err
+		}
+	}
+	return profiles, nil
+}
+
+func profileOf(node *facts.Node, names []string) *compare.Profile {
+	fabric := node.Fabric(names)
+	if fabric.Named && len(fabric.Ports) == 0 {
+		fabric = node.Fabric(nil)
+	}
+	return compare.NewProfile(node, fabric)
+}

@@ -1,0 +1,134 @@
+// Package node inspects one machine, live or from a capture, and compares machines.
+//
+// A source is a path, or "-" for standard input, and is recognised by its content: a snapshot, a
+// folder or tar archive that holds sys/, or the output of lspci.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"fabricprobe/internal/atomicfile"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/inspect"
+	"fabricprobe/probe/internal/source"
+)
+
+// Options says what Inspect reads and holds it against. The zero value inspects this machine.
+type Options struct {
+	// From is the source to judge instead of this machine.
+	From string
+	// PID names a running process, whose view of devices, GIDs and limits is judged.
+	PID int
+	// Save is a file to write a snapshot to.
+	Save string
+	// Like is the source of a known-good node.
+	Like string
+	// Since is an earlier source of the same node, from which counter growth is judged.
+	Since string
+	// Fabric names the ports that jobs are meant to use: devices (mlx5_0), ports (mlx5_0:1),
+	// interfaces or PCI addresses. By default they are the fastest ports and their twins.
+	Fabric []string
+	// ExpectGPUs and ExpectPorts are the counts of GPUs and active fabric ports of a healthy node.
+	ExpectGPUs, ExpectPorts *int
+}
+
+// Inspect reads a node and judges it. A device that does not answer becomes a finding; an error
+// means that nothing could be judged.
+func Inspect(ctx context.Context, options Options) (*probe.Report, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	// These are read first, so that --since and --save may name one file.
+	like, err := loadOptional(ctx, "--like", options.Like)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := loadOptional(ctx, "--since", options.Since)
+	if err != nil {
+		return nil, err
+	}
+	node, err := options.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkEarlier(node, earlier); err != nil {
+		return nil, err
+	}
+	if options.Save != "" {
+		if err := source.Save(options.Save, node); err != nil {
+			return nil, err
+		}
+	}
+	return options.judge(node, like, earlier), nil
+}
+
+func (o Options) check() error {
+	switch {
+	case o.PID < 0:
+		return fmt.Errorf("--pid %d is no process ID", o.PID)
+	case o.PID != 0 && o.From != "":
+		return errors.New("--pid looks at a running process, so it cannot go with --from")
+	case o.Save == source.Stdin:
+		return errors.New("--save needs a file, since standard output carries the report")
+	}
+	if err := checkStdinOnce([]string{o.From, o.Like, o.Since}); err != nil || o.Save == "" {
+		return err
+	}
+	return atomicfile.Check(o.Save)
+}
+
+func checkStdinOnce(sources []string) error {
+	if first := slices.Index(sources, source.Stdin); first >= 0 && slices.Contains(sources[first+1:], source.Stdin) {
+		return errors.New("standard input (-) can be only one of the sources")
+	}
+	return nil
+}
+
+func (o Options) read(ctx context.Context) (*facts.Node, error) {
+	if o.From == "" {
+		return source.Live(ctx, o.PID)
+	}
+	return source.Load(ctx, o.From)
+}
+
+func loadOptional(ctx context.Context, flag, name string) (node *facts.Node, err error) {
+	if name != "" {
+		if node, err = source.Load(ctx, name); err != nil {
+			err = fmt.Errorf("%s %w", flag, err)
+		}
+	}
+	return node, err
+}
+
+func checkEarlier(node, earlier *facts.Node) error {
+	switch {
+	case earlier == nil:
+		return nil
+	case node.Name != "" && earlier.Name != "" && node.Name != earlier.Name:
+		return fmt.Errorf("--since %s is of %s, not of %s; --like compares two nodes", earlier.Label, earlier.Name, node.Name)
+	case !node.Taken.IsZero() && earlier.Taken.After(node.Taken):
+		return fmt.Errorf("--since %s was taken later than what it is compared with", earlier.Label)
+	}
+	return nil
+}
+
+func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
+	report := probe.NewReport("node", node.Name)
+	fabric := node.Fabric(o.Fabric)
+	report.Node = inspect.Describe(node, fabric)
+	report.Notes = inspect.Notes(node, fabric)
+	inspect.Judge(report, node, fabric, earlier)
+
+	profile := compare.NewProfile(node, fabric)
+	compare.Expect(report, profile, o.ExpectGPUs, o.ExpectPorts)
+	if like != nil {
+		compare.Against(report, profileOf(like, o.Fabric), []*compare.Profile{profile})
+	}
+	report.Settle()
+	return report
+}
