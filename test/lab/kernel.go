@@ -25,6 +25,9 @@ var bootModules = []string{
 	"crc32_generic", "rdma_rxe", "ib_uverbs", "sch_tbf",
 }
 
+// cacheFormat must rise whenever a cached kernel's folder would come out differently.
+const cacheFormat = 2
+
 // kernel is a folder in the cache: "image", "modules" (the whole tree) and "boot" (bootModules, in loading order).
 type kernel string
 
@@ -49,7 +52,7 @@ func cachedKernel(series string) (kernel, error) {
 	if err != nil {
 		return "", err
 	}
-	recipe := sha256.Sum256([]byte(strings.Join(bootModules, " ")))
+	recipe := sha256.Sum256(fmt.Append(nil, cacheFormat, bootModules))
 	dir := filepath.Join(cache, "fabricprobe-lab", fmt.Sprintf("linux%s-%x", series, recipe[:4]))
 	unlock, err := harness.Lock(dir + ".lock")
 	if err != nil {
@@ -119,7 +122,7 @@ func unpackKernel(work, release string, packages []string) error {
 	if _, err := output(work, "sh", "-c", unpack, "sh", release); err != nil {
 		return err
 	}
-	if err := copyBootModules(work, release); err != nil {
+	if err := errors.Join(uncompressImage(filepath.Join(work, "out/image")), copyBootModules(work, release)); err != nil {
 		return err
 	}
 	return os.Rename(filepath.Join(work, "root/usr/lib/modules"), filepath.Join(work, "out/modules"))

@@ -5,8 +5,10 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -175,4 +177,28 @@ func TestFailedBootShowsTheConsole(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "no-such-device") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// The test starts itself as a child, which boots a lab and is killed outright.
+func TestQEMUEndsWithItsOwner(t *testing.T) {
+	const isChild = "LAB_TEST_CHILD"
+	if os.Getenv(isChild) != "" {
+		// A guest that loses the lab panics, and this one then hangs instead of ending by itself.
+		l := bootBare(t, Options{Nodes: 1, Rails: NoRails, KernelArgs: []string{"panic=0"}})
+		fmt.Print(l.Node(1).qemu.cmd.Process.Pid)
+		t.Fatal(syscall.Kill(os.Getpid(), syscall.SIGKILL))
+	}
+	child := harness.Command{
+		Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"},
+		Env: []string{isChild + "=1", "TMPDIR=" + t.TempDir()}, Timeout: 2 * bootTimeout,
+	}.Run(t)
+	if _, err := strconv.Atoi(child.Stdout); err != nil || child.Status != 128+int(syscall.SIGKILL) {
+		t.Fatal(child)
+	}
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if command, _ := os.ReadFile("/proc/" + child.Stdout + "/cmdline"); len(command) == 0 {
+			return
+		}
+	}
+	t.Errorf("QEMU, process %s, lives on", child.Stdout)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -27,6 +28,7 @@ func (*Guest) Setup(setup control.Setup, release *string) error {
 	err := errors.Join(
 		unix.Uname(&system), unix.Sethostname([]byte(control.Hostname(setup.Node))),
 		replace("/etc/hosts", hosts.String()), replace("/etc/resolv.conf", ""),
+		os.WriteFile("/proc/sys/kernel/pid_max", []byte("4194304"), 0), // so that no two jobs get one ID
 		makeAccounts(), linkModules(setup.Modules),
 		mountFrom("share", "9p", setup.Share, ninePOptions),
 		joinNetwork(setup),
@@ -46,6 +48,11 @@ func joinNetwork(setup control.Setup) error {
 	}
 	if err != nil {
 		return err
+	}
+	for rail := range setup.Rails {
+		for !railReady(rail) { // the lab keeps the deadline
+			time.Sleep(20 * time.Millisecond)
+		}
 	}
 	// There is no udev to open the verbs devices to every user, as rdma-core's rules do.
 	devices, err := filepath.Glob("/dev/infiniband/uverbs*")
@@ -77,6 +84,13 @@ func joinRail(node, rail int) error {
 		return fmt.Errorf("set up %s: %w", name, err)
 	}
 	return nil
+}
+
+// railReady reports whether the kernel, which does this in the background, has made the IPv4 GID and seen the link come up.
+func railReady(rail int) bool {
+	gid, _ := os.ReadFile("/sys/class/infiniband/" + control.Device(rail) + "/ports/1/gids/1")
+	state, _ := os.ReadFile("/sys/class/net/" + control.Netdev(rail) + "/operstate")
+	return strings.Contains(string(gid), ":ffff:") && string(state) == "up\n"
 }
 
 // Install copies a program from the shared folder into memory, where it starts fast, and onto the PATH.
