@@ -1,0 +1,39 @@
+// The instant mode's data path. It walks the list and completes what is signalled: it checks and moves nothing.
+// It takes no lock, so a CQ and its QPs belong to one thread at a time.
+#include "sim.h"
+
+int instant_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct qp *qp = (struct qp *)ibv;
+	struct cq *cq = (struct cq *)ibv->send_cq;
+	unsigned always = qp->signal_all ? IBV_SEND_SIGNALED : 0;
+	uint64_t posted = 0;
+	for (; wr; wr = wr->next, posted++) {
+		if (!((wr->send_flags | always) & IBV_SEND_SIGNALED))
+			continue;
+		if (cq->added - cq->taken > cq->mask)
+			break;
+		struct completion *completion = &cq->ring[cq->added++ & cq->mask];
+		completion->wr_id = wr->wr_id;
+		completion->qp = qp;
+	}
+	qp->counter->posted += posted;
+	if (!wr)
+		return 0;
+	*bad = wr;
+	return refuse(qp->context->device, "ibv_post_send", ENOMEM, "CQ overrun");
+}
+
+int instant_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
+{
+	struct cq *cq = (struct cq *)ibv;
+	int taken = 0;
+	for (; taken < count && cq->taken != cq->added; taken++) {
+		const struct completion *completion = &cq->ring[cq->taken++ & cq->mask];
+		wc[taken].wr_id = completion->wr_id;
+		wc[taken].status = IBV_WC_SUCCESS;
+		wc[taken].opcode = IBV_WC_RDMA_WRITE;
+		wc[taken].qp_num = completion->qp->ibv.qp_num;
+	}
+	return taken;
+}

@@ -1,0 +1,195 @@
+// Protection domains and memory regions.
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "sim.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t pinned_bytes;
+
+EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	static _Atomic uint32_t serial;
+	if (verb_fault(device_of(context), __func__))
+		return NULL;
+	struct pd *pd = allocate(1, sizeof *pd);
+	pd->ibv = (struct ibv_pd){.context = context, .handle = ++serial};
+	context_of(context)->children++;
+	log_count(device_of(context), "pds", 1);
+	return &pd->ibv;
+}
+
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	struct context *context = context_of(pd->context);
+	if (verb_fault(context->device, __func__))
+		return errno;
+	if (((struct pd *)pd)->children)
+		return refuse(context->device, __func__, EBUSY, "the PD still has QPs or MRs");
+	context->children--;
+	log_count(context->device, "pds", -1);
+	free(pd);
+	return 0;
+}
+
+struct region *find_region(struct process *owner, uint32_t key)
+{
+	struct region *region = &owner->regions[key % MAX_OBJECTS];
+	return key && region->key == key ? region : NULL;
+}
+
+bool region_covers(const struct region *region, uint64_t iova, uint64_t length)
+{
+	return iova >= region->iova && length <= region->length && iova - region->iova <= region->length - length;
+}
+
+// As in the kernel, CAP_IPC_LOCK lifts RLIMIT_MEMLOCK.
+static uint64_t memlock_limit(void)
+{
+	if (config.memlock)
+		return config.memlock;
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[2] = {0};
+	struct rlimit limit;
+	if (syscall(SYS_capget, &header, sets) == 0 && (sets[0].effective & (1u << CAP_IPC_LOCK)))
+		return UINT64_MAX;
+	return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+static uint64_t page_span(uint64_t address, uint64_t length)
+{
+	uint64_t page = getpagesize();
+	return roundup(address % page + length, page);
+}
+
+// inspect faults the pages in, as pinning does, and reads them all.
+static int inspect(uint64_t address, uint64_t length, bool *zeroed)
+{
+	enum { CHUNK = 1 << 16 };
+	madvise((void *)(address - address % getpagesize()), page_span(address, length), MADV_POPULATE_WRITE);
+	char *chunk = allocate(1, CHUNK);
+	int error = 0;
+	*zeroed = true;
+	for (uint64_t done = 0; done < length && !error; done += CHUNK) {
+		size_t size = MIN(length - done, CHUNK);
+		error = copy_from_host(chunk, address + done, size);
+		*zeroed = *zeroed && chunk[0] == 0 && memcmp(chunk, chunk + 1, size - 1) == 0;
+	}
+	free(chunk);
+	return error;
+}
+
+// publish gives the region a key and charges it against the memlock limit.
+static int publish(const struct device *device, const struct region *wanted, uint32_t *key)
+{
+	static uint32_t serial;
+	uint64_t span = page_span(wanted->address, wanted->length), limit = memlock_limit();
+	if (pinned_bytes + span > limit)
+		return refuse(device, "ibv_reg_mr", ENOMEM, "%" PRIu64 " bytes pinned would exceed the memlock limit of %" PRIu64,
+			      pinned_bytes + span, limit);
+	for (uint32_t index = 0; index < MAX_OBJECTS; index++) {
+		struct region *region = &self->regions[index];
+		if (region->key || region->copies)
+			continue;
+		self->regions_used = MAX(self->regions_used, index + 1);
+		pinned_bytes += span;
+		*region = *wanted;
+		// Two processes get different keys, so that a program that sends its own key back is caught.
+		region->key = *key = 1u << 31 | (uint32_t)(self->serial * 4099 + ++serial) << INDEX_BITS | index;
+		return 0;
+	}
+	return refuse(device, "ibv_reg_mr", ENOMEM, "more than %d MRs", MAX_OBJECTS);
+}
+
+static void withdraw(struct region *region)
+{
+	pthread_mutex_lock(&table_lock);
+	pinned_bytes -= page_span(region->address, region->length);
+	region->key = 0;
+	pthread_mutex_unlock(&table_lock);
+	// No byte may land after this returns. The wait is bounded because the sender may have been killed mid-copy.
+	for (int waits = 0; region->copies && waits < 2000; waits++)
+		usleep(500);
+}
+
+static struct ibv_mr *register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+{
+	static const char verb[] = "ibv_reg_mr";
+	struct device *device = device_of(pd->context);
+	if (verb_fault(device, verb))
+		return NULL;
+	if ((access & IBV_ACCESS_RELAXED_ORDERING) && find_fault(device, "no-relaxed-ordering", 0, 0))
+		return fail_with(EINVAL);
+	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return fail_with(refuse(device, verb, EINVAL, "remote write access needs local write access"));
+	if (length == 0)
+		return fail_with(refuse(device, verb, EINVAL, "the region is empty"));
+	if ((iova - (uintptr_t)address) % getpagesize())
+		return fail_with(refuse(device, verb, EINVAL, "iova and address differ in their page offset"));
+
+	struct region wanted = {.pd = pd->handle, .access = access, .iova = iova, .address = (uintptr_t)address, .length = length};
+	uint32_t key = 0;
+	pthread_mutex_lock(&table_lock);
+	int error = publish(device, &wanted, &key);
+	pthread_mutex_unlock(&table_lock);
+	if (error)
+		return fail_with(error);
+	bool zeroed;
+	if (inspect(wanted.address, length, &zeroed)) {
+		withdraw(find_region(self, key));
+		return fail_with(refuse(device, verb, EFAULT, "the region is not host memory"));
+	}
+
+	struct ibv_mr *mr = allocate(1, sizeof *mr);
+	*mr = (struct ibv_mr){.context = pd->context, .pd = pd, .addr = address, .length = length, .lkey = key, .rkey = key};
+	((struct pd *)pd)->children++;
+	log_count(device, "mrs", 1);
+	log_event("mr", device, "\"length\":%zu,\"access\":%u,\"zeroed\":%s", length, access, zeroed ? "true" : "false");
+	return mr;
+}
+
+// Like the real one, this entry point drops the optional access flags.
+EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return register_memory(pd, address, length, (uintptr_t)address, access & ~IBV_ACCESS_OPTIONAL_RANGE);
+}
+
+#ifndef OLD_LIBRARY
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+{
+	if (verb_fault(device_of(pd->context), __func__))
+		return NULL;
+	return register_memory(pd, address, length, iova, access);
+}
+
+// The device has no dma-buf support, and says so as a real one would.
+EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
+{
+	(void)length, (void)fd, (void)access;
+	struct device *device = device_of(pd->context);
+	if (verb_fault(device, __func__))
+		return NULL;
+	if ((iova - offset) % getpagesize())
+		return fail_with(refuse(device, __func__, EINVAL, "iova and dma-buf offset differ in their page offset"));
+	return fail_with(EOPNOTSUPP);
+}
+#endif
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	struct device *device = device_of(mr->context);
+	if (verb_fault(device, __func__))
+		return errno;
+	withdraw(find_region(self, mr->lkey));
+	((struct pd *)mr->pd)->children--;
+	log_count(device, "mrs", -1);
+	free(mr);
+	return 0;
+}
