@@ -1,0 +1,119 @@
+// Package verbs drives reliable-connection RDMA writes through libibverbs, which it loads at run time.
+//
+// A verbs call cannot be interrupted, and on broken hardware may never return. A program that must
+// not hang makes these calls in a process that it can kill, and learns from Pending where it is stuck.
+//
+// Close things in the reverse of the order they were made: QPs and Buffers, then the Device.
+package verbs
+
+/*
+#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Werror
+#cgo LDFLAGS: -ldl
+#include "library.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// ErrNoLibrary means that libibverbs could not be loaded.
+var ErrNoLibrary = errors.New("libibverbs cannot be loaded")
+
+var load = sync.OnceValue(func() error {
+	if reason := C.fp_load(); reason != nil {
+		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(reason))
+	}
+	return nil
+})
+
+// Call names a call into libibverbs.
+type Call struct {
+	Name   string
+	Device string
+}
+
+// CallError is a call that failed.
+type CallError struct {
+	Call
+	Errno syscall.Errno
+}
+
+func (e *CallError) Error() string {
+	if e.Device == "" {
+		return fmt.Sprintf("%s: %v", e.Name, e.Errno)
+	}
+	return fmt.Sprintf("%s on %s: %v", e.Name, e.Device, e.Errno)
+}
+
+func (e *CallError) Unwrap() error { return e.Errno }
+
+// PendingCall is a call that has not returned yet.
+type PendingCall struct {
+	Call
+	Since time.Time
+}
+
+var pending struct {
+	sync.Mutex
+	calls []*PendingCall
+}
+
+// Pending returns the calls that this process is in, the oldest first.
+func Pending() []PendingCall {
+	pending.Lock()
+	defer pending.Unlock()
+	calls := make([]PendingCall, len(pending.calls))
+	for i, call := range pending.calls {
+		calls[i] = *call
+	}
+	return calls
+}
+
+// run makes a call that returns 0 or an errno value, and lists it as pending meanwhile.
+func (c Call) run(call func() C.int) error {
+	entry := &PendingCall{Call: c, Since: time.Now()}
+	pending.Lock()
+	pending.calls = append(pending.calls, entry)
+	pending.Unlock()
+
+	errno := call()
+
+	pending.Lock()
+	pending.calls = slices.DeleteFunc(pending.calls, func(other *PendingCall) bool { return other == entry })
+	pending.Unlock()
+	if errno != 0 {
+		return &CallError{Call: c, Errno: syscall.Errno(errno)}
+	}
+	return nil
+}
+
+// create makes a call that returns an object, or NULL with errno set.
+func create[T any](c Call, call func() (*T, error)) (object *T, err error) {
+	err = c.run(func() C.int {
+		var cause error
+		if object, cause = call(); object != nil {
+			return 0
+		}
+		if errno, ok := errors.AsType[syscall.Errno](cause); ok {
+			return C.int(errno)
+		}
+		return C.int(syscall.EIO)
+	})
+	return object, err
+}
+
+// destroy frees an object once.
+func destroy[T any](c Call, object **T, call func(*T) C.int) error {
+	if *object == nil {
+		return nil
+	}
+	doomed := *object
+	*object = nil
+	return c.run(func() C.int { return call(doomed) })
+}

@@ -1,0 +1,118 @@
+#include "pingpong.h"
+
+#include <sched.h>
+
+enum {
+	// Rounds are marked 1 to 254 in turn. Zero is what a new buffer holds.
+	LAST_MARK = 255,
+	SIGNAL_EVERY = FP_PINGPONG_DEPTH / 2,
+	SPINS_PER_CHECK = 4096,
+	// After this long the peer may be waiting for this very CPU.
+	YIELD_AFTER_NS = 50000,
+};
+
+static uint8_t next_mark(uint8_t mark) { return mark >= LAST_MARK - 1 ? 1 : mark + 1; }
+
+// Writes the message with its mark. The caller has made room.
+static bool send_mark(struct fp_pingpong *game, uint8_t mark)
+{
+	struct ibv_send_wr wr;
+	struct ibv_sge sge;
+	uint64_t since_signal = game->posted % SIGNAL_EVERY + 1;
+
+	*game->outgoing = game->mark = mark;
+	fp_build(&game->write, 0, &wr, &sge);
+	if (since_signal == SIGNAL_EVERY || mark == LAST_MARK)
+		fp_signal(&wr, since_signal);
+	game->posted++;
+	return fp_post(game->write.qp, &wr, &game->progress);
+}
+
+// Takes completions until at most `outstanding` writes lack one.
+static bool reap_down_to(struct fp_pingpong *game, uint64_t outstanding, uint64_t slice_end)
+{
+	while (game->posted - game->completed > outstanding)
+		if (!fp_reap(&game->write, &game->completed, &game->progress) || fp_now_ns() >= slice_end)
+			return false;
+	return true;
+}
+
+// Called between a post and the wait for its answer, so that polling overlaps the write's flight.
+static bool make_room(struct fp_pingpong *game, uint64_t slice_end)
+{
+	return reap_down_to(game, FP_PINGPONG_DEPTH - 1, slice_end);
+}
+
+// Returns whichever of two marks arrives, or 0 at the end of the slice or on failure.
+static uint8_t await_mark(struct fp_pingpong *game, uint8_t one, uint8_t other, uint64_t slice_end)
+{
+	for (uint64_t first_check = 0;;) {
+		for (int i = 0; i < SPINS_PER_CHECK; i++) {
+			uint8_t mark = __atomic_load_n(game->incoming, __ATOMIC_ACQUIRE);
+
+			if (mark == one || mark == other)
+				return mark;
+		}
+		uint64_t now = fp_now_ns();
+
+		// A write that failed shows only in the CQ.
+		if (!fp_reap(&game->write, &game->completed, &game->progress) || now >= slice_end)
+			return 0;
+		if (!first_check)
+			first_check = now;
+		else if (now - first_check > YIELD_AFTER_NS)
+			sched_yield();
+	}
+}
+
+void fp_pingpong_lead(struct fp_pingpong *game, uint64_t slice_ns)
+{
+	uint64_t now = fp_now_ns(), slice_end = now + slice_ns;
+
+	while (now < slice_end && game->sample_count < FP_PINGPONG_SAMPLES) {
+		if (!game->waiting) {
+			game->sent_ns = now;
+			game->waiting = true;
+			if (!send_mark(game, next_mark(game->mark)))
+				return;
+		}
+		if (!make_room(game, slice_end) || !await_mark(game, game->mark, game->mark, slice_end))
+			return;
+		game->progress.moved_ns = now = fp_now_ns();
+		game->waiting = false;
+		game->round_trips_ns[game->sample_count++] = now - game->sent_ns;
+		if (--game->rounds_left == 0 || now >= game->stop_ns) {
+			game->progress.outcome = FP_DONE;
+			return;
+		}
+	}
+}
+
+void fp_pingpong_finish(struct fp_pingpong *game, uint64_t slice_ns)
+{
+	uint64_t slice_end = fp_now_ns() + slice_ns;
+
+	if (game->mark != LAST_MARK && !send_mark(game, LAST_MARK))
+		return;
+	if (await_mark(game, LAST_MARK, LAST_MARK, slice_end) && reap_down_to(game, 0, slice_end))
+		game->progress.outcome = FP_DONE;
+}
+
+void fp_pingpong_echo(struct fp_pingpong *game, uint64_t slice_ns)
+{
+	uint64_t slice_end = fp_now_ns() + slice_ns;
+
+	while (game->mark != LAST_MARK) {
+		uint8_t next = next_mark(game->mark);
+		// Before the first round, the last mark of an earlier game may still be in the buffer.
+		uint8_t mark = make_room(game, slice_end) ? await_mark(game, next, game->mark ? LAST_MARK : next, slice_end) : 0;
+
+		if (!mark || !send_mark(game, mark))
+			return;
+		game->progress.moved_ns = fp_now_ns();
+		if (game->progress.moved_ns >= slice_end)
+			return;
+	}
+	if (reap_down_to(game, 0, slice_end))
+		game->progress.outcome = FP_DONE;
+}

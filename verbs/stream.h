@@ -1,0 +1,35 @@
+// The bandwidth loop: one thread keeps several QPs full of writes.
+#ifndef FP_STREAM_H
+#define FP_STREAM_H
+
+#include "loop.h"
+
+struct fp_shape {
+	uint32_t window;    // writes outstanding on a QP
+	uint32_t post_list; // writes in one post
+	uint32_t cq_mod;    // writes for one completion; above post_list, a multiple of it
+	uint32_t cells, cell_stride;
+};
+
+struct fp_flow {
+	struct fp_write write;
+	// A burst is some posts of the quiet list, which asks for no completion, then one of the loud list.
+	struct ibv_send_wr *quiet, *loud;
+	uint64_t posted, completed, limit;
+	uint64_t done_ns;
+};
+
+struct fp_stream {
+	struct fp_progress progress;
+	struct fp_shape shape;
+	uint64_t duration_ns, start_ns;
+	uint32_t flow_count, flows_left;
+	struct fp_flow *flows;
+};
+
+// Each QP posts count writes, or as many as duration_ns allows. Release the stream with free.
+struct fp_stream *fp_stream_new(const struct fp_write *writes, uint32_t flow_count, struct fp_shape shape,
+				uint64_t count, uint64_t duration_ns);
+void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns);
+
+#endif
