@@ -1,0 +1,144 @@
+package rdma
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Usage is the evidence that a job is using a port.
+type Usage struct {
+	Holders []Holder `json:"holders,omitempty"`
+	// Gbps is the port's traffic in its busier direction; nil if it counts no bytes.
+	Gbps *float64 `json:"gbps,omitempty"`
+	// Unlisted says why the holders could not be listed.
+	Unlisted string `json:"unlisted,omitempty"`
+}
+
+// Holder is a process with connected QPs on a port. PID is 0 for one in another pid namespace.
+type Holder struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command,omitempty"`
+	QPs     int    `json:"qps"`
+}
+
+// From the kernel's rdma_netlink.h and ib_verbs.h.
+const (
+	cmdListQPs     = 10
+	attrQPs        = 19
+	attrQPType     = 26
+	attrQPState    = 27
+	attrPID        = 28
+	attrKernelName = 29
+
+	qpTypeGSI, qpTypeUD = 1, 4
+	qpStateRTR          = 2
+	qpStateRTS          = 3
+)
+
+// trafficWindow is longer than the 10 ms for which drivers cache their counters.
+const trafficWindow = 30 * time.Millisecond
+
+// ReadUsage asks the running kernel who is connected through a port, and how much it carries.
+func ReadUsage(fsys fs.FS, device string, port int) Usage {
+	usage := Usage{Gbps: trafficGbps(fsys, device, port)}
+	// Opening the netlink socket would load the RDMA core on a kernel that has none.
+	if _, err := fs.Stat(fsys, path.Join("sys/class/infiniband", device)); err != nil {
+		usage.Unlisted = "the device has no sysfs entry"
+		return usage
+	}
+	counts, err := connectedQPs(device, port)
+	if err != nil {
+		usage.Unlisted = fmt.Sprintf("the kernel does not list its QPs: %v", err)
+	}
+	for pid, count := range counts {
+		command, _ := fs.ReadFile(fsys, fmt.Sprintf("proc/%d/comm", pid))
+		usage.Holders = append(usage.Holders, Holder{PID: pid, Command: strings.TrimSpace(string(command)), QPs: count})
+	}
+	slices.SortFunc(usage.Holders, func(a, b Holder) int { return cmp.Compare(a.PID, b.PID) })
+	return usage
+}
+
+func trafficGbps(fsys fs.FS, device string, port int) *float64 {
+	const bitsPerUnit = 32
+	read := func() (units [2]uint64, ok bool) {
+		for i, name := range []string{"port_xmit_data", "port_rcv_data"} {
+			text, _ := fs.ReadFile(fsys, fmt.Sprintf("sys/class/infiniband/%s/ports/%d/counters/%s", device, port, name))
+			var err error
+			if units[i], err = strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err != nil {
+				return units, false
+			}
+		}
+		return units, true
+	}
+	start := time.Now()
+	before, ok := read()
+	if !ok {
+		return nil
+	}
+	time.Sleep(trafficWindow)
+	after, ok := read()
+	if !ok || after[0] < before[0] || after[1] < before[1] {
+		return nil
+	}
+	return new(float64(max(after[0]-before[0], after[1]-before[1])) * bitsPerUnit / float64(time.Since(start).Nanoseconds()))
+}
+
+// connectedQPs counts each process's QPs. The kernel's own (storage, IPoIB) and datagram ones
+// (management daemons) are always there, and are no sign of a job.
+func connectedQPs(device string, port int) (map[int]int, error) {
+	link, err := netlink.RdmaLinkByName(device)
+	if err != nil {
+		return nil, err
+	}
+	request := nl.NewNetlinkRequest(nl.RDMA_NL_NLDEV<<nl.RDMA_NL_GET_CLIENT_SHIFT|cmdListQPs, unix.NLM_F_DUMP)
+	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_DEV_INDEX, nl.Uint32Attr(link.Attrs.Index)))
+	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_PORT_INDEX, nl.Uint32Attr(uint32(port))))
+	messages, err := request.Execute(unix.NETLINK_RDMA, 0)
+	if err != nil {
+		return nil, err
+	}
+	counts := map[int]int{}
+	for _, message := range messages {
+		entries, _ := nl.ParseRouteAttr(attribute(message, attrQPs))
+		for _, entry := range entries {
+			kind, state := number(entry.Value, attrQPType), number(entry.Value, attrQPState)
+			connected := kind > qpTypeGSI && kind != qpTypeUD && (state == qpStateRTR || state == qpStateRTS)
+			if connected && attribute(entry.Value, attrKernelName) == nil {
+				counts[number(entry.Value, attrPID)]++
+			}
+		}
+	}
+	return counts, nil
+}
+
+func attribute(message []byte, kind uint16) []byte {
+	attributes, _ := nl.ParseRouteAttr(message)
+	i := slices.IndexFunc(attributes, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type&nl.NLA_TYPE_MASK == kind })
+	if i < 0 {
+		return nil
+	}
+	return attributes[i].Value
+}
+
+// number reads an attribute of 8 or 32 bits, or gives 0.
+func number(message []byte, kind uint16) int {
+	switch value := attribute(message, kind); len(value) {
+	case 1:
+		return int(value[0])
+	case 4:
+		return int(nl.NativeEndian().Uint32(value))
+	default:
+		return 0
+	}
+}

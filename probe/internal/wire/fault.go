@@ -1,0 +1,72 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+)
+
+// FaultKind sorts faults by what the caller should make of them.
+type FaultKind string
+
+// The kinds of fault. A caller treats one that it does not know as Refused.
+const (
+	// Refused is a request that was malformed, over a limit or out of turn.
+	Refused FaultKind = "refused"
+	// Busy means that the server is running another caller's test.
+	Busy FaultKind = "busy"
+	// VersionClash means that the two builds share no protocol version.
+	VersionClash FaultKind = "version"
+	// NoLibrary means that libibverbs could not be loaded.
+	NoLibrary FaultKind = "no-library"
+	// NoAccess means that the device could not be opened.
+	NoAccess FaultKind = "no-access"
+	// NoMemory is memory that could not be allocated or pinned.
+	NoMemory FaultKind = "no-memory"
+	// NoRoute means that the QP could not be pointed at its peer.
+	NoRoute FaultKind = "no-route"
+	// CallFailed is any other verbs call that returned an error.
+	CallFailed FaultKind = "call-failed"
+	// Completion is a write that ended in an error.
+	Completion FaultKind = "completion"
+	// Stalled means that nothing completed or arrived in time.
+	Stalled FaultKind = "stalled"
+	// Stuck is a call that did not return, and Crashed one that ended its process.
+	Stuck   FaultKind = "stuck"
+	Crashed FaultKind = "crashed"
+)
+
+// Fault is the answer to a request that failed. It holds facts; the caller works out the finding and the fix.
+type Fault struct {
+	Kind    FaultKind `json:"kind"`
+	Message string    `json:"message"`
+	Device  string    `json:"device,omitempty"`
+	Call    string    `json:"call,omitempty"`
+	Errno   int       `json:"errno,omitempty"`
+	// Status is the completion status.
+	Status int `json:"status,omitempty"`
+	// Memlock is the limit on locked memory in bytes, where one binds the process.
+	Memlock *uint64 `json:"memlock,omitempty"`
+	// Events are the device's asynchronous events since the last fault.
+	Events []string `json:"events,omitempty"`
+}
+
+func (f *Fault) Error() string { return f.Message }
+
+// Faultf makes a fault that holds only a message.
+func Faultf(kind FaultKind, format string, args ...any) *Fault {
+	return &Fault{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// AsFault returns err as it would cross the wire.
+func AsFault(err error) *Fault {
+	if fault, ok := errors.AsType[*Fault](err); ok {
+		return fault
+	}
+	return Faultf(Refused, "%v", err)
+}
+
+// IsFault reports whether err is a fault of that kind.
+func IsFault(err error, kind FaultKind) bool {
+	fault, ok := errors.AsType[*Fault](err)
+	return ok && fault.Kind == kind
+}

@@ -1,0 +1,94 @@
+package wire
+
+import (
+	"time"
+
+	"fabricprobe/probe/internal/rdma"
+)
+
+// This build speaks every protocol version from OldestVersion to Version.
+const (
+	OldestVersion = 1
+	Version       = 1
+)
+
+const (
+	stepLimit = 3 * time.Minute
+	runLimit  = MaxDuration + stepLimit
+)
+
+// The operations that are about a whole end. Hello comes first.
+var (
+	Hello  = Op[HelloRequest, HelloReply]{"hello", HandshakeLimit}
+	Ping   = Op[Nothing, Pong]{"ping", stepLimit}
+	Survey = Op[Nothing, Inventory]{"survey", stepLimit}
+	Usage  = Op[UsageRequest, rdma.Usage]{"usage", stepLimit}
+)
+
+// HelloRequest offers a range of protocol versions. Its form never changes.
+type HelloRequest struct {
+	Oldest int `json:"oldest"`
+	Newest int `json:"newest"`
+	// Patience is how long the far end lets a verbs call be stuck.
+	Patience time.Duration `json:"patience_ns"`
+}
+
+// Agree picks the newest version that both builds speak.
+func (r HelloRequest) Agree() (HelloReply, error) {
+	version := min(r.Newest, Version)
+	if version < max(r.Oldest, OldestVersion) {
+		return HelloReply{}, Faultf(VersionClash, "the far end speaks protocol versions %d to %d, and the caller %d to %d",
+			OldestVersion, Version, r.Oldest, r.Newest)
+	}
+	return HelloReply{Version: version}, Within("patience", r.Patience, MinPatience, MaxPatience)
+}
+
+// HelloReply names the version that the session uses.
+type HelloReply struct {
+	Version int `json:"version"`
+}
+
+// Pong answers a heartbeat. A worker adds the call that it has been in the longest, if any.
+type Pong struct {
+	Call   string        `json:"call,omitempty"`
+	Device string        `json:"device,omitempty"`
+	For    time.Duration `json:"for_ns,omitempty"`
+}
+
+// Inventory is what an end can test with.
+type Inventory struct {
+	Host string `json:"host"`
+	// Kernel is the boot ID. Ends that share it share their CPUs.
+	Kernel  string       `json:"kernel,omitempty"`
+	Devices []Device     `json:"devices"`
+	Network rdma.Network `json:"network"`
+	// Fault says why the devices could not be listed.
+	Fault *Fault `json:"fault,omitempty"`
+}
+
+// Device is an RDMA device as libibverbs sees it.
+type Device struct {
+	Name string `json:"name"`
+	rdma.Place
+	QueueDepth int    `json:"queue_depth,omitempty"`
+	Ports      []Port `json:"ports,omitempty"`
+	// Fault says why the device could not be opened or queried.
+	Fault *Fault `json:"fault,omitempty"`
+}
+
+// Port adds what only libibverbs knows to a port's facts.
+type Port struct {
+	rdma.Port
+	MTU        int  `json:"mtu"`
+	MaxMessage int  `json:"max_message"`
+	NeedsGRH   bool `json:"needs_grh,omitempty"`
+}
+
+// UsageRequest asks whether a job is using a port.
+type UsageRequest struct {
+	Device string `json:"device"`
+	Port   int    `json:"port"`
+}
+
+// Validate holds the request to its limits.
+func (r UsageRequest) Validate() error { return Within("port", r.Port, 1, rdma.MaxPorts) }
