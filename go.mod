@@ -19,4 +19,7 @@ require (
 	github.com/spf13/pflag v1.0.9 // indirect
 )
 
-require github.com/cavaliergopher/cpio v1.0.1
+require (
+	github.com/HdrHistogram/hdrhistogram-go v1.4.0
+	github.com/cavaliergopher/cpio v1.0.1
+)

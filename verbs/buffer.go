@@ -103,7 +103,9 @@ func (b *Buffer) Relaxed() bool { return b.relaxed }
 // Remote returns what a peer needs to write to the start of the buffer.
 func (b *Buffer) Remote() Remote { return Remote{Address: b.address(0), Key: uint32(b.mr.rkey)} }
 
-func (b *Buffer) address(offset int) uint64 { return uint64(uintptr(unsafe.Pointer(&b.memory[offset]))) }
+func (b *Buffer) address(offset int) uint64 {
+	return uint64(uintptr(unsafe.Pointer(&b.memory[offset])))
+}
 
 func (b *Buffer) holds(offset, length int) bool {
 	return offset >= 0 && length >= 0 && offset <= b.Size()-length

@@ -1,0 +1,75 @@
+package nic
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/verbs"
+)
+
+// toFault sorts an error of the verbs package, and adds the events of its device, which may be nil.
+func toFault(err error, device *verbs.Device) error {
+	if err == nil {
+		return nil
+	}
+	fault := wire.AsFault(err)
+	if call, ok := errors.AsType[*verbs.CallError](err); ok {
+		fault.Kind, fault.Message = kindOfCall(call), call.Name+": "+call.Errno.Error()
+		fault.Device, fault.Call, fault.Errno = call.Device, call.Name, int(call.Errno)
+	} else if completion, ok := errors.AsType[*verbs.CompletionError](err); ok {
+		fault.Kind, fault.Status = wire.Completion, completion.Status
+	} else if errors.Is(err, verbs.ErrStalled) {
+		fault.Kind = wire.Stalled
+	} else if errors.Is(err, verbs.ErrNoLibrary) {
+		fault.Kind = wire.NoLibrary
+	} else if errors.Is(err, syscall.ENOMEM) {
+		fault.Kind = wire.NoMemory
+	}
+	if fault.Kind == wire.NoMemory && fault.Call != "" {
+		fault.Memlock = bindingMemlock()
+	}
+	if device != nil {
+		fault.Events = slices.Compact(slices.Sorted(slices.Values(device.Events())))
+	}
+	return fault
+}
+
+func kindOfCall(call *verbs.CallError) wire.FaultKind {
+	pinsMemory := slices.Contains([]string{"ibv_reg_mr", "ibv_create_cq", "ibv_create_qp"}, call.Name)
+	switch {
+	case call.Name == "ibv_open_device":
+		return wire.NoAccess
+	case call.Name == "ibv_modify_qp to RTR":
+		return wire.NoRoute
+	case pinsMemory && (call.Errno == syscall.ENOMEM || call.Errno == syscall.EPERM): // EPERM is a limit of zero
+		return wire.NoMemory
+	default:
+		return wire.CallFailed
+	}
+}
+
+// bindingMemlock returns the limit on locked memory, or nil if there is none or the process is exempt.
+func bindingMemlock() *uint64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur == unix.RLIM_INFINITY || exemptFromMemlock() {
+		return nil
+	}
+	return &limit.Cur
+}
+
+// exemptFromMemlock looks for CAP_IPC_LOCK, which counts only in the first user namespace.
+func exemptFromMemlock() bool {
+	var capabilities [2]unix.CapUserData
+	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]) != nil {
+		return false
+	}
+	users, err := os.ReadFile("/proc/self/uid_map")
+	firstNamespace := err != nil || slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"})
+	return firstNamespace && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
+}

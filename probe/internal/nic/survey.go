@@ -1,0 +1,80 @@
+package nic
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/wire"
+)
+
+// machine is the running system's files.
+var machine = os.DirFS("/")
+
+// Survey asks libibverbs for this node's devices and ports, leaving Network empty. Whatever fails
+// (a missing library, a device that will not open, a call that is stuck) is a Fault in the result.
+func Survey(ctx context.Context) wire.Inventory {
+	agent := NewAgent(Patience(ctx))
+	defer agent.Close()
+	return agent.survey(ctx)
+}
+
+func (a *Agent) survey(ctx context.Context) wire.Inventory {
+	host, _ := os.Hostname()
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	inventory := wire.Inventory{Host: host, Kernel: strings.TrimSpace(string(bootID))}
+
+	shared, err := a.workerFor(surveyor)
+	var names []string
+	if err == nil {
+		names, err = listDevices.Ask(ctx, shared, wire.Nothing{})
+	}
+	if err != nil {
+		inventory.Fault = wire.AsFault(err)
+		return inventory
+	}
+	slices.SortFunc(names, rdma.CompareNames)
+	a.mutex.Lock()
+	a.devices = names
+	a.mutex.Unlock()
+
+	inventory.Devices = make([]wire.Device, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			device, err := describeDevice.Ask(ctx, shared, name)
+			if err != nil && !shared.Alive() && wire.AsFault(err).Device != name {
+				// Another device may have brought the shared worker down.
+				device, err = describeDevice.Ask(ctx, deviceEnd{a, name}, name)
+			}
+			if err != nil {
+				device = wire.Device{Name: name, Place: rdma.Locate(machine, name), Fault: wire.AsFault(err)}
+			}
+			inventory.Devices[i] = device
+		})
+	}
+	group.Wait()
+	return inventory
+}
+
+// readNetwork keeps only the interfaces that GIDs stand on, since a container host has thousands.
+func readNetwork(devices []wire.Device) rdma.Network {
+	var device rdma.Device
+	used := map[string]bool{}
+	for _, d := range devices {
+		for _, port := range d.Ports {
+			device.Ports = append(device.Ports, port.Port)
+			for _, gid := range port.GIDs {
+				used[gid.Netdev] = true
+			}
+		}
+	}
+	network := rdma.ReadNetwork(machine, []rdma.Device{device})
+	_ = network.AskKernel(0) // What the files gave will do.
+	network.Netdevs = slices.DeleteFunc(network.Netdevs, func(netdev rdma.Netdev) bool { return !used[netdev.Name] })
+	network.Routes = slices.DeleteFunc(network.Routes, func(route rdma.Route) bool { return !used[route.Netdev] })
+	return network
+}
