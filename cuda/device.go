@@ -1,0 +1,112 @@
+package cuda
+
+// #include <stdlib.h>
+// #include "driver.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+)
+
+// ErrIntegrated means that a GPU has no memory of its own: what it allocates is host memory.
+var ErrIntegrated = errors.New("the GPU is integrated and shares the host's memory")
+
+// ShowAllDevices takes CUDA_VISIBLE_DEVICES out of this process's environment. The driver reads that
+// variable once, at the first Open, and hides for good the GPUs that it leaves out: a process that is to
+// open any GPU by its address must start without the variable, or call this first.
+func ShowAllDevices() { _ = os.Unsetenv("CUDA_VISIBLE_DEVICES") }
+
+var start = sync.OnceValue(func() error {
+	defer Call{Name: "cuInit"}.begin()() // Loading runs the library's own start-up code.
+	if reason := C.fp_cu_load(); reason != nil {
+		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(reason))
+	}
+	return Call{Name: "cuInit"}.run(func() C.int { return C.fp_cu_init() })
+})
+
+// Device is an open GPU. While it is open, this process is listed among the GPU's users.
+type Device struct {
+	address string
+	ordinal C.int
+	context C.fp_context
+	closed  atomic.Bool
+}
+
+// Open opens the GPU at a PCI address; see ShowAllDevices. A GPU may be opened many times over.
+func Open(address string) (*Device, error) {
+	if err := start(); err != nil {
+		return nil, err
+	}
+	d := &Device{address: address}
+	name := C.CString(address)
+	defer C.free(unsafe.Pointer(name))
+	var ordinal C.int
+	if err := d.run("cuDeviceGetByPCIBusId", func() C.int { return C.fp_cu_find(name, &ordinal) }); err != nil {
+		return nil, err
+	}
+	d.ordinal = ordinal
+	const integrated = 18
+	if d.has(integrated) {
+		return nil, fmt.Errorf("%s: %w", address, ErrIntegrated)
+	}
+	var context C.fp_context
+	if err := d.run("cuDevicePrimaryCtxRetain", func() C.int { return C.fp_cu_retain(ordinal, &context) }); err != nil {
+		return nil, err
+	}
+	d.context = context
+	return d, nil
+}
+
+func (d *Device) run(name string, call func() C.int) error {
+	return Call{Name: name, Device: d.address}.run(call)
+}
+
+// has reports whether an attribute is set. A driver refuses those that are newer than itself.
+func (d *Device) has(attribute C.int) bool {
+	var value C.int
+	err := d.run("cuDeviceGetAttribute", func() C.int { return C.fp_cu_attribute(d.ordinal, attribute, &value) })
+	return err == nil && value != 0
+}
+
+// Address returns the GPU's PCI address.
+func (d *Device) Address() string { return d.address }
+
+// SupportsRDMA reports whether the driver offers GPUDirect RDMA on this GPU. It does not on most GeForce cards.
+func (d *Device) SupportsRDMA() bool {
+	const gpuDirectRDMASupported = 116
+	return d.has(gpuDirectRDMASupported)
+}
+
+// SupportsDMABuf reports whether the driver says that it can export this GPU's memory.
+func (d *Device) SupportsDMABuf() bool {
+	const dmaBufSupported = 124
+	return d.has(dmaBufSupported)
+}
+
+// EnablePeer lets this GPU reach another's memory directly. It returns false if the driver offers no
+// such route, in which case copies between the two go through the host.
+func (d *Device) EnablePeer(peer *Device) (bool, error) {
+	var can C.int
+	err := d.run("cuDeviceCanAccessPeer", func() C.int { return C.fp_cu_can_reach(d.ordinal, peer.ordinal, &can) })
+	if err != nil || can == 0 {
+		return false, err
+	}
+	err = d.run("cuCtxEnablePeerAccess", func() C.int { return C.fp_cu_enable_peer(d.context, peer.context) })
+	if err != nil && !errors.Is(err, errPeerAlreadyEnabled) {
+		return false, err
+	}
+	return true, nil
+}
+
+// Close lets go of the GPU. It may be called again.
+func (d *Device) Close() error {
+	if d.closed.Swap(true) {
+		return nil
+	}
+	return d.run("cuDevicePrimaryCtxRelease", func() C.int { return C.fp_cu_release(d.ordinal) })
+}

@@ -1,0 +1,113 @@
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+enum { NOT_SUPPORTED = 801, POINTER_SYNC_MEMOPS = 6, HANDLE_DMA_BUF = 1 };
+
+// Each name's suffix fixes its signature for all drivers to come. The null stream is the default one.
+#define REQUIRED(X)                                                                   \
+	X(cuInit, unsigned)                                                           \
+	X(cuGetErrorName, int, const char **)                                         \
+	X(cuDeviceGetByPCIBusId, int *, const char *)                                 \
+	X(cuDeviceGetAttribute, int *, int, int)                                      \
+	X(cuDeviceCanAccessPeer, int *, int, int)                                     \
+	X(cuDevicePrimaryCtxRetain, fp_context *, int)                                \
+	X(cuDevicePrimaryCtxRelease_v2, int)                                          \
+	X(cuCtxSetCurrent, fp_context)                                                \
+	X(cuCtxEnablePeerAccess, fp_context, unsigned)                                \
+	X(cuStreamSynchronize, void *)                                                \
+	X(cuMemAlloc_v2, uint64_t *, size_t)                                          \
+	X(cuMemFree_v2, uint64_t)                                                     \
+	X(cuMemHostAlloc, void **, size_t, unsigned)                                  \
+	X(cuMemFreeHost, void *)                                                      \
+	X(cuPointerSetAttribute, const void *, int, uint64_t)                         \
+	X(cuMemsetD8_v2, uint64_t, unsigned char, size_t)                             \
+	X(cuMemcpyDtoH_v2, void *, uint64_t, size_t)                                  \
+	X(cuMemcpyHtoD_v2, uint64_t, const void *, size_t)                            \
+	X(cuMemcpyAsync, uint64_t, uint64_t, size_t, void *)                          \
+	X(cuMemcpyPeerAsync, uint64_t, fp_context, uint64_t, fp_context, size_t, void *)
+#define OPTIONAL(X) X(cuMemGetHandleForAddressRange, void *, uint64_t, size_t, int, unsigned long long)
+
+static struct {
+#define FIELD(name, ...) int (*name)(__VA_ARGS__);
+	REQUIRED(FIELD) OPTIONAL(FIELD)
+} lib;
+
+const char *fp_cu_load(void)
+{
+	static char reason[512];
+
+	// Symbols are looked up globally, and not in this handle, so that LD_PRELOAD wins.
+	if (!dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL))
+		snprintf(reason, sizeof(reason), "%s", dlerror());
+#define FIND(name, ...)                               \
+	if (!(lib.name = dlsym(RTLD_DEFAULT, #name))) \
+		return reason[0] ? reason : "libcuda.so.1 lacks " #name;
+	REQUIRED(FIND)
+#define FIND_OPTIONAL(name, ...) lib.name = dlsym(RTLD_DEFAULT, #name);
+	OPTIONAL(FIND_OPTIONAL)
+	return NULL;
+}
+
+// IN makes a call in a context, and FINISH also waits until the GPU has done what was asked.
+#define IN(context, call) (lib.cuCtxSetCurrent(context) ?: lib.call)
+#define FINISH(context, call) (IN(context, call) ?: lib.cuStreamSynchronize(NULL))
+
+int fp_cu_init(void) { return lib.cuInit(0); }
+int fp_cu_find(const char *address, int *device) { return lib.cuDeviceGetByPCIBusId(device, address); }
+int fp_cu_attribute(int device, int attribute, int *value) { return lib.cuDeviceGetAttribute(value, attribute, device); }
+int fp_cu_retain(int device, fp_context *context) { return lib.cuDevicePrimaryCtxRetain(context, device); }
+int fp_cu_release(int device) { return lib.cuDevicePrimaryCtxRelease_v2(device); }
+int fp_cu_can_reach(int device, int peer, int *can) { return lib.cuDeviceCanAccessPeer(can, device, peer); }
+int fp_cu_enable_peer(fp_context context, fp_context peer) { return IN(context, cuCtxEnablePeerAccess(peer, 0)); }
+int fp_cu_alloc(fp_context context, size_t size, uint64_t *address) { return IN(context, cuMemAlloc_v2(address, size)); }
+int fp_cu_free(fp_context context, uint64_t address) { return IN(context, cuMemFree_v2(address)); }
+int fp_cu_alloc_pinned(fp_context context, size_t size, void **address) { return IN(context, cuMemHostAlloc(address, size, 0)); }
+int fp_cu_free_pinned(fp_context context, void *address) { return IN(context, cuMemFreeHost(address)); }
+int fp_cu_zero(fp_context context, uint64_t address, size_t size) { return FINISH(context, cuMemsetD8_v2(address, 0, size)); }
+int fp_cu_read(fp_context context, void *to, uint64_t from, size_t size) { return IN(context, cuMemcpyDtoH_v2(to, from, size)); }
+
+int fp_cu_write(fp_context context, uint64_t to, const void *from, size_t size)
+{
+	return FINISH(context, cuMemcpyHtoD_v2(to, from, size));
+}
+
+int fp_cu_make_synchronous(fp_context context, uint64_t address)
+{
+	unsigned on = 1;
+
+	return IN(context, cuPointerSetAttribute(&on, POINTER_SYNC_MEMOPS, address));
+}
+
+int fp_cu_export(fp_context context, uint64_t address, size_t size, int *fd)
+{
+	if (!lib.cuMemGetHandleForAddressRange)
+		return NOT_SUPPORTED;
+	return IN(context, cuMemGetHandleForAddressRange(fd, address, size, HANDLE_DMA_BUF, 0));
+}
+
+int fp_cu_copy(fp_context context, uint64_t to, uint64_t from, size_t size, int count)
+{
+	int result = lib.cuCtxSetCurrent(context);
+
+	while (result == 0 && count-- > 0)
+		result = lib.cuMemcpyAsync(to, from, size, NULL);
+	return result ?: lib.cuStreamSynchronize(NULL);
+}
+
+int fp_cu_copy_peer(fp_context context, fp_context peer, uint64_t to, uint64_t from, size_t size, int count)
+{
+	int result = lib.cuCtxSetCurrent(context);
+
+	while (result == 0 && count-- > 0)
+		result = lib.cuMemcpyPeerAsync(to, peer, from, context, size, NULL);
+	return result ?: lib.cuStreamSynchronize(NULL);
+}
+
+const char *fp_cu_error_name(int result)
+{
+	const char *name = NULL;
+
+	return lib.cuGetErrorName && lib.cuGetErrorName(result, &name) == 0 ? name : NULL;
+}

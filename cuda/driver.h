@@ -1,0 +1,37 @@
+// Calls into the CUDA driver, which is loaded at run time. No CUDA header is needed to build.
+#ifndef FP_DRIVER_H
+#define FP_DRIVER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct fp_context *fp_context;
+
+// Returns NULL, or why the library cannot be used. Call it once, before anything else.
+const char *fp_cu_load(void);
+
+// These return a CUresult. Those that take a context make it current first, since Go moves goroutines between threads.
+int fp_cu_init(void);
+int fp_cu_find(const char *address, int *device);
+int fp_cu_attribute(int device, int attribute, int *value);
+int fp_cu_retain(int device, fp_context *context);
+int fp_cu_release(int device);
+int fp_cu_can_reach(int device, int peer, int *can);
+int fp_cu_enable_peer(fp_context context, fp_context peer);
+int fp_cu_alloc(fp_context context, size_t size, uint64_t *address);
+int fp_cu_free(fp_context context, uint64_t address);
+int fp_cu_make_synchronous(fp_context context, uint64_t address);
+int fp_cu_zero(fp_context context, uint64_t address, size_t size);
+int fp_cu_read(fp_context context, void *to, uint64_t from, size_t size);
+int fp_cu_write(fp_context context, uint64_t to, const void *from, size_t size);
+int fp_cu_export(fp_context context, uint64_t address, size_t size, int *fd);
+int fp_cu_alloc_pinned(fp_context context, size_t size, void **address);
+int fp_cu_free_pinned(fp_context context, void *address);
+// These queue count copies and wait for the last.
+int fp_cu_copy(fp_context context, uint64_t to, uint64_t from, size_t size, int count);
+int fp_cu_copy_peer(fp_context context, fp_context peer, uint64_t to, uint64_t from, size_t size, int count);
+
+// Returns the driver's name for a CUresult, or NULL.
+const char *fp_cu_error_name(int result);
+
+#endif
