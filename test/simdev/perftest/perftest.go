@@ -15,6 +15,9 @@ import (
 	"fabricprobe/test/simdev"
 )
 
+// MaxIterations is the most that -n accepts.
+const MaxIterations = 100_000_000
+
 // Pair is the two nodes of a run.
 type Pair struct {
 	Fabric         *simdev.Fabric
@@ -30,17 +33,17 @@ type Bandwidth struct {
 // WriteBandwidth runs ib_write_bw with the same flags at both ends.
 func (p Pair) WriteBandwidth(tb testing.TB, flags ...string) Bandwidth {
 	tb.Helper()
-	output, elapsed := p.run(tb, "ib_write_bw", append(flags, "--report_gbits"))
+	output, elapsed := p.run(tb, "ib_write_bw", flags)
 	result := ParseBandwidth(tb, output)
 	result.Elapsed = elapsed
 	return result
 }
 
-// ParseBandwidth reads what ib_write_bw --report_gbits printed.
+// ParseBandwidth reads what ib_write_bw printed in its default unit, MiB/s, which has more digits than its Gb/s.
 func ParseBandwidth(tb testing.TB, output string) Bandwidth {
 	tb.Helper()
 	row := resultRow(tb, output, 5)
-	return Bandwidth{Gbps: row[3], Mpps: row[4]}
+	return Bandwidth{Gbps: row[3] * (1 << 20) * 8 / 1e9, Mpps: row[4]}
 }
 
 // WriteLatency runs ib_write_lat with the same flags at both ends, and returns its median.
@@ -52,17 +55,13 @@ func (p Pair) WriteLatency(tb testing.TB, flags ...string) time.Duration {
 
 func (p Pair) run(tb testing.TB, program string, flags []string) (output string, elapsed time.Duration) {
 	tb.Helper()
-	port := freePort(tb)
+	port := FreePort(tb)
 	flags = slices.Concat(flags, []string{"-F", "-p", strconv.Itoa(port)})
 	server := p.Fabric.Command(p.Server, program, flags...)
 	client := p.Fabric.Command(p.Client, program, append(flags, "127.0.0.1")...)
 
 	waitForServer := start(tb, server)
-	for deadline := time.Now().Add(timeout); !listening(tb, port); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("%s does not listen:\n%s", server, waitForServer())
-		}
-	}
+	WaitListening(tb, port)
 	began := time.Now()
 	output = start(tb, client)()
 	elapsed = time.Since(began)
@@ -91,7 +90,8 @@ func start(tb testing.TB, command *exec.Cmd) (wait func() string) {
 	}
 }
 
-func freePort(tb testing.TB) int {
+// FreePort returns a TCP port that nothing listens on.
+func FreePort(tb testing.TB) int {
 	tb.Helper()
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
@@ -101,14 +101,20 @@ func freePort(tb testing.TB) int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-// listening asks the kernel, because the server would take a trial connection for its one client.
-func listening(tb testing.TB, port int) bool {
+// WaitListening waits for a server on an IPv4 port. It asks the kernel, because a server would
+// take a trial connection for its client.
+func WaitListening(tb testing.TB, port int) {
 	tb.Helper()
-	table, err := os.ReadFile("/proc/net/tcp")
-	if err != nil {
-		tb.Fatal(err)
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		table, err := os.ReadFile("/proc/net/tcp")
+		if err != nil {
+			tb.Fatal(err)
+		}
+		if strings.Contains(string(table), fmt.Sprintf(":%04X 00000000:0000 0A", port)) {
+			return
+		}
 	}
-	return strings.Contains(string(table), fmt.Sprintf(":%04X 00000000:0000 0A", port))
+	tb.Fatalf("nothing listens on port %d", port)
 }
 
 // resultRow finds the line that holds this many numbers and nothing else.
