@@ -88,12 +88,12 @@ func (n *Node) rendered() *Machine {
 	m := *n.Machine
 	m.files = fstest.MapFS{"sys/class/infiniband": {Mode: fs.ModeDir | 0o755}}
 	n.renderHost(&m)
-	routes := "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n"
+	routes := bytes.NewBufferString("Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n")
 	for i, nic := range n.NICs {
 		nic.render(&m, i)
-		routes += nic.routes()
+		routes.WriteString(nic.routes())
 	}
-	m.File("proc/net/route", routes)
+	m.File("proc/net/route", routes.String())
 	maps.Copy(m.files, n.files)
 	return &m
 }

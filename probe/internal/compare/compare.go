@@ -33,6 +33,10 @@ func Against(report *probe.Report, reference *Profile, nodes []*Profile) {
 	report.Findings = slices.Concat(report.Findings, tally.findings(), duplicateAddresses(all))
 	report.Unchecked = append(report.Unchecked, tally.unchecked...)
 	report.Comparison = &probe.Comparison{Reference: reference.name, Groups: tally.sortedGroups()}
+	if reference.railsIsolated() {
+		report.Notes = append(report.Notes, "The rails of "+reference.name+" are in separate subnets with no route between them, so each reaches only "+
+			"the same rail of another node. That is a valid design if jobs set NCCL_CROSS_NIC=0.")
+	}
 	if slices.ContainsFunc(all, func(p *Profile) bool { return p.network.PrefixesAssumed }) {
 		report.Notes = append(report.Notes, "Where a source has addresses but no prefixes or routes, /24 and no routing between subnets are assumed.")
 	}
@@ -134,8 +138,8 @@ func (t *tally) add(pair *pair) {
 		i := slices.IndexFunc(t.unchecked, func(u probe.Unchecked) bool { return u.Rule == gap.Rule && u.Reason == gap.Reason })
 		if i < 0 {
 			t.unchecked = append(t.unchecked, gap)
-		} else if known := t.unchecked[i].Subjects; !slices.Contains(known, gap.Subjects[0]) {
-			t.unchecked[i].Subjects = append(known, gap.Subjects[0])
+		} else if known := &t.unchecked[i]; !slices.Contains(known.Subjects, gap.Subjects[0]) {
+			known.Subjects = append(known.Subjects, gap.Subjects[0])
 		}
 	}
 }

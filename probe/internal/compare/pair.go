@@ -32,7 +32,7 @@ func newPair(reference, node *Profile) *pair {
 	if p.hasPorts = reference.railsUnread == "" && node.railsUnread == ""; p.hasPorts {
 		p.theirs, p.ours = reference.rails, node.rails
 	}
-	p.partners = match(reference, p.theirs, node, p.ours)
+	p.partners = match(p.theirs, p.ours, len(reference.gpus) == len(node.gpus))
 	return p
 }
 
@@ -150,7 +150,7 @@ func (p *pair) gpuCount() {
 
 func missingGPUFix() []string {
 	return []string{
-		prose.Advice("On the node that lacks one, look for a GPU that has fallen off the bus, then power-cycle it:"),
+		prose.Advice("Where one is missing, look for a GPU that fell off the bus, then power-cycle the node:"),
 		"dmesg -T | grep -E 'Xid|fallen off|AER'",
 	}
 }

@@ -40,16 +40,17 @@ type gpu struct {
 
 // rail is a fabric port, or a NIC where the source has no ports.
 type rail struct {
-	name      string // mlx5_0:1, or the PCI address
-	pci       string
-	port      int
-	down      bool
-	linkLayer string
-	rateGbps  float64
-	link      pcie.Mode
-	firmware  string
-	gpu       int // the nearest GPU's rank, or -1
-	besideGPU bool
+	name       string // mlx5_0:1, or the PCI address
+	pci        string
+	port       int
+	down       bool
+	linkLayer  string
+	rateGbps   float64
+	link       pcie.Mode
+	firmware   string
+	gpu        int // the nearest GPU's rank, or -1
+	gpuAddress string
+	besideGPU  bool
 
 	// roce is set for a port that GIDs matter to. gid and subnet are set if it has an IP address.
 	roce      bool
@@ -80,13 +81,18 @@ func NewProfile(node *facts.Node, fabric facts.Fabric) *Profile {
 	for _, function := range tree.NICs() {
 		address := string(function.Address)
 		rank, distance := facts.NearestGPU(tree, gpus, function)
-		p.nics = append(p.nics, rail{name: address, pci: address, link: facts.OwnLink(tree, function), gpu: rank, besideGPU: distance == pcie.PIX || distance == pcie.PXB})
+		p.nics = append(p.nics, rail{
+			name: address, pci: address, link: facts.OwnLink(tree, function),
+			gpu: rank, gpuAddress: addressAt(gpus, rank), besideGPU: facts.Beside(distance),
+		})
 	}
 	if p.pciUnread == "" && len(p.nics) == 0 && node.Origin != facts.Live {
 		p.railsUnread = "" // with no NIC there is no port to miss
 	}
 	for _, port := range fabric.Ports {
-		p.rails = append(p.rails, newRail(node, tree, port))
+		r := newRail(node, tree, port)
+		r.gpuAddress = addressAt(gpus, port.GPU)
+		p.rails = append(p.rails, r)
 	}
 	slices.SortStableFunc(p.rails, func(a, b rail) int { return pcie.Address(a.pci).Compare(pcie.Address(b.pci)) })
 	for _, port := range fabric.Others {
@@ -95,6 +101,13 @@ func NewProfile(node *facts.Node, fabric facts.Fabric) *Profile {
 		}
 	}
 	return p
+}
+
+func addressAt(gpus []*pcie.Function, rank int) string {
+	if rank < 0 {
+		return ""
+	}
+	return string(gpus[rank].Address)
 }
 
 func newRail(node *facts.Node, tree *pcie.Tree, port facts.Port) rail {

@@ -90,6 +90,12 @@ func (p *pair) subnets() {
 	p.add(d)
 }
 
+// railsIsolated reports whether the node's first rail has no route to one of its others' subnets.
+func (p *Profile) railsIsolated() bool {
+	addressed := slices.DeleteFunc(active(p.rails), func(r rail) bool { return !r.subnet.IsValid() })
+	return slices.ContainsFunc(addressed, func(r rail) bool { return !p.network.Reaches(addressed[0].gid, r.gid.Address) })
+}
+
 func describeAddress(r rail) string {
 	if !r.subnet.IsValid() {
 		return "no IP address"

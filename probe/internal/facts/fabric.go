@@ -110,10 +110,8 @@ func (f Fabric) kind(p Port) portKind {
 
 func (f Fabric) infer(ports []Port) (chosen func(Port) bool, why string) {
 	leaders := fastest(ports)
-	// With every rail down, the fastest port left is a management port, and must not stand in.
-	rails := filter(ports, func(p Port) bool { return p.BesideGPU() && p.first() })
-	if len(rails) > 1 && len(rails) > len(leaders) && !slices.ContainsFunc(ports, func(p Port) bool { return p.BesideGPU() && p.LinkUp() }) {
-		return func(p Port) bool { return p.BesideGPU() && p.first() }, "those beside the GPUs, since none of them has a link"
+	if rails, found := f.darkRails(ports, leaders); found {
+		return func(p Port) bool { return f.kind(p) == rails }, "those beside the GPUs, though none of them has a link"
 	}
 	if len(leaders) == 0 {
 		return Port.first, "each card's first, since no port has a link"
@@ -124,6 +122,32 @@ func (f Fabric) infer(ports []Port) (chosen func(Port) bool, why string) {
 	}
 	why = fmt.Sprintf("the fastest (%g Gb/s %s) and their twins", leaders[0].RateGbps, leaders[0].LinkLayer)
 	return func(p Port) bool { return kinds[f.kind(p)] }, why
+}
+
+// darkRails looks for rails that are all down, for which the fastest port left, a management port,
+// must not stand in. They are twins beside the GPUs that outnumber the leaders, in slots no slower.
+func (f Fabric) darkRails(ports, leaders []Port) (rails portKind, found bool) {
+	slotGbps := func(p Port) float64 {
+		if p.Function == nil {
+			return 0
+		}
+		return OwnLink(f.tree, p.Function).Gbps(0)
+	}
+	lit := map[portKind]bool{}
+	for _, p := range filter(ports, Port.LinkUp) {
+		lit[f.kind(p)] = true
+	}
+	counts, most := map[portKind]int{}, max(len(leaders), 1)
+	for _, p := range ports {
+		kind := f.kind(p)
+		if lit[kind] || !p.BesideGPU() || !p.first() || p.State == "" || (len(leaders) > 0 && slotGbps(p) < slotGbps(leaders[0])) {
+			continue
+		}
+		if counts[kind]++; counts[kind] > most {
+			rails, most, found = kind, counts[kind], true
+		}
+	}
+	return rails, found
 }
 
 // first reports whether the port is its card's first.

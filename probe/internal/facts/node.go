@@ -87,7 +87,10 @@ type Port struct {
 func (p Port) Name() string { return rdma.PortName(p.Device.Name, p.Number) }
 
 // BesideGPU reports whether the port reaches a GPU without passing a CPU.
-func (p Port) BesideGPU() bool { return p.Distance == pcie.PIX || p.Distance == pcie.PXB }
+func (p Port) BesideGPU() bool { return Beside(p.Distance) }
+
+// Beside reports whether a path of that class passes no CPU.
+func Beside(distance pcie.Distance) bool { return distance == pcie.PIX || distance == pcie.PXB }
 
 // Ports lists every RDMA port, in order of name. tree is the node's own.
 func (n *Node) Ports(tree *pcie.Tree) []Port {

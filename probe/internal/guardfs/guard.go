@@ -195,9 +195,7 @@ func (f *file) read(p []byte, into func([]byte) (int, error)) (int, error) {
 }
 
 func (f *file) Close() error {
-	if f.guard.givenUp(f.name) || f.guard.cause() != nil {
-		go f.File.Close() // Close waits for a read that is still blocked.
-		return nil
-	}
-	return f.File.Close()
+	// Closing waits for a read that is still blocked, so it is not waited for.
+	go f.File.Close()
+	return nil
 }

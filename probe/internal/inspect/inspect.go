@@ -36,6 +36,9 @@ func Notes(node *facts.Node, fabric facts.Fabric) []string {
 	case len(node.RDMA) == 0 && node.RDMAUnread == "":
 		notes = append(notes, "There is no RDMA device, so traffic between nodes would go over TCP or another kind of network.")
 	}
+	if tree := fabric.Tree(); node.PCIUnread == "" && len(tree.GPUs())+len(tree.NICs())+len(node.RDMA) == 0 {
+		notes = append(notes, fmt.Sprintf("Of %s, none is a GPU or an RDMA-capable NIC, so there is little to judge.", prose.Count(node.PCI.Total, "PCI function")))
+	}
 	if len(node.RDMA) == 0 && node.Access.LibraryError != "" {
 		notes = append(notes, node.Access.LibraryError+".")
 	}

@@ -22,10 +22,12 @@ const (
 	netClass    = "sys/class/net"
 )
 
-// Limits on what one source may hold. The kernel's own are lower.
+// Limits on what one source may hold.
 const (
 	MaxDevices = 4096
 	MaxPorts   = 255
+	// MaxNetworkEntries bounds each of interfaces, routes and rules.
+	MaxNetworkEntries = 65536
 )
 
 // parallelReads bounds the devices read at once. Each counter is a firmware command, so a serial

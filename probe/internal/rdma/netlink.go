@@ -39,10 +39,10 @@ func (n *Network) AskKernel(pid int) error {
 	if err != nil {
 		return err
 	}
-	names := n.setAddresses(dump)
-	n.Routes = unicastRoutes(dump.routes, names)
+	routes := unicastRoutes(dump.routes, n.setAddresses(dump))
+	n.Routes = routes[:min(len(routes), MaxNetworkEntries)]
 	n.Rules = sourceRules(dump.rules)
-	n.PrefixesAssumed, n.Complete = false, true
+	n.PrefixesAssumed, n.Complete = false, len(routes) <= MaxNetworkEntries
 	return nil
 }
 

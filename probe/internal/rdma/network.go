@@ -205,7 +205,7 @@ func readProcRoutes(fsys fs.FS) []Route {
 	var routes []Route
 	for line := range strings.Lines(openDir(fsys, "proc/net").optional("route")) {
 		fields := strings.Fields(line)
-		if len(fields) <= maskField || fields[netdevField] == "Iface" {
+		if len(fields) <= maskField || fields[netdevField] == "Iface" || len(routes) == MaxNetworkEntries {
 			continue
 		}
 		to := netip.PrefixFrom(address(fields[toField]), bits.OnesCount32(parseHex(fields[maskField])))

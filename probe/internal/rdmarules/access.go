@@ -51,7 +51,7 @@ func memlockOwner(process facts.Process) (subject, who string, fix []string) {
 			"dir=/etc/systemd/system/slurmd.service.d; mkdir -p $dir",
 			`printf '[Service]\nLimitMEMLOCK=infinity\n' > $dir/memlock.conf`,
 			"systemctl daemon-reload && systemctl restart slurmd",
-			prose.Advice("Also set PropagateResourceLimitsExcept=MEMLOCK in slurm.conf, or jobs get the login node's limit."),
+			prose.Advice("In slurm.conf, set PropagateResourceLimitsExcept=MEMLOCK, or jobs get the login's limit."),
 		}
 	case facts.RoleJob:
 		fix = []string{
@@ -164,8 +164,8 @@ func (j judge) driverMissing() {
 	var addresses []string
 	model := ""
 	for _, nic := range j.nics() {
-		rank, distance := facts.NearestGPU(tree, gpus, nic)
-		if nic.Class == infiniBandClass || (facts.Port{GPU: rank, Distance: distance}).BesideGPU() {
+		_, distance := facts.NearestGPU(tree, gpus, nic)
+		if nic.Class == infiniBandClass || facts.Beside(distance) {
 			addresses, model = append(addresses, string(nic.Address)), nic.Model()
 		}
 	}

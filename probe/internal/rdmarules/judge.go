@@ -60,7 +60,7 @@ func (j judge) add(finding probe.Finding, evidence []string, fix ...string) {
 func (j judge) skip(rule rules.Rule, reason string, subjects ...string) {
 	for i, earlier := range j.report.Unchecked {
 		if earlier.Rule == rule.Name && earlier.Reason == reason && earlier.Host == j.node.Name {
-			j.report.Unchecked[i].Subjects = append(earlier.Subjects, subjects...)
+			j.report.Unchecked[i].Subjects = append(j.report.Unchecked[i].Subjects, subjects...)
 			return
 		}
 	}

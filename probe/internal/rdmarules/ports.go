@@ -34,7 +34,7 @@ func (j judge) portsDown() {
 		summary, fix := j.whyDown(port)
 		evidence := []string{fmt.Sprintf("Its state is %s.", strings.TrimSuffix(port.State+", physical state "+port.PhysState, ", physical state "))}
 		if len(active) > 0 {
-			evidence = append(evidence, "Of the fabric ports, "+agree(active, "is", "are")+" active.")
+			evidence = append(evidence, fmt.Sprintf("Active fabric ports: %d of %d.", len(active), len(j.fabric.Ports)))
 		} else {
 			evidence = append(evidence, "No fabric port is active.")
 		}

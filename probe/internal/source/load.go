@@ -80,7 +80,8 @@ func load(ctx context.Context, name string) (*facts.Node, error) {
 
 // Decode reads any source but a folder from a stream.
 func Decode(ctx context.Context, from io.Reader) (*facts.Node, error) {
-	stream, err := decompress(bufio.NewReaderSize(contextReader{ctx.Err, from}, sniffBytes))
+	raw := bufio.NewReaderSize(contextReader{ctx.Err, from}, sniffBytes)
+	stream, err := decompress(raw)
 	if err != nil {
 		return nil, err
 	}
@@ -94,14 +95,44 @@ func Decode(ctx context.Context, from io.Reader) (*facts.Node, error) {
 	if err := refuseBinary(head); err != nil {
 		return nil, err
 	}
-	text, err := io.ReadAll(io.LimitReader(stream, MaxTextBytes+1))
+	size := int64(0)
+	if stream == raw {
+		size = sizeOf(from)
+	}
+	text, err := readAllText(stream, size)
 	if err != nil {
-		return nil, explainCut(err)
+		return nil, err
+	}
+	return decodeText(text)
+}
+
+// sizeOf returns a regular file's size, and 0 for any other stream.
+func sizeOf(stream io.Reader) int64 {
+	if file, ok := stream.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return info.Size()
+		}
+	}
+	return 0
+}
+
+// readAllText uses the size, if it is known, to refuse at once and to allocate once.
+func readAllText(stream io.Reader, size int64) (text []byte, err error) {
+	if size > MaxTextBytes {
+		return nil, errTextTooLarge
+	}
+	limited := io.LimitReader(stream, MaxTextBytes+1)
+	if size == 0 {
+		text, err = io.ReadAll(limited)
+	} else {
+		buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+		_, err = buffer.ReadFrom(limited)
+		text = buffer.Bytes()
 	}
 	if len(text) > MaxTextBytes {
 		return nil, errTextTooLarge
 	}
-	return decodeText(text)
+	return text, explainCut(err)
 }
 
 func decompress(stream *bufio.Reader) (*bufio.Reader, error) {

@@ -78,7 +78,7 @@ func parseMemlock(limits string) (soft, hard int64, found bool) {
 func numbers(status, key string) []int {
 	value, _ := field(status, key)
 	var list []int
-	for _, word := range strings.Fields(value) {
+	for word := range strings.FieldsSeq(value) {
 		if n, err := strconv.Atoi(word); err == nil {
 			list = append(list, n)
 		}
@@ -117,25 +117,30 @@ func findSlurmd(fsys fs.FS) (process, bool) {
 // findUser returns the process that stands for whoever ran the command: under sudo or su, the
 // nearest ancestor that is not root's, and otherwise the command itself.
 func findUser(fsys fs.FS, pid int) (process, error) {
-	const maxAncestors = 64
 	self, err := readProcess(fsys, pid, facts.RoleUser)
 	if err != nil {
 		return process{}, err
 	}
-	ancestor, elevated := self, false
+	if user, found := beforeSudo(fsys, self); found {
+		return user, nil
+	}
+	return self, nil
+}
+
+func beforeSudo(fsys fs.FS, ancestor process) (user process, found bool) {
+	const maxAncestors = 64
+	elevated := false
 	for range maxAncestors {
 		if ancestor.UID != 0 {
-			if elevated {
-				return ancestor, nil
-			}
-			break
+			return ancestor, elevated
 		}
 		elevated = elevated || ancestor.Command == "sudo" || ancestor.Command == "su" || ancestor.Command == "doas"
+		var err error
 		if ancestor, err = readProcess(fsys, ancestor.parent, facts.RoleUser); err != nil {
 			break
 		}
 	}
-	return self, nil
+	return process{}, false
 }
 
 // libraryPathOf returns a process's LD_LIBRARY_PATH. Nothing else of its environment is kept.

@@ -80,5 +80,8 @@ func checkLimits(node *facts.Node) error {
 	if ports > rdma.MaxDevices {
 		return fmt.Errorf("has more than the limit of %d RDMA ports", rdma.MaxDevices)
 	}
+	if network := node.Network; max(len(network.Netdevs), len(network.Routes), len(network.Rules)) > rdma.MaxNetworkEntries {
+		return fmt.Errorf("has more than the limit of %d interfaces, routes or routing rules", rdma.MaxNetworkEntries)
+	}
 	return nil
 }

@@ -42,7 +42,7 @@ func sameRail(a, b probe.Rail) bool {
 func printGroups(p *page, c *probe.Comparison) {
 	p.heading("Nodes")
 	for i, group := range c.Groups[:min(len(c.Groups), groupsShown)] {
-		about := "like " + c.Reference + ", the reference"
+		about := "alike; " + c.Reference + " is the reference"
 		switch {
 		case i == 0 && len(group.Hosts) == 1:
 			about = "the reference"
@@ -61,9 +61,9 @@ func printGroups(p *page, c *probe.Comparison) {
 // printMapping puts a group's rails beside the reference's in the same role.
 func printMapping(p *page, reference probe.NodeGroup, other *probe.NodeGroup) {
 	header := []string{">Rail", "GPU", firstHost(reference), ""}
-	rows := make([][]string, len(reference.Rails))
+	var rows [][]string
 	for i, rail := range reference.Rails {
-		rows[i] = []string{strconv.Itoa(i), describeRank(rail.GPU), describeRail(p, rail), ""}
+		rows = append(rows, []string{strconv.Itoa(i), describeRank(rail.GPU), describeRail(p, rail), ""})
 		if other != nil {
 			rows[i][3] = p.bad("none")
 		}

@@ -78,17 +78,18 @@ func printMachine(p *page, node *probe.Node) {
 	for _, process := range node.Limits {
 		limits = append(limits, describeLimits(process))
 	}
-	p.heading("Machine")
-	for _, row := range [][2]string{
+	rows := slices.DeleteFunc([][2]string{
 		{"Host", describeHost(node)},
 		{"GPUs", countModels(node.GPUs)},
 		{"NICs", countModels(node.NICs)},
 		{"Software", strings.Join(slices.Concat(versions, node.PeerMemory, node.NetPlugins), ", ")},
 		{"Limits", strings.Join(limits, "; ")},
-	} {
-		if row[1] != "" {
-			p.wrap("  "+p.dim(fmt.Sprintf("%-10s", row[0])), row[1])
-		}
+	}, func(row [2]string) bool { return row[1] == "" })
+	if len(rows) > 0 {
+		p.heading("Machine")
+	}
+	for _, row := range rows {
+		p.wrap("  "+p.dim(fmt.Sprintf("%-10s", row[0])), row[1])
 	}
 }
 
@@ -118,9 +119,6 @@ func countModels(devices []probe.PCIDevice) string {
 		if counts[kind]++; counts[kind] == 1 {
 			kinds = append(kinds, kind)
 		}
-	}
-	if len(kinds) == 0 {
-		return "none seen"
 	}
 	for i, kind := range kinds {
 		kinds[i] = fmt.Sprintf("%d x %s", counts[kind], kind)
