@@ -97,6 +97,12 @@ func (f *Function) IsDataDirect() bool {
 	return f.Vendor == vendorMellanox && f.Device == deviceDataDirect
 }
 
+// Unidentified reports whether the source says too little of f to tell if it is a GPU or a NIC.
+func (f *Function) Unidentified() bool {
+	return f.Vendor == 0 && f.Name == "" && !f.IsGPU() && !f.IsNIC() &&
+		(f.Class == 0 || f.Class == classEthernet || f.Class == classVGA || f.Class == classDisplay)
+}
+
 // PassedThrough reports whether f is set aside for a virtual machine.
 func (f *Function) PassedThrough() bool {
 	return strings.Contains(f.Driver, "vfio") || f.Driver == "pciback" || f.IOMMU == IOMMUUnmanaged

@@ -58,8 +58,7 @@ func relevant(functions []Function) map[Address]bool {
 	}
 	wanted := map[Address]bool{}
 	for i := range functions {
-		// A function that has left the bus may have been anything.
-		if f := &functions[i]; f.matters() || f.Unresponsive {
+		if f := &functions[i]; f.matters() || f.Unidentified() {
 			for a := f.Address; a != "" && !wanted[a]; a = parents[a] {
 				wanted[a] = true
 			}

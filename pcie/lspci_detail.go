@@ -13,6 +13,7 @@ type textState struct {
 	registers               bool // -vv or more
 	denied                  bool // taken without root
 	express, extended       bool // it has such capabilities
+	conventional            bool // it has no capabilities, or others than PCI Express
 	partial                 bool // something that counts is missing or cut short
 	listsACS                bool
 	acsSupported            ACSBits
@@ -31,6 +32,8 @@ func (e *entry) parseDetail(key, value string) bool {
 	switch key {
 	case "Control":
 		e.text.registers = e.text.registers || strings.HasPrefix(value, "I/O")
+	case "Status":
+		e.text.conventional = e.text.conventional || strings.HasPrefix(value, "Cap-")
 	case "Flags":
 		e.parseFlags(value)
 	case "Capabilities":
@@ -105,6 +108,7 @@ func (e *entry) parseCapability(value string) {
 	case strings.HasPrefix(name, "Access Control"):
 		e.text.listsACS = true
 	}
+	e.text.conventional = true
 	if digits, _ := cutField(offset[min(1, len(offset)):]); len(digits) == 3 {
 		e.text.extended = true
 	}
@@ -145,7 +149,7 @@ func (e *entry) parseRegister(key, value string) bool {
 // cutShort handles a last line with no line end, and reports whether to drop
 // it: "Width x1" may be the start of "Width x16".
 func (e *entry) cutShort(key string) bool {
-	if e.facesDown() && e.ACS == nil && !strings.HasPrefix(key, "Kernel") {
+	if e.isBridge() && e.ACS == nil && !strings.HasPrefix(key, "Kernel") {
 		e.text.partial = true
 	}
 	return key == "LnkCap" || key == "LnkSta"
@@ -171,7 +175,7 @@ func (e *entry) finishText() {
 	case t.denied:
 		e.Extent = HeaderOnly
 	case !t.registers || t.partial || t.express && !t.extended || t.listsACS && e.ACS == nil,
-		!t.express && e.isBridge(): // its capabilities may have been filtered out
+		!t.express && !t.conventional: // its capabilities are cut off or filtered out
 		e.Extent = Standard
 	default:
 		e.Extent = Full

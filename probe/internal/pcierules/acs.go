@@ -44,67 +44,80 @@ func (j *judge) acsRedirect() {
 	if !slices.ContainsFunc(slices.Concat(j.GPUs, j.NICs), j.mayBeRedirected) {
 		return // the usual case, settled without a visit to every pair
 	}
-	inSwitch, atRoot := redirects{}, redirects{}
+	inSwitch, viaCPU := redirects{}, redirects{}
 	for p := range j.pairs {
-		path := j.Tree.Path(p.gpu.Function, p.peer.Function)
-		if j.virtual() {
+		switch mode := j.pairMode(p); {
+		case j.virtual():
 			j.skip(rules.PCIeACSRedirect, j.whyUnplaced(p.gpu.Function), p.gpu.Function)
-			continue
-		}
-		// Such traffic goes to the CPU in any case, and redirection only adds the IOMMU to its way.
-		viaCPU := path.Distance > pcie.PXB
-		mode := j.iommuMode(p.gpu.Function)
-		if other := j.iommuMode(p.peer.Function); other == facts.IOMMUTranslating {
-			mode = other
-		}
-		j.skipUnplaced(path)
-		if viaCPU && (mode == facts.IOMMUOff || mode == facts.IOMMUPassthrough || j.onGrace(p.gpu.Function)) {
-			continue
-		}
-		for _, port := range path.Ports {
-			switch state := port.ACSState(); {
-			case state == pcie.ACSClear:
-			case state == pcie.ACSUnknown:
-				j.skip(rules.PCIeACSRedirect, j.whyUnread(port), port)
-			case !viaCPU:
-				inSwitch[port] = append(inSwitch[port], p)
-			default:
-				atRoot[port] = append(atRoot[port], p)
-			}
+		case j.Tree.Distance(p.gpu.Function, p.peer.Function) <= pcie.PXB:
+			inSwitch.add(p, j.redirecting(p))
+		// Other traffic goes to the CPU in any case, and redirection only adds the IOMMU to its way.
+		case j.onGrace(p.gpu.Function):
+		case mode == facts.IOMMUTranslating:
+			viaCPU.add(p, j.redirecting(p))
+		default:
+			j.skipUnlessHarmless(p, mode)
 		}
 	}
-	maps.DeleteFunc(atRoot, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil })
+	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil })
+	j.unskip(inSwitch)
 	j.reportRedirects(probe.Fail, inSwitch, "through the CPU instead of across the switch, which slows or hangs it")
-	j.reportRedirects(probe.Warn, j.translated(atRoot), "through the IOMMU, which translates it and can slow or hang it")
+	j.reportRedirects(probe.Warn, viaCPU, "through the translating IOMMU, which can slow or hang it")
+}
+
+// unskip takes back "not checked" from ports that failed for another pair.
+func (j *judge) unskip(blamed redirects) {
+	for i, u := range j.unchecked {
+		if u.Rule == rules.PCIeACSRedirect.Name {
+			j.unchecked[i].Subjects = slices.DeleteFunc(u.Subjects, func(s string) bool { return blamed[j.Tree.Function(pcie.Address(s))] != nil })
+		}
+	}
+	j.unchecked = slices.DeleteFunc(j.unchecked, func(u probe.Unchecked) bool { return len(u.Subjects) == 0 })
+}
+
+func (r redirects) add(p pair, ports []*pcie.Function) {
+	for _, port := range ports {
+		r[port] = append(r[port], p)
+	}
 }
 
 func (j *judge) mayBeRedirected(d *topo.Device) bool {
 	return j.virtual() || j.Tree.HostPath(d.Function).ACS() != pcie.ACSClear
 }
 
-// skipUnplaced records the links of a path whose upper ends are missing.
-func (j *judge) skipUnplaced(path pcie.Path) {
+// pairMode returns the worse of the two devices' IOMMU modes.
+func (j *judge) pairMode(p pair) facts.IOMMUMode {
+	a, b := j.iommuMode(p.gpu.Function), j.iommuMode(p.peer.Function)
+	if a == facts.IOMMUTranslating || b != facts.IOMMUTranslating && b != "" {
+		return a
+	}
+	return b
+}
+
+// redirecting returns the ports that redirect a pair, and records those that cannot be seen.
+func (j *judge) redirecting(p pair) []*pcie.Function {
+	path := j.Tree.Path(p.gpu.Function, p.peer.Function)
 	for _, hop := range path.Hops {
 		if hop.Port == nil {
 			j.skip(rules.PCIeACSRedirect, j.whyUnplaced(hop.Device), hop.Device)
 		}
 	}
-}
-
-// translated keeps the pairs that the IOMMU is known to translate for.
-func (j *judge) translated(all redirects) redirects {
-	kept := redirects{}
-	for port, pairs := range all {
-		pairs = slices.DeleteFunc(pairs, func(p pair) bool {
-			return j.iommuMode(p.gpu.Function) != facts.IOMMUTranslating && j.iommuMode(p.peer.Function) != facts.IOMMUTranslating
-		})
-		if len(pairs) == 0 {
-			j.skip(rules.PCIeACSRedirect, iommuUnknown, port)
-		} else {
-			kept[port] = pairs
+	for _, port := range path.Ports {
+		if port.ACSState() == pcie.ACSUnknown {
+			j.skip(rules.PCIeACSRedirect, j.whyUnread(port), port)
 		}
 	}
-	return kept
+	return path.Redirecting()
+}
+
+// skipUnlessHarmless handles a pair that meets at the CPU, where the IOMMU is not known to translate.
+func (j *judge) skipUnlessHarmless(p pair, mode facts.IOMMUMode) {
+	if mode != "" && j.Tree.Parent(p.gpu.Function) != nil && j.Tree.Parent(p.peer.Function) != nil {
+		return
+	}
+	for _, port := range j.redirecting(p) {
+		j.skip(rules.PCIeACSRedirect, iommuUnknown, port)
+	}
 }
 
 func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect string) {
@@ -157,13 +170,26 @@ func portNoun(ports []*pcie.Function) string {
 
 func acsFix(ports []*pcie.Function) []string {
 	fix := []string{"# Now, as root, with no job running. This lasts until the next boot or reset:"}
-	var list []string
 	for _, port := range ports {
-		fix, list = append(fix, port.ClearACSCommand()), append(list, string(port.Address))
+		fix = append(fix, port.ClearACSCommand())
 	}
+	devices, scope := kernelDeviceList(ports)
 	return append(fix,
 		"# For good, turn ACS off in the firmware, or add this kernel option (GRUB needs the quotes):",
-		`# "pci=disable_acs_redir=`+strings.Join(list, ";")+`"`,
-		"# The cost: devices below these ports can reach each other unchecked by the IOMMU, so they must not go to different VMs.",
+		`# "pci=disable_acs_redir=`+strings.Join(devices, ";")+`"`,
+		"# The cost: devices below "+scope+" can reach each other unchecked by the IOMMU, so they must not go to different VMs.",
 	)
+}
+
+// kernelDeviceList names a few ports by address, and many by model.
+func kernelDeviceList(ports []*pcie.Function) (devices []string, scope string) {
+	const few = 4
+	var models []string
+	for _, port := range ports {
+		devices, models = append(devices, string(port.Address)), append(models, fmt.Sprintf("pci:%s:%s", port.Vendor, port.Device))
+	}
+	if len(ports) <= few || slices.ContainsFunc(ports, func(f *pcie.Function) bool { return f.Vendor == 0 || f.Device == 0 }) {
+		return devices, "these ports"
+	}
+	return slices.Compact(slices.Sorted(slices.Values(models))), "these ports (with the kernel option, any port of their model)"
 }

@@ -42,12 +42,6 @@ func (j *judge) errors() {
 			j.reportErrors(f, place(f, devices), before)
 		}
 	}
-	// A hex dump of all ones does not even tell what the device was.
-	for i := range j.node.PCI.Functions {
-		if f := &j.node.PCI.Functions[i]; f.Unresponsive && f.Class == 0 {
-			j.skip(rules.PCIeErrors, j.whyUnread(f), f)
-		}
-	}
 }
 
 // sameBoot reports whether the earlier snapshot's counters can be compared with the node's.

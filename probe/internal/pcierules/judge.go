@@ -41,6 +41,7 @@ func Judge(node *facts.Node, fabric facts.Fabric, earlier *facts.Node) ([]probe.
 	}
 	j := &judge{Layout: layout, node: node, earlier: earlier, inUse: slices.Concat(layout.GPUs, layout.FabricNICs())}
 	j.dataDirect = layout.Tree.DataDirect()
+	j.unidentified()
 	j.acsRedirect()
 	j.iommuTranslating()
 	j.atsOff()
@@ -60,6 +61,17 @@ func noneChecked(reason string) []probe.Unchecked {
 		unchecked[i] = rule.Unchecked(reason)
 	}
 	return unchecked
+}
+
+// unidentified keeps a machine whose GPUs cannot be recognised from passing as one that has none.
+func (j *judge) unidentified() {
+	for i := range j.node.PCI.Functions {
+		if f := &j.node.PCI.Functions[i]; f.Unidentified() {
+			for _, rule := range []rules.Rule{rules.PCIeACSRedirect, rules.PCIeLinkDegraded, rules.PCIeErrors} {
+				j.skip(rule, "the source does not tell whether these functions are GPUs or NICs", f)
+			}
+		}
+	}
 }
 
 func (j *judge) add(finding probe.Finding) { j.findings = append(j.findings, finding) }

@@ -1,0 +1,39 @@
+package pcierules_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/pcierules"
+	"fabricprobe/probe/internal/topo"
+)
+
+// A snapshot may have been edited, so the rules meet trees that no reader yields.
+func FuzzJudge(f *testing.F) {
+	for _, r := range []*rig{acsReport(), twoPorts(), passThrough(), guest()} {
+		seed, err := json.Marshal(r.node(f))
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var node facts.Node
+		if json.Unmarshal(data, &node) != nil {
+			return
+		}
+		fabric := node.Fabric(nil)
+		findings, _ := pcierules.Judge(&node, fabric, &node)
+		for _, finding := range findings {
+			if len(finding.Subjects) == 0 {
+				t.Errorf("%s blames nothing", finding.Rule)
+			}
+		}
+		if layout, err := topo.NewLayout(fabric); err == nil {
+			if _, err := json.Marshal(layout.Report(&node)); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+}
