@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"fabricprobe/pcie"
 	"fabricprobe/test/harness"
@@ -58,7 +59,9 @@ func TestHexDumpsDecodeAsInLspci(t *testing.T) {
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s (-lspci +ours):\n%s", filepath.Base(dump), diff)
 		}
-		if diff := cmp.Diff(registersOf(parse(t, decoded)), registersOf(inv)); diff != "" {
+		// Older releases of lspci do not print flit mode.
+		noFlit := cmpopts.IgnoreFields(pcie.Link{}, "Flit")
+		if diff := cmp.Diff(registersOf(parse(t, decoded)), registersOf(inv), noFlit); diff != "" {
 			t.Errorf("%s (-from lspci's text +from the hex):\n%s", filepath.Base(dump), diff)
 		}
 		links, acs = links+strings.Count(decoded, "LnkSta:"), acs+strings.Count(decoded, "ACSCtl:")
@@ -70,6 +73,12 @@ func TestHexCutAt256BytesIsUnknown(t *testing.T) {
 	f := parse(t, slurp(t, harness.Captures(t), "pci-hex", "cap-dpc.txt")).Functions[0]
 	if f.Type != pcie.DownstreamPort || f.ACSState() != pcie.ACSUnknown {
 		t.Errorf("a %s port whose ACS is %s", f.Type, f.ACSState())
+	}
+}
+
+func TestFlitModeIsRead(t *testing.T) {
+	if f := parse(t, slurp(t, harness.Captures(t), "pci-hex", "cap-flitmode.txt")).Functions[0]; !f.Link.Flit {
+		t.Errorf("got %+v", f.Link)
 	}
 }
 

@@ -64,13 +64,13 @@ func decodeConfig(f *Function, r io.ReaderAt) (buses busRange) {
 	} else {
 		f.Vendor, f.Device = ID(ids&0xffff), ID(ids>>16)
 	}
-	switch header {
-	case 0:
+	if header == 0 {
 		f.SubVendor = ID(c.dword(0x2c) & 0xffff)
-	case 1:
+	} else {
 		numbers := c.dword(0x18)
 		buses = busRange{first: int(numbers >> 8 & 0xff), last: int(numbers >> 16 & 0xff)}
-	default:
+	}
+	if header > 1 {
 		return buses // CardBus keeps its list elsewhere and has no PCIe capability
 	}
 	const hasCapabilities = 0x10

@@ -38,6 +38,10 @@ func ParseLspci(text []byte) (Inventory, error) {
 	if !p.detailed {
 		return Inventory{}, p.refusal(clean)
 	}
+	// A paste that stops inside a port's paragraph may have stopped short of its ACS.
+	if last := p.entries[len(p.entries)-1]; last.isBridge() && last.ACS == nil && !strings.HasSuffix(clean, "\n\n") {
+		last.text.partial = true
+	}
 	entries, err := merge(p.entries)
 	if err != nil {
 		return Inventory{}, err
@@ -91,8 +95,8 @@ func (p *lspciParser) parse(raw string) error {
 		}
 		return nil
 	}
-	if last && e.cutShort(key) {
-		return nil
+	if last && (key == "LnkCap" || key == "LnkSta") {
+		return nil // "Width x1" may be the start of "Width x16"
 	}
 	p.detailed = e.parseDetail(key, strings.TrimSpace(value)) || p.detailed
 	return nil

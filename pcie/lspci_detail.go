@@ -146,15 +146,6 @@ func (e *entry) parseRegister(key, value string) bool {
 	return true
 }
 
-// cutShort handles a last line with no line end, and reports whether to drop
-// it: "Width x1" may be the start of "Width x16".
-func (e *entry) cutShort(key string) bool {
-	if e.isBridge() && e.ACS == nil && !strings.HasPrefix(key, "Kernel") {
-		e.text.partial = true
-	}
-	return key == "LnkCap" || key == "LnkSta"
-}
-
 func (e *entry) link() *Link {
 	if e.Link == nil {
 		e.Link = &Link{}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
@@ -138,7 +139,7 @@ func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect
 			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled&pcie.Redirecting, pairList(names)))
 	}
 	finding.Summary = fmt.Sprintf("ACS on %s sends the traffic of %s %s.",
-		counted(len(ports), portNoun(ports)), counted(len(affected), "device pair"), effect)
+		prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"), effect)
 	if j.node.Host.Platform == "" {
 		finding.Evidence = append(finding.Evidence, assumedBareMetal)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
@@ -74,7 +75,7 @@ func exceeding(c card, ceiling float64, limit pcie.Hop) probe.Finding {
 		rates = append(rates, fmt.Sprintf("%s runs at %g Gb/s", port.Name(), port.RateGbps))
 	}
 	summary := fmt.Sprintf("The %s has %g Gb/s on %s, but its %s link carries about %.0f Gb/s",
-		c.functions[0].Model(), c.totalGbps, counted(len(c.ports), "port"), mode, ceiling)
+		c.functions[0].Model(), c.totalGbps, prose.Count(len(c.ports), "port"), mode, ceiling)
 	switch {
 	case len(c.ports) == 1:
 		summary += "."
@@ -85,7 +86,7 @@ func exceeding(c card, ceiling float64, limit pcie.Hop) probe.Finding {
 	}
 	finding := rules.PCIePortsExceedLink.Finding(probe.Info, summary, addresses(c.functions)...)
 	finding.Evidence = []string{
-		sentence(rates) + ".",
+		prose.List(rates) + ".",
 		fmt.Sprintf("The link above %s signals %g GT/s on %d lanes, which leaves %.0f Gb/s after encoding and packet headers.",
 			limit.Device.Address, mode.Speed.GTs(), mode.Width, ceiling),
 		fmt.Sprintf("NCCL counts that link as %g GB/s and a port as %g GB/s, and adds no port once the link is full.",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/topo"
@@ -93,7 +94,7 @@ func (f farGPU) becauseDown(nearer []*topo.Device) probe.Finding {
 	finding := rules.GPUFarNIC.Finding(probe.Warn,
 		fmt.Sprintf("With %s down, %s has to use a NIC across the CPU.", labels(nearer), f.gpu.Label), string(f.gpu.Address))
 	finding.Evidence = []string{f.String()}
-	finding.Fix = []string{fmt.Sprintf("# Bring %s up; rdma.port-down says how.", labels(nearer))}
+	finding.Fix = []string{prose.Advice("Bring %s up; rdma.port-down says how.", labels(nearer))}
 	return finding
 }
 

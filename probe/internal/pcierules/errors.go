@@ -80,7 +80,7 @@ func (j *judge) reportErrors(f *pcie.Function, name string, before *pcie.Tree) {
 	}
 	var evidence []string
 	if counts.Fatal > 0 || counts.NonFatal > 0 {
-		evidence = append(evidence, fmt.Sprintf("The kernel counted %d fatal and %d non-fatal errors %s.", counts.Fatal, counts.NonFatal, since))
+		evidence = append(evidence, fmt.Sprintf("The kernel's count %s: %d fatal, %d non-fatal.", since, counts.Fatal, counts.NonFatal))
 	}
 	if len(faults) > 0 {
 		evidence = append(evidence, "Its uncorrectable error status shows "+strings.Join(faults, ", ")+".")

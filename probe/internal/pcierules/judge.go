@@ -2,10 +2,9 @@
 package pcierules
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
@@ -127,35 +126,12 @@ func (j *judge) onGrace(f *pcie.Function) bool {
 	return top.Type == pcie.RootPort && top.Vendor == nvidia
 }
 
-// listed bounds a list in a sentence.
-const listed = 6
-
-// sentence joins items as "a, b and c", and counts those past a few.
-func sentence(items []string) string {
-	switch last := len(items) - 1; {
-	case last < 1:
-		return strings.Join(items, "")
-	case last > listed:
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:listed], ", "), len(items)-listed)
-	default:
-		return strings.Join(items[:last], ", ") + " and " + items[last]
-	}
-}
-
-// counted returns "1 port" or "2 ports".
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func labels(devices []*topo.Device) string {
 	names := make([]string, len(devices))
 	for i, d := range devices {
 		names[i] = d.Label
 	}
-	return sentence(names)
+	return prose.List(names)
 }
 
 func addresses(devices []*topo.Device) []string {

@@ -206,8 +206,8 @@ func TestErrorsSinceASnapshot(t *testing.T) {
 		{"a burst", 500, 0, time.Hour, "", "500 correctable errors since the earlier snapshot"},
 		{"a trickle", 500, 0, 240 * time.Hour, "", ""},
 		{"a few", 3, 0, time.Second, "", ""},
-		{"one more uncorrectable", 0, 1, time.Hour, "", "1 non-fatal errors since the earlier snapshot"},
-		{"another boot", 500, 0, time.Hour, "new", "2 non-fatal errors since boot"},
+		{"one more uncorrectable", 0, 1, time.Hour, "", "since the earlier snapshot: 0 fatal, 1 non-fatal"},
+		{"another boot", 500, 0, time.Hour, "new", "since boot: 0 fatal, 2 non-fatal"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := rail()

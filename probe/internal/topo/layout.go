@@ -107,19 +107,22 @@ func (l *Layout) FabricNICs() []*Device {
 }
 
 // BestNICs returns a working fabric NIC for each GPU, or nil where the source places none. It takes
-// the nearest and then the widest path, and shares equally good NICs out among the GPUs.
+// the nearest and then the widest path, and shares equally good cards out among the GPUs.
 func (l *Layout) BestNICs() []*Device {
 	working := slices.DeleteFunc(l.FabricNICs(), (*Device).Down)
-	best, uses := make([]*Device, len(l.GPUs)), map[*Device]int{}
+	best, uses := make([]*Device, len(l.GPUs)), map[*pcie.Function]int{}
+	card := func(nic *Device) *pcie.Function { return l.Tree.Card(nic.Function) }
 	for i, gpu := range l.GPUs {
 		bestGbps := 0.0
 		for _, nic := range l.nearest(gpu, working) {
 			gbps, _ := l.Tree.Path(gpu.Function, nic.Function).Ceiling()
-			if best[i] == nil || gbps > bestGbps || gbps == bestGbps && uses[nic] < uses[best[i]] {
+			if best[i] == nil || gbps > bestGbps || gbps == bestGbps && uses[card(nic)] < uses[card(best[i])] {
 				best[i], bestGbps = nic, gbps
 			}
 		}
-		uses[best[i]]++
+		if best[i] != nil {
+			uses[card(best[i])]++
+		}
 	}
 	return best
 }
