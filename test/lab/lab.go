@@ -10,11 +10,11 @@ package lab
 import (
 	"context"
 	"errors"
+	"log"
 	"os"
 	"path/filepath"
 	"sync"
 	"testing"
-	"time"
 
 	"fabricprobe/test/harness"
 	"fabricprobe/test/lab/internal/control"
@@ -22,8 +22,6 @@ import (
 
 // User is an account without privileges in every guest: setpriv --reuid tester --regid tester --init-groups CMD.
 const User = control.User
-
-const bootTimeout = 4 * time.Minute
 
 // Lab is a set of running guests.
 type Lab struct {
@@ -69,14 +67,26 @@ func bootBare(tb testing.TB, options Options) *Lab {
 
 // New boots a lab outside a test. The caller closes it.
 func New(ctx context.Context, options Options) (*Lab, error) {
-	l := &Lab{options: options.withDefaults(), net: newSwitch(options.JoinRails)}
-	k, err := findKernel(l.options.Kernel)
+	options = options.withDefaults()
+	k, err := findKernel(options.Kernel)
 	if err != nil {
 		return nil, err
 	}
-	if l.private, err = os.MkdirTemp("", "fabricprobe-lab-"); err != nil {
+	l, err := tryBoot(ctx, options, k)
+	if err != nil && ctx.Err() == nil {
+		// QEMU's emulation of several CPUs has races. No code under test has run yet, so a second try hides none of its faults.
+		log.Printf("lab: booting once more after: %v", err)
+		return tryBoot(ctx, options, k)
+	}
+	return l, err
+}
+
+func tryBoot(ctx context.Context, options Options, k kernel) (*Lab, error) {
+	private, err := os.MkdirTemp("", "fabricprobe-lab-")
+	if err != nil {
 		return nil, err
 	}
+	l := &Lab{Dir: filepath.Join(private, "share"), options: options, private: private, net: newSwitch(options.JoinRails)}
 	if err := l.boot(ctx, k); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
@@ -84,7 +94,6 @@ func New(ctx context.Context, options Options) (*Lab, error) {
 }
 
 func (l *Lab) boot(ctx context.Context, k kernel) error {
-	l.Dir = filepath.Join(l.private, "share")
 	err := errors.Join(os.Chmod(l.private, 0o755), os.Mkdir(l.Dir, 0o777), os.Chmod(l.Dir, 0o777|os.ModeSticky))
 	if err = errors.Join(err, writeInitramfs(l.initramfs(), k)); err != nil {
 		return err
@@ -96,7 +105,7 @@ func (l *Lab) boot(ctx context.Context, k kernel) error {
 		}
 		l.Guests = append(l.Guests, &Guest{Name: control.Hostname(node), node: node, qemu: process, mbps: make([]float64, l.options.Rails)})
 	}
-	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout)
 	defer cancel()
 	return l.each(func(g *Guest) error {
 		setup := control.Setup{Node: g.node, Nodes: l.options.Nodes, Rails: l.options.Rails, Share: l.Dir, Modules: k.path("modules")}

@@ -190,7 +190,7 @@ func TestQEMUEndsWithItsOwner(t *testing.T) {
 	}
 	child := harness.Command{
 		Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"},
-		Env: []string{isChild + "=1", "TMPDIR=" + t.TempDir()}, Timeout: 2 * bootTimeout,
+		Env: []string{isChild + "=1", "TMPDIR=" + t.TempDir()}, Timeout: 3 * DefaultTimeout,
 	}.Run(t)
 	if _, err := strconv.Atoi(child.Stdout); err != nil || child.Status != 128+int(syscall.SIGKILL) {
 		t.Fatal(child)

@@ -38,6 +38,10 @@ func (o Options) withDefaults() Options {
 func (o Options) machineArgs() []string {
 	// QEMU describes SMT only on a CPU that says it is Intel's, or that has AMD's topology extension.
 	accelerator, cpu := "tcg", "max,vendor=GenuineIntel,la57=off"
+	if o.IOMMU {
+		// With a thread for each CPU, QEMU 10 crashes or hangs in about one such boot in ten.
+		accelerator = "tcg,thread=single"
+	}
 	if os.Getenv("FABRICPROBE_LAB_KVM") == "1" {
 		accelerator, cpu = "kvm", "max,topoext=on"
 	}
