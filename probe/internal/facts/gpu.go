@@ -1,0 +1,103 @@
+package facts
+
+import (
+	"fmt"
+	"strconv"
+
+	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
+)
+
+// ModuleFlavour tells NVIDIA's two kernel modules apart. It is empty when the source does not say.
+type ModuleFlavour string
+
+// The flavours. Only the open one exports dma-bufs.
+const (
+	OpenModule        ModuleFlavour = "open"
+	ProprietaryModule ModuleFlavour = "proprietary"
+)
+
+// DriverTrouble is why NVML gave no inventory.
+type DriverTrouble string
+
+// The troubles.
+const (
+	NoNVML          DriverTrouble = "no-library"
+	DriverNotLoaded DriverTrouble = "not-loaded"
+	DriverMismatch  DriverTrouble = "mismatch" // the library and the kernel module differ in version
+	DriverDenied    DriverTrouble = "denied"
+	DriverFailed    DriverTrouble = "failed"
+)
+
+// NVIDIA is what NVIDIA's driver says of the node.
+type NVIDIA struct {
+	Flavour ModuleFlavour `json:"flavour,omitempty"`
+	// Listed is set if NVML listed the GPUs. If it was asked and did not, Trouble or Stuck says why.
+	Listed bool           `json:"listed,omitempty"`
+	Driver gpuinfo.Driver `json:"driver,omitzero"`
+	GPUs   []gpuinfo.GPU  `json:"gpus,omitempty"`
+	// Withheld lists the GPUs that a container, a cgroup or the driver's own settings keep from this process.
+	Withheld []pcie.Address `json:"withheld,omitempty"`
+
+	Trouble       DriverTrouble `json:"trouble,omitempty"`
+	TroubleDetail string        `json:"trouble_detail,omitempty"`
+	// Stuck holds the NVML calls that hung or crashed.
+	Stuck []Stuck `json:"stuck,omitempty"`
+}
+
+// GPU returns NVML's account of the GPU at a PCI address, or nil.
+func (n *NVIDIA) GPU(address pcie.Address) *gpuinfo.GPU {
+	for i := range n.GPUs {
+		if address != "" && n.GPUs[i].Address == string(address) {
+			return &n.GPUs[i]
+		}
+	}
+	return nil
+}
+
+// NVLinks returns how many NVLinks join two GPUs.
+func (n *NVIDIA) NVLinks(a, b pcie.Address) int {
+	first, second := n.GPU(a), n.GPU(b)
+	if first == nil || second == nil {
+		return 0
+	}
+	return first.NVLinksTo(second)
+}
+
+// idleMemory is the most that a GPU with no CUDA context holds. One context takes more.
+const idleMemory = 128 << 20
+
+// InUse says what shows that a process was using a GPU when the facts were read, or that this is
+// unknown, in words that follow the GPU's name. It returns "" for a GPU that is free.
+func InUse(gpu *gpuinfo.GPU) string {
+	switch {
+	case len(gpu.PIDs) > 0:
+		pids := make([]string, len(gpu.PIDs))
+		for i, pid := range gpu.PIDs {
+			pids[i] = strconv.Itoa(pid)
+		}
+		return "is in use by process " + prose.List(pids)
+	// A vGPU counts its own overhead as used.
+	case gpu.Memory != nil && gpu.Memory.Used > idleMemory && gpu.Virtualization != gpuinfo.VGPU:
+		return fmt.Sprintf("is in use by a process that cannot be seen from here, and holds %s", prose.Bytes(gpu.Memory.Used))
+	case gpu.Unread[gpuinfo.TopicPIDs] != "":
+		return "may be in use: " + gpu.Unread[gpuinfo.TopicPIDs]
+	}
+	return ""
+}
+
+// Unusable says why no test can run on a GPU even if forced, in words that follow the GPU's name, or returns "".
+func Unusable(gpu *gpuinfo.GPU) string {
+	switch {
+	case gpu.Failure != "":
+		return "cannot be read: " + gpu.Failure
+	case gpu.InMIGMode():
+		return "is split into MIG instances"
+	case gpu.ComputeMode == gpuinfo.Prohibited:
+		return "has its compute mode set to prohibited"
+	case gpu.Virtualization == gpuinfo.VGPUHost:
+		return "is set aside for virtual machines"
+	}
+	return ""
+}
