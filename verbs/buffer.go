@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"syscall"
 	"unsafe"
 
@@ -25,12 +26,24 @@ const (
 	PolledTarget
 )
 
-// Buffer is registered memory. It starts zeroed.
+// Buffer is registered memory.
 type Buffer struct {
 	device  *Device
-	memory  []byte
+	address uint64
+	size    int
+	// One of these two holds the bytes.
+	host    []byte
+	foreign DeviceMemory
 	mr      *C.struct_ibv_mr
 	relaxed bool
+}
+
+// DeviceMemory is memory that the CPU cannot address, such as a GPU's. Its owner frees it after the Buffer.
+type DeviceMemory interface {
+	io.ReaderAt
+	io.WriterAt
+	Address() uint64
+	Size() int
 }
 
 // Remote is a place in a peer's buffer.
@@ -39,35 +52,60 @@ type Remote struct {
 	Key     uint32
 }
 
-// NewBuffer allocates and registers host memory, on the given NUMA node if it can. A node of -1 means any.
+// NewBuffer allocates and registers zeroed host memory, on the given NUMA node if it can. A node of -1 means any.
 func (d *Device) NewBuffer(size int, access Access, node int) (*Buffer, error) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("allocating %d bytes: %w", size, err)
 	}
-	b := &Buffer{device: d, memory: memory}
 	preferNode(memory, node)
 	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // Fewer pages spare the NIC's translation cache; small ones work too.
+	b := &Buffer{device: d, address: uint64(uintptr(unsafe.Pointer(&memory[0]))), size: size, host: memory}
+	return b.register(access, b.byAddress)
+}
 
+// RegisterPeerMemory registers device memory by its address, which takes a peer-memory module in the kernel.
+func (d *Device) RegisterPeerMemory(memory DeviceMemory, access Access) (*Buffer, error) {
+	b := &Buffer{device: d, address: memory.Address(), size: memory.Size(), foreign: memory}
+	return b.register(access, b.byAddress)
+}
+
+// RegisterDMABuf registers device memory through a dma-buf whose offset 0 is the memory's start.
+// It fails with ENOSYS on a library older than rdma-core 34.
+func (d *Device) RegisterDMABuf(memory DeviceMemory, dmaBuf *os.File, access Access) (*Buffer, error) {
+	b := &Buffer{device: d, address: memory.Address(), size: memory.Size(), foreign: memory}
+	return b.register(access, func(flags C.uint) (*C.struct_ibv_mr, error) {
+		return create(d.call("ibv_reg_dmabuf_mr"), func() (*C.struct_ibv_mr, error) {
+			mr, errno := C.fp_reg_dmabuf_mr(d.pd, C.uint64_t(b.address), C.size_t(b.size), C.int(dmaBuf.Fd()), flags)
+			return mr, errno
+		})
+	})
+}
+
+func (b *Buffer) byAddress(flags C.uint) (*C.struct_ibv_mr, error) {
+	return create(b.device.call("ibv_reg_mr"), func() (*C.struct_ibv_mr, error) {
+		mr, errno := C.fp_reg_mr(b.device.pd, C.uint64_t(b.address), C.size_t(b.size), flags)
+		return mr, errno
+	})
+}
+
+// register asks for relaxed ordering wherever it is safe, and does without where it is refused.
+func (b *Buffer) register(access Access, call func(flags C.uint) (*C.struct_ibv_mr, error)) (_ *Buffer, err error) {
 	var flags C.uint
 	if access != Source {
 		flags = C.IBV_ACCESS_LOCAL_WRITE | C.IBV_ACCESS_REMOTE_WRITE
 	}
-	b.relaxed = access == Target && b.register(flags|C.IBV_ACCESS_RELAXED_ORDERING) == nil
+	if access != PolledTarget {
+		b.mr, err = call(flags | C.IBV_ACCESS_RELAXED_ORDERING)
+		b.relaxed = err == nil
+	}
 	if !b.relaxed {
-		if err := b.register(flags); err != nil {
-			return nil, errors.Join(err, b.Close())
-		}
+		b.mr, err = call(flags)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
-}
-
-func (b *Buffer) register(flags C.uint) (err error) {
-	b.mr, err = create(b.device.call("ibv_reg_mr"), func() (*C.struct_ibv_mr, error) {
-		mr, errno := C.fp_reg_mr(b.device.pd, unsafe.Pointer(&b.memory[0]), C.size_t(len(b.memory)), flags)
-		return mr, errno
-	})
-	return err
 }
 
 // preferNode may fail inside a cpuset or under seccomp. Node tells where the pages really went.
@@ -82,12 +120,15 @@ func preferNode(memory []byte, node int) {
 		preferred, uintptr(unsafe.Pointer(&mask)), maxNodes+1, 0)
 }
 
-// Node returns the NUMA node that holds the buffer's first page, or -1 if the kernel will not say.
+// Node returns the NUMA node that holds the buffer's first page, or -1 if it is a device's or the kernel will not say.
 func (b *Buffer) Node() int {
 	const nodeOfAddress = 1 | 2 // MPOL_F_NODE | MPOL_F_ADDR
+	if b.host == nil {
+		return -1
+	}
 	var node int32
 	_, _, errno := syscall.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&node)), 0, 0,
-		uintptr(unsafe.Pointer(&b.memory[0])), nodeOfAddress, 0)
+		uintptr(b.address), nodeOfAddress, 0)
 	if errno != 0 {
 		return -1
 	}
@@ -95,17 +136,13 @@ func (b *Buffer) Node() int {
 }
 
 // Size returns the buffer's length in bytes.
-func (b *Buffer) Size() int { return len(b.memory) }
+func (b *Buffer) Size() int { return b.size }
 
 // Relaxed reports whether the buffer was registered with relaxed ordering.
 func (b *Buffer) Relaxed() bool { return b.relaxed }
 
 // Remote returns what a peer needs to write to the start of the buffer.
-func (b *Buffer) Remote() Remote { return Remote{Address: b.address(0), Key: uint32(b.mr.rkey)} }
-
-func (b *Buffer) address(offset int) uint64 {
-	return uint64(uintptr(unsafe.Pointer(&b.memory[offset])))
-}
+func (b *Buffer) Remote() Remote { return Remote{Address: b.address, Key: uint32(b.mr.rkey)} }
 
 func (b *Buffer) holds(offset, length int) bool {
 	return offset >= 0 && length >= 0 && offset <= b.Size()-length
@@ -116,7 +153,10 @@ func (b *Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	if !b.holds(int(offset), len(p)) {
 		return 0, io.ErrUnexpectedEOF
 	}
-	return copy(p, b.memory[offset:]), nil
+	if b.foreign != nil {
+		return b.foreign.ReadAt(p, offset)
+	}
+	return copy(p, b.host[offset:]), nil
 }
 
 // WriteAt copies bytes into the buffer. A range that leaves it is refused whole.
@@ -124,16 +164,19 @@ func (b *Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	if !b.holds(int(offset), len(p)) {
 		return 0, io.ErrShortWrite
 	}
-	return copy(b.memory[offset:], p), nil
+	if b.foreign != nil {
+		return b.foreign.WriteAt(p, offset)
+	}
+	return copy(b.host[offset:], p), nil
 }
 
-// Close deregisters and frees the memory. It may be called again.
+// Close deregisters the memory, and frees it if it is the host's. It may be called again.
 func (b *Buffer) Close() error {
 	err := destroy(b.device.call("ibv_dereg_mr"), &b.mr, func(mr *C.struct_ibv_mr) C.int { return C.fp_dereg_mr(mr) })
-	if err != nil || b.memory == nil {
+	if err != nil || b.host == nil {
 		return err // Memory that the NIC may still write to stays mapped.
 	}
-	memory := b.memory
-	b.memory = nil
+	memory := b.host
+	b.host = nil
 	return unix.Munmap(memory)
 }

@@ -16,7 +16,7 @@
 	X(ibv_query_pkey) X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr) X(ibv_dereg_mr)        \
 	X(ibv_create_cq) X(ibv_destroy_cq) X(ibv_create_qp) X(ibv_modify_qp) X(ibv_destroy_qp)   \
 	X(ibv_get_async_event) X(ibv_ack_async_event)
-#define OPTIONAL(X) X(ibv_reg_mr_iova2) X(_ibv_query_gid_ex)
+#define OPTIONAL(X) X(ibv_reg_mr_iova2) X(ibv_reg_dmabuf_mr) X(_ibv_query_gid_ex)
 
 static struct {
 #define FIELD(name) __typeof__(name) *name;
@@ -70,13 +70,21 @@ int fp_dereg_mr(struct ibv_mr *mr) { return as_errno(lib.ibv_dereg_mr(mr)); }
 int fp_destroy_cq(struct ibv_cq *cq) { return as_errno(lib.ibv_destroy_cq(cq)); }
 int fp_destroy_qp(struct ibv_qp *qp) { return as_errno(lib.ibv_destroy_qp(qp)); }
 
-struct ibv_mr *fp_reg_mr(struct ibv_pd *pd, void *address, size_t length, unsigned access)
+struct ibv_mr *fp_reg_mr(struct ibv_pd *pd, uint64_t address, size_t length, unsigned access)
 {
 	if (!(access & IBV_ACCESS_OPTIONAL_RANGE))
-		return lib.ibv_reg_mr(pd, address, length, (int)access);
+		return lib.ibv_reg_mr(pd, (void *)address, length, (int)access);
 	if (lib.ibv_reg_mr_iova2)
-		return lib.ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
+		return lib.ibv_reg_mr_iova2(pd, (void *)address, length, address, access);
 	errno = EOPNOTSUPP;
+	return NULL;
+}
+
+struct ibv_mr *fp_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t address, size_t length, int fd, unsigned access)
+{
+	if (lib.ibv_reg_dmabuf_mr)
+		return lib.ibv_reg_dmabuf_mr(pd, 0, length, address, fd, (int)access);
+	errno = ENOSYS;
 	return NULL;
 }
 
@@ -93,6 +101,13 @@ struct ibv_qp *fp_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 int fp_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	return as_errno(lib.ibv_modify_qp(qp, attr, mask));
+}
+
+int fp_post_receive(struct ibv_qp *qp)
+{
+	struct ibv_recv_wr wr = {0}, *bad;
+
+	return as_errno(ibv_post_recv(qp, &wr, &bad));
 }
 
 int fp_query_device(struct ibv_context *context, struct ibv_device_attr *attr)

@@ -16,10 +16,11 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"fabricprobe/internal/pending"
 )
 
 // ErrNoLibrary means that libibverbs could not be loaded.
@@ -59,34 +60,16 @@ type PendingCall struct {
 	Since time.Time
 }
 
-var pending struct {
-	sync.Mutex
-	calls []*PendingCall
-}
+var inProgress pending.List[PendingCall]
 
 // Pending returns the calls that this process is in, the oldest first.
-func Pending() []PendingCall {
-	pending.Lock()
-	defer pending.Unlock()
-	calls := make([]PendingCall, len(pending.calls))
-	for i, call := range pending.calls {
-		calls[i] = *call
-	}
-	return calls
-}
+func Pending() []PendingCall { return inProgress.All() }
 
 // run makes a call that returns 0 or an errno value, and lists it as pending meanwhile.
 func (c Call) run(call func() C.int) error {
-	entry := &PendingCall{Call: c, Since: time.Now()}
-	pending.Lock()
-	pending.calls = append(pending.calls, entry)
-	pending.Unlock()
-
+	done := inProgress.Add(PendingCall{Call: c, Since: time.Now()})
 	errno := call()
-
-	pending.Lock()
-	pending.calls = slices.DeleteFunc(pending.calls, func(other *PendingCall) bool { return other == entry })
-	pending.Unlock()
+	done()
 	if errno != 0 {
 		return &CallError{Call: c, Errno: syscall.Errno(errno)}
 	}

@@ -13,7 +13,9 @@ const char *fp_load(void);
 struct ibv_device **fp_get_device_list(int *count);
 struct ibv_context *fp_open_device(struct ibv_device *device);
 struct ibv_pd *fp_alloc_pd(struct ibv_context *context);
-struct ibv_mr *fp_reg_mr(struct ibv_pd *pd, void *address, size_t length, unsigned access);
+struct ibv_mr *fp_reg_mr(struct ibv_pd *pd, uint64_t address, size_t length, unsigned access);
+// Fails with ENOSYS on a library older than rdma-core 34.
+struct ibv_mr *fp_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t address, size_t length, int fd, unsigned access);
 struct ibv_cq *fp_create_cq(struct ibv_context *context, int entries);
 struct ibv_qp *fp_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 
@@ -27,6 +29,8 @@ int fp_dereg_mr(struct ibv_mr *mr);
 int fp_destroy_cq(struct ibv_cq *cq);
 int fp_destroy_qp(struct ibv_qp *qp);
 int fp_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+// Posts one receive with no buffer, which is all that a write with immediate data needs.
+int fp_post_receive(struct ibv_qp *qp);
 int fp_query_device(struct ibv_context *context, struct ibv_device_attr *attr);
 int fp_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, uint32_t *speed);
 int fp_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *pkey);

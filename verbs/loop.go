@@ -22,7 +22,6 @@ type CompletionError struct {
 	// Status is an ibv_wc_status, such as 12 for retries exhausted.
 	Status      int
 	VendorError uint32
-	QPNumber    uint32
 }
 
 func (e *CompletionError) Error() string {
@@ -59,6 +58,9 @@ type Flow struct {
 	Target Remote
 }
 
+// Inlines reports whether a write of that size is copied into the work request, which takes a source that the CPU can read.
+func (f Flow) Inlines(size int) bool { return f.Source.host != nil && size <= f.QP.config.Inline }
+
 // describe checks that the span which the loop will read lies in the source.
 func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
 	if size < 1 || !f.Source.holds(f.Offset, span) {
@@ -66,9 +68,9 @@ func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
 	}
 	return C.struct_fp_write{
 		qp: f.QP.qp, cq: f.QP.cq,
-		source: C.uint64_t(f.Source.address(f.Offset)), lkey: f.Source.mr.lkey,
+		source: C.uint64_t(f.Source.address + uint64(f.Offset)), lkey: f.Source.mr.lkey,
 		target: C.uint64_t(f.Target.Address), rkey: C.uint32_t(f.Target.Key),
-		size: C.uint32_t(size), inlined: C.bool(f.QP.Inlines(size)),
+		size: C.uint32_t(size), inlined: C.bool(f.Inlines(size)),
 	}, nil
 }
 
@@ -90,10 +92,12 @@ func (d *Device) drive(ctx context.Context, progress *C.struct_fp_progress, pati
 	switch progress.outcome {
 	case C.FP_POST_FAILED:
 		return &CallError{Call: d.call("ibv_post_send"), Errno: syscall.Errno(max(progress.error, -progress.error))}
+	case C.FP_RECEIVE_FAILED:
+		return &CallError{Call: d.call("ibv_post_recv"), Errno: syscall.Errno(progress.error)}
 	case C.FP_POLL_FAILED:
 		return &CallError{Call: d.call("ibv_poll_cq"), Errno: syscall.EIO}
 	case C.FP_COMPLETION_FAILED:
-		return &CompletionError{Status: int(progress.error), VendorError: uint32(progress.vendor_error), QPNumber: uint32(progress.failed_qp)}
+		return &CompletionError{Status: int(progress.error), VendorError: uint32(progress.vendor_error)}
 	default:
 		return nil
 	}

@@ -8,14 +8,13 @@
 #include <stdint.h>
 #include <time.h>
 
-enum fp_outcome { FP_RUNNING, FP_DONE, FP_POST_FAILED, FP_POLL_FAILED, FP_COMPLETION_FAILED };
+enum fp_outcome { FP_RUNNING, FP_DONE, FP_POST_FAILED, FP_RECEIVE_FAILED, FP_POLL_FAILED, FP_COMPLETION_FAILED };
 
 struct fp_progress {
 	enum fp_outcome outcome;
 	uint64_t moved_ns; // when something last completed or arrived
 	int error;         // an errno value, or a completion status
 	uint32_t vendor_error;
-	uint32_t failed_qp; // its number
 };
 
 // One write, as Go describes it.
@@ -56,10 +55,9 @@ static inline void fp_signal(struct ibv_send_wr *wr, uint64_t writes)
 	wr->wr_id = writes;
 }
 
-static inline bool fp_fail(struct fp_progress *progress, enum fp_outcome outcome, const struct ibv_qp *qp, int error)
+static inline bool fp_fail(struct fp_progress *progress, enum fp_outcome outcome, int error)
 {
 	progress->outcome = outcome;
-	progress->failed_qp = qp->qp_num;
 	progress->error = error;
 	return false;
 }
@@ -69,26 +67,31 @@ static inline bool fp_post(struct ibv_qp *qp, struct ibv_send_wr *list, struct f
 	struct ibv_send_wr *bad;
 	int error = ibv_post_send(qp, list, &bad);
 
-	return __builtin_expect(error == 0, 1) || fp_fail(progress, FP_POST_FAILED, qp, error);
+	return __builtin_expect(error == 0, 1) || fp_fail(progress, FP_POST_FAILED, error);
 }
 
-// Adds the writes that have completed to *completed.
-static inline bool fp_reap(const struct fp_write *write, uint64_t *completed, struct fp_progress *progress)
-{
-	enum { BATCH = 16 };
-	struct ibv_wc completions[BATCH];
-	int count = ibv_poll_cq(write->cq, BATCH, completions);
+enum { FP_POLL_BATCH = 16 };
 
-	if (__builtin_expect(count < 0, 0))
-		return fp_fail(progress, FP_POLL_FAILED, write->qp, count);
+// Takes a batch of completions, and adds the writes that they stand for to *completed. Returns
+// how many it took, or -1 on failure.
+static inline int fp_reap(const struct fp_write *write, struct ibv_wc completions[FP_POLL_BATCH], uint64_t *completed,
+			  struct fp_progress *progress)
+{
+	int count = ibv_poll_cq(write->cq, FP_POLL_BATCH, completions);
+
+	if (__builtin_expect(count < 0, 0)) {
+		fp_fail(progress, FP_POLL_FAILED, count);
+		return -1;
+	}
 	for (int i = 0; i < count; i++) {
 		if (__builtin_expect(completions[i].status != IBV_WC_SUCCESS, 0)) {
 			progress->vendor_error = completions[i].vendor_err;
-			return fp_fail(progress, FP_COMPLETION_FAILED, write->qp, (int)completions[i].status);
+			fp_fail(progress, FP_COMPLETION_FAILED, (int)completions[i].status);
+			return -1;
 		}
 		*completed += completions[i].wr_id;
 	}
-	return true;
+	return count;
 }
 
 #endif

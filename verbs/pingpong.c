@@ -1,12 +1,16 @@
 #include "pingpong.h"
 
+#include <endian.h>
 #include <sched.h>
+
+#include "library.h"
 
 enum {
 	// Rounds are marked 1 to 254 in turn. Zero is what a new buffer holds.
 	LAST_MARK = 255,
 	SIGNAL_EVERY = FP_PINGPONG_DEPTH / 2,
 	SPINS_PER_CHECK = 4096,
+	POLLS_PER_CHECK = 256,
 	// After this long the peer may be waiting for this very CPU.
 	YIELD_AFTER_NS = 50000,
 };
@@ -20,19 +24,43 @@ static bool send_mark(struct fp_pingpong *game, uint8_t mark)
 	struct ibv_sge sge;
 	uint64_t since_signal = game->posted % SIGNAL_EVERY + 1;
 
-	*game->outgoing = game->mark = mark;
+	game->mark = mark;
 	fp_build(&game->write, 0, &wr, &sge);
+	if (game->outgoing) {
+		*game->outgoing = mark;
+	} else {
+		wr.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+		wr.imm_data = htobe32(mark);
+	}
 	if (since_signal == SIGNAL_EVERY || mark == LAST_MARK)
 		fp_signal(&wr, since_signal);
 	game->posted++;
 	return fp_post(game->write.qp, &wr, &game->progress);
 }
 
+// Takes what is in the CQ. Each receive brings a mark, and is replaced.
+static bool reap(struct fp_pingpong *game)
+{
+	struct ibv_wc completions[FP_POLL_BATCH];
+	int count = fp_reap(&game->write, completions, &game->completed, &game->progress);
+
+	for (int i = 0; !game->incoming && i < count; i++) {
+		if (!(completions[i].opcode & IBV_WC_RECV))
+			continue;
+		game->received = (uint8_t)be32toh(completions[i].imm_data);
+		int error = fp_post_receive(game->write.qp);
+
+		if (error)
+			return fp_fail(&game->progress, FP_RECEIVE_FAILED, error);
+	}
+	return count >= 0;
+}
+
 // Takes completions until at most `outstanding` writes lack one.
 static bool reap_down_to(struct fp_pingpong *game, uint64_t outstanding, uint64_t slice_end)
 {
 	while (game->posted - game->completed > outstanding)
-		if (!fp_reap(&game->write, &game->completed, &game->progress) || fp_now_ns() >= slice_end)
+		if (!reap(game) || fp_now_ns() >= slice_end)
 			return false;
 	return true;
 }
@@ -47,8 +75,10 @@ static bool make_room(struct fp_pingpong *game, uint64_t slice_end)
 static uint8_t await_mark(struct fp_pingpong *game, uint8_t one, uint8_t other, uint64_t slice_end)
 {
 	for (uint64_t first_check = 0;;) {
-		for (int i = 0; i < SPINS_PER_CHECK; i++) {
-			uint8_t mark = __atomic_load_n(game->incoming, __ATOMIC_ACQUIRE);
+		for (int i = game->incoming ? SPINS_PER_CHECK : POLLS_PER_CHECK; i > 0; i--) {
+			if (!game->incoming && !reap(game))
+				return 0;
+			uint8_t mark = game->incoming ? __atomic_load_n(game->incoming, __ATOMIC_ACQUIRE) : game->received;
 
 			if (mark == one || mark == other)
 				return mark;
@@ -56,7 +86,7 @@ static uint8_t await_mark(struct fp_pingpong *game, uint8_t one, uint8_t other, 
 		uint64_t now = fp_now_ns();
 
 		// A write that failed shows only in the CQ.
-		if (!fp_reap(&game->write, &game->completed, &game->progress) || now >= slice_end)
+		if (!reap(game) || now >= slice_end)
 			return 0;
 		if (!first_check)
 			first_check = now;

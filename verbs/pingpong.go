@@ -16,7 +16,8 @@ import (
 const PingPongDepth = 16
 
 // PingPong is one end of a write ping-pong. The last byte of each message marks its round, and the
-// bytes before it are the source buffer's. One end calls Lead, once or more, and then Finish; the other calls Echo.
+// bytes before it are the source buffer's. On QPs that take immediate data, that marks the round instead.
+// One end calls Lead, once or more, and then Finish; the other calls Echo.
 type PingPong struct {
 	device   *Device
 	game     *C.struct_fp_pingpong
@@ -33,13 +34,18 @@ func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) 
 	if incoming.relaxed || flow.QP.config.Depth < C.FP_PINGPONG_DEPTH {
 		return nil, fmt.Errorf("a ping-pong needs an ordered buffer and a QP of depth %d", PingPongDepth)
 	}
+	if !flow.QP.config.Immediate && (flow.Source.host == nil || incoming.host == nil) {
+		return nil, errors.New("the CPU cannot watch a device's memory, so the QP must take immediate data")
+	}
 	game := (*C.struct_fp_pingpong)(C.calloc(1, C.sizeof_struct_fp_pingpong))
 	if game == nil {
 		return nil, errors.New("no memory for the samples")
 	}
 	game.write = write
-	game.outgoing = (*C.uint8_t)(&flow.Source.memory[flow.Offset+size-1])
-	game.incoming = (*C.uint8_t)(&incoming.memory[incoming.Size()-1])
+	if !flow.QP.config.Immediate {
+		game.outgoing = (*C.uint8_t)(&flow.Source.host[flow.Offset+size-1])
+		game.incoming = (*C.uint8_t)(&incoming.host[incoming.Size()-1])
+	}
 	return &PingPong{device: flow.QP.device, game: game, patience: patience}, nil
 }
 

@@ -1,5 +1,6 @@
 // The latency loop. The leader writes, the echo writes back, and each spins on the last byte of
-// its own buffer to see the other's write arrive.
+// its own buffer to see the other's write arrive. The CPU cannot watch a GPU's memory, so there the
+// mark travels as immediate data and is seen in the CQ.
 #ifndef FP_PINGPONG_H
 #define FP_PINGPONG_H
 
@@ -10,7 +11,8 @@ enum { FP_PINGPONG_DEPTH = 16, FP_PINGPONG_SAMPLES = 8192 };
 struct fp_pingpong {
 	struct fp_progress progress;
 	struct fp_write write;
-	uint8_t *outgoing, *incoming; // the last byte of each message
+	uint8_t *outgoing, *incoming; // the last byte of each message, or NULL for immediate data
+	uint8_t received;             // the latest immediate data
 	uint8_t mark;                 // that of the latest round
 	bool waiting;                 // the leader has written, and has no answer yet
 	uint64_t sent_ns;

@@ -31,6 +31,8 @@ type QPConfig struct {
 	Depth int
 	// Inline is the largest write to copy into the work request. The device may grant less.
 	Inline int
+	// Immediate lets the QP take writes with immediate data, as a PingPong in DeviceMemory needs.
+	Immediate bool
 }
 
 // QPAddress is what a peer needs to connect to a QP.
@@ -65,7 +67,7 @@ func (d *Device) NewQP(config QPConfig) (*QP, error) {
 func (q *QP) create() (err error) {
 	// The CQ has room for every write, signalled or not, since an error flushes them all into it.
 	q.cq, err = create(q.device.call("ibv_create_cq"), func() (*C.struct_ibv_cq, error) {
-		cq, errno := C.fp_create_cq(q.device.context, C.int(q.config.Depth))
+		cq, errno := C.fp_create_cq(q.device.context, C.int(q.config.Depth+q.receives()))
 		return cq, errno
 	})
 	if err != nil {
@@ -78,12 +80,24 @@ func (q *QP) create() (err error) {
 	if err != nil {
 		return err
 	}
-	return q.modify("INIT", C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_ACCESS_FLAGS, C.struct_ibv_qp_attr{
+	err = q.modify("INIT", C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_ACCESS_FLAGS, C.struct_ibv_qp_attr{
 		qp_state:        C.IBV_QPS_INIT,
 		pkey_index:      C.uint16_t(q.config.PKeyIndex),
 		port_num:        C.uint8_t(q.config.Port),
 		qp_access_flags: C.IBV_ACCESS_REMOTE_WRITE,
 	})
+	for i := 0; err == nil && i < q.receives(); i++ {
+		err = q.device.call("ibv_post_recv").run(func() C.int { return C.fp_post_receive(q.qp) })
+	}
+	return err
+}
+
+// receives returns how many receives the QP keeps posted.
+func (q *QP) receives() int {
+	if q.config.Immediate {
+		return PingPongDepth
+	}
+	return 0
 }
 
 func (q *QP) createQP() (err error) {
@@ -93,7 +107,7 @@ func (q *QP) createQP() (err error) {
 		qp_type: C.IBV_QPT_RC,
 		cap: C.struct_ibv_qp_cap{
 			max_send_wr: C.uint32_t(q.config.Depth), max_send_sge: 1, max_inline_data: C.uint32_t(q.config.Inline),
-			max_recv_wr: 1, max_recv_sge: 1,
+			max_recv_wr: C.uint32_t(max(q.receives(), 1)), max_recv_sge: 1,
 		},
 	}
 	q.qp, err = create(q.device.call("ibv_create_qp"), func() (*C.struct_ibv_qp, error) {
@@ -109,9 +123,6 @@ func (q *QP) modify(state string, mask C.int, attr C.struct_ibv_qp_attr) error {
 
 // Address returns what the peer needs to connect.
 func (q *QP) Address() QPAddress { return QPAddress{Number: uint32(q.qp.qp_num), PSN: q.psn} }
-
-// Inlines reports whether a write of that size is copied into the work request.
-func (q *QP) Inlines(size int) bool { return size <= q.config.Inline }
 
 // Connect makes the QP ready to send to the peer's, and to take its writes.
 func (q *QP) Connect(route Route, peer QPAddress) error {

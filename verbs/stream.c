@@ -1,7 +1,7 @@
 #include "stream.h"
 
+#include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
 	CACHE_LINE = 64,
@@ -89,6 +89,7 @@ static inline bool visit(struct fp_stream *stream, struct fp_flow *flow, uint32_
 	struct ibv_send_wr *quiet = flow->quiet, *loud = flow->loud;
 	uint64_t room_until = flow->completed + stream->shape.window;
 	bool ending = flow->limit <= room_until;
+	struct ibv_wc completions[FP_POLL_BATCH];
 
 	if (ending)
 		room_until = flow->limit;
@@ -101,7 +102,7 @@ static inline bool visit(struct fp_stream *stream, struct fp_flow *flow, uint32_
 	}
 	if (ending && flow->posted < flow->limit && !post_tail(stream, flow))
 		return false;
-	if (!fp_reap(&flow->write, &flow->completed, &stream->progress))
+	if (fp_reap(&flow->write, completions, &flow->completed, &stream->progress) < 0)
 		return false;
 	if (flow->completed == flow->limit) {
 		flow->done_ns = fp_now_ns();
@@ -139,34 +140,49 @@ static bool visit_all(struct fp_stream *stream, uint32_t rounds)
 	return true;
 }
 
+// Reads the clock, and returns the time since it last did. Whatever of that a full window could not
+// cover, the link sat idle for want of this thread.
+static uint64_t tick(struct fp_stream *stream)
+{
+	uint64_t gap = fp_now_ns() - stream->clock_ns;
+
+	stream->clock_ns += gap;
+	if (stream->shape.cover_ns && gap > stream->shape.cover_ns + 4 * CLOCK_PERIOD_NS)
+		stream->starved_ns += gap - stream->shape.cover_ns;
+	return gap;
+}
+
 void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 {
-	uint64_t now = fp_now_ns(), slice_end = now + slice_ns;
+	uint64_t slice_end = fp_now_ns() + slice_ns;
 	uint64_t completed = total_completed(stream);
 	uint32_t rounds = 1;
 
 	if (!stream->start_ns)
-		stream->start_ns = stream->progress.moved_ns = now;
-	while (now < slice_end) {
-		uint64_t before = now, completed_before = completed;
+		stream->start_ns = stream->clock_ns = fp_now_ns();
+	do {
+		uint64_t completed_before = completed;
 
 		if (!visit_all(stream, rounds))
 			return;
+		uint64_t gap = tick(stream);
+
 		if (stream->flows_left == 0) {
 			stream->progress.outcome = FP_DONE;
 			return;
 		}
-		now = fp_now_ns();
-		if (now - before > 4 * CLOCK_PERIOD_NS)
+		if (gap > 4 * CLOCK_PERIOD_NS)
 			rounds = 1;
-		else if (now - before < CLOCK_PERIOD_NS && rounds * stream->flow_count < MAX_VISITS_PER_CLOCK)
+		else if (gap < CLOCK_PERIOD_NS && rounds * stream->flow_count < MAX_VISITS_PER_CLOCK)
 			rounds *= 2;
-		if (now - stream->start_ns >= stream->duration_ns)
+		if (stream->clock_ns - stream->start_ns >= stream->duration_ns)
 			stop_posting(stream);
 		completed = total_completed(stream);
 		if (completed != completed_before)
-			stream->progress.moved_ns = now;
-		else if (now - stream->progress.moved_ns > QUIET_NS)
+			stream->progress.moved_ns = stream->clock_ns;
+		else if (stream->clock_ns - stream->progress.moved_ns > QUIET_NS)
 			nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-	}
+		else if (stream->shape.polite)
+			sched_yield();
+	} while (stream->clock_ns < slice_end);
 }

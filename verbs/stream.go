@@ -26,6 +26,9 @@ type Stream struct {
 	Duration time.Duration
 	// Patience is how long to go without a completion before giving up with ErrStalled.
 	Patience time.Duration
+	// Cover is how long a full window keeps the link busy, if that is known. Polite is for a CPU that other loops share.
+	Cover  time.Duration
+	Polite bool
 }
 
 // FlowResult is what one QP did. The times are on the system's monotonic clock, so those of
@@ -33,6 +36,8 @@ type Stream struct {
 type FlowResult struct {
 	Writes     uint64
 	Start, End time.Duration
+	// Starved is how long the link sat idle because the thread was away for longer than Cover.
+	Starved time.Duration
 }
 
 // Run drives the flows, which share a device, on the calling thread until all their writes have completed.
@@ -44,7 +49,7 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	}
 	shape := C.struct_fp_shape{
 		window: C.uint32_t(s.Window), post_list: C.uint32_t(s.PostList), cq_mod: C.uint32_t(s.CQMod),
-		cells: C.uint32_t(s.Cells), cell_stride: C.uint32_t(s.CellStride),
+		cells: C.uint32_t(s.Cells), cell_stride: C.uint32_t(s.CellStride), cover_ns: C.uint64_t(s.Cover), polite: C.bool(s.Polite),
 	}
 	stream := C.fp_stream_new(&writes[0], C.uint32_t(len(writes)), shape, C.uint64_t(s.Count), C.uint64_t(s.Duration))
 	if stream == nil {
@@ -58,7 +63,10 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	}
 	results := make([]FlowResult, len(flows))
 	for i, flow := range unsafe.Slice(stream.flows, len(flows)) {
-		results[i] = FlowResult{Writes: uint64(flow.completed), Start: time.Duration(stream.start_ns), End: time.Duration(flow.done_ns)}
+		results[i] = FlowResult{
+			Writes: uint64(flow.completed), Starved: time.Duration(stream.starved_ns),
+			Start: time.Duration(stream.start_ns), End: time.Duration(flow.done_ns),
+		}
 	}
 	return results, nil
 }

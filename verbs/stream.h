@@ -9,6 +9,8 @@ struct fp_shape {
 	uint32_t post_list; // writes in one post
 	uint32_t cq_mod;    // writes for one completion; above post_list, a multiple of it
 	uint32_t cells, cell_stride;
+	uint64_t cover_ns; // how long a full window keeps the link busy; 0 if unknown
+	bool polite;       // another loop shares this CPU
 };
 
 struct fp_flow {
@@ -23,6 +25,7 @@ struct fp_stream {
 	struct fp_progress progress;
 	struct fp_shape shape;
 	uint64_t duration_ns, start_ns;
+	uint64_t clock_ns, starved_ns;
 	uint32_t flow_count, flows_left;
 	struct fp_flow *flows;
 };

@@ -20,6 +20,9 @@ type Agent struct {
 	patience time.Duration
 	handlers wire.Handlers
 
+	surveyed  sync.Once
+	inventory wire.Inventory
+
 	mutex     sync.Mutex
 	closed    bool
 	devices   []string // as the survey found them
@@ -34,13 +37,13 @@ const surveyor = ""
 func NewAgent(patience time.Duration) *Agent {
 	a := &Agent{patience: patience, handlers: wire.Handlers{}, workers: map[string]*worker.Process{}, laneBytes: map[wire.Lane]int{}}
 	wire.Survey.Answer(a.handlers, func(ctx context.Context, _ wire.Nothing) (wire.Inventory, error) {
-		inventory := a.survey(ctx)
-		inventory.Network = readNetwork(inventory.Devices)
-		return inventory, context.Cause(ctx)
+		return a.Survey(ctx), context.Cause(ctx)
 	})
 	wire.Open.Answer(a.handlers, a.open)
 	wire.Close.Answer(a.handlers, a.closeLane)
-	for _, op := range []string{wire.Usage.Name, wire.Connect.Name, wire.Tune.Name, wire.Write.Name, wire.Check.Name, wire.PingPong.Name} {
+	for _, op := range []string{
+		wire.Usage.Name, wire.State.Name, wire.Connect.Name, wire.Tune.Name, wire.Write.Name, wire.Check.Name, wire.PingPong.Name,
+	} {
 		a.handlers[op] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
 			var lane wire.Lane
 			if err := json.Unmarshal(body, &lane); err != nil {

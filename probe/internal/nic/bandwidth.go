@@ -18,15 +18,16 @@ func (l *lane) write(ctx context.Context, request wire.WriteRequest) (wire.Write
 	if err := pattern(request.Seed).fill(l.source, used); err != nil {
 		return wire.WriteReply{}, err
 	}
-	return l.stream(ctx, request.Run, request.Loop)
+	return l.stream(ctx, request.Run, request.Loop, request.Pace)
 }
 
 // stream runs the bandwidth loop, with the QPs dealt out among its threads.
-func (l *lane) stream(ctx context.Context, run wire.Run, loop wire.Loop) (wire.WriteReply, error) {
+func (l *lane) stream(ctx context.Context, run wire.Run, loop wire.Loop, pace time.Duration) (wire.WriteReply, error) {
 	stream := verbs.Stream{
 		Size: run.Size, Window: loop.Window, PostList: loop.PostList, CQMod: loop.CQMod,
 		Cells: int(min(uint64(min(wire.Cells(run.Size), loop.PostList)), run.Count)), CellStride: wire.CellStride,
 		Count: run.Count, Duration: run.Duration, Patience: run.Patience,
+		Cover: max(pace, 0) * time.Duration(loop.Window), Polite: l.seats.crowded,
 	}
 	threads := min(loop.Threads, len(l.qps))
 	flows := make([][]verbs.Flow, threads)
@@ -49,14 +50,16 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop wire.Loop) (wire.W
 		return wire.WriteReply{}, stalledFor(err, run.Patience)
 	}
 
-	reply := wire.WriteReply{Cells: stream.Cells, Inline: l.qps[0].Inlines(run.Size), Pinning: pinning}
+	reply := wire.WriteReply{Cells: stream.Cells, Inline: flows[0][0].Inlines(run.Size), Pinning: pinning}
 	start, end := results[0][0].Start, results[0][0].End
 	for i := range l.qps {
 		result := results[i%threads][i/threads]
 		start, end = min(start, result.Start), max(end, result.End)
+		reply.Starved = max(reply.Starved, result.Starved)
 		reply.Flows = append(reply.Flows, wire.Flow{Writes: result.Writes, Elapsed: max(result.End-result.Start, 1)})
 	}
 	reply.Elapsed = max(end-start, 1)
+	reply.Starved = min(reply.Starved, reply.Elapsed-1)
 	return reply, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"fabricprobe/cuda"
+	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/internal/worker"
@@ -26,13 +28,15 @@ var (
 type engine struct {
 	opening sync.Mutex
 	device  *verbs.Device
+	gpus    map[pcie.Address]*cuda.Device
 
 	mutex sync.Mutex
 	lanes map[int]*lane
 }
 
 func newEngine() wire.Handlers {
-	e := &engine{lanes: map[int]*lane{}}
+	cuda.ShowAllDevices()
+	e := &engine{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, pong)
 	listDevices.Answer(handlers, func(context.Context, wire.Nothing) ([]string, error) {
@@ -43,9 +47,10 @@ func newEngine() wire.Handlers {
 		device, err := describe(name)
 		return device, toFault(err, nil)
 	})
-	wire.Usage.Answer(handlers, func(_ context.Context, request wire.UsageRequest) (rdma.Usage, error) {
+	wire.Usage.Answer(handlers, func(_ context.Context, request wire.PortRequest) (rdma.Usage, error) {
 		return rdma.ReadUsage(machine, request.Device, request.Port), nil
 	})
+	wire.State.Answer(handlers, e.state)
 	wire.Open.Answer(handlers, e.open)
 	wire.Close.Answer(handlers, e.close)
 	wire.Connect.Answer(handlers, onLane(e, (*lane).connect))
@@ -57,11 +62,24 @@ func newEngine() wire.Handlers {
 }
 
 func pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	calls := verbs.Pending()
-	if len(calls) == 0 {
-		return wire.Pong{}, nil
+	// Starting CUDA takes seconds on a healthy node with many GPUs.
+	const cudaGrace = 20 * time.Second
+	if calls := verbs.Pending(); len(calls) > 0 {
+		return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}, nil
 	}
-	return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}, nil
+	if calls := cuda.Pending(); len(calls) > 0 {
+		return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since), Grace: cudaGrace}, nil
+	}
+	return wire.Pong{}, nil
+}
+
+func (e *engine) state(_ context.Context, request wire.PortRequest) (wire.PortState, error) {
+	device, err := e.openDevice(request.Device)
+	if err != nil {
+		return wire.PortState{}, toFault(err, nil)
+	}
+	port, err := device.Port(request.Port)
+	return wire.PortState{State: port.State, Counters: rdma.ReadCounters(machine, request.Device, request.Port)}, toFault(err, device)
 }
 
 func (e *engine) openDevice(name string) (_ *verbs.Device, err error) {
@@ -78,7 +96,11 @@ func (e *engine) open(_ context.Context, request wire.OpenRequest) (wire.OpenRep
 	if err != nil {
 		return wire.OpenReply{}, toFault(err, nil)
 	}
-	l, err := openLane(device, request)
+	gpu, err := e.openGPU(request.GPU)
+	if err != nil {
+		return wire.OpenReply{}, err
+	}
+	l, err := openLane(device, gpu, request)
 	if err != nil {
 		return wire.OpenReply{}, toFault(err, device)
 	}

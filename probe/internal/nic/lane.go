@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"fabricprobe/cuda"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/verbs"
@@ -20,15 +21,16 @@ type lane struct {
 	// source is nil on a lane that does not send, and target on one that does not receive.
 	source, target *verbs.Buffer
 	peer           verbs.Remote
+	gpu            gpuBuffers
 
 	inUse sync.Mutex
 	life  context.Context
 	end   context.CancelCauseFunc
 }
 
-func openLane(device *verbs.Device, spec wire.OpenRequest) (*lane, error) {
+func openLane(device *verbs.Device, gpu *cuda.Device, spec wire.OpenRequest) (*lane, error) {
 	place := rdma.Locate(machine, spec.Device)
-	l := &lane{spec: spec, device: device, seats: findSeats(place, spec.CPUs)}
+	l := &lane{spec: spec, device: device, gpu: gpuBuffers{device: gpu}, seats: findSeats(place, spec.CPUs)}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	// The provider allocates the queues on the node of the thread that makes them.
 	if _, err := l.seats.run(1, func(int) error { return l.allocate(place.NUMANode) }); err != nil {
@@ -38,8 +40,14 @@ func openLane(device *verbs.Device, spec wire.OpenRequest) (*lane, error) {
 }
 
 func (l *lane) allocate(node int) (err error) {
+	newBuffer := func(size int, access verbs.Access) (*verbs.Buffer, error) {
+		if l.onGPU() {
+			return l.gpu.add(l.device, size, access)
+		}
+		return l.device.NewBuffer(size, access, node)
+	}
 	if l.spec.Sends {
-		if l.source, err = l.device.NewBuffer(l.spec.SourceBytes(), verbs.Source, node); err != nil {
+		if l.source, err = newBuffer(l.spec.SourceBytes(), verbs.Source); err != nil {
 			return err
 		}
 	}
@@ -48,11 +56,13 @@ func (l *lane) allocate(node int) (err error) {
 		if l.spec.Polled {
 			access = verbs.PolledTarget
 		}
-		if l.target, err = l.device.NewBuffer(l.spec.TargetBytes(), access, node); err != nil {
+		if l.target, err = newBuffer(l.spec.TargetBytes(), access); err != nil {
 			return err
 		}
 	}
-	config := verbs.QPConfig{Port: l.spec.Port, PKeyIndex: l.spec.PKeyIndex, Depth: l.spec.Depth, Inline: l.spec.Inline}
+	config := verbs.QPConfig{
+		Port: l.spec.Port, PKeyIndex: l.spec.PKeyIndex, Depth: l.spec.Depth, Inline: l.spec.Inline, Immediate: l.spec.Polled && l.onGPU(),
+	}
 	for range l.spec.QPs {
 		qp, err := l.device.NewQP(config)
 		if err != nil {
@@ -63,8 +73,10 @@ func (l *lane) allocate(node int) (err error) {
 	return nil
 }
 
+func (l *lane) onGPU() bool { return l.gpu.device != nil }
+
 func (l *lane) description() wire.OpenReply {
-	reply := wire.OpenReply{MemoryNode: -1}
+	reply := wire.OpenReply{MemoryNode: -1, Registration: l.gpu.route}
 	for _, qp := range l.qps {
 		reply.QPs = append(reply.QPs, wire.QPAddress(qp.Address()))
 	}
@@ -117,5 +129,5 @@ func (l *lane) close() error {
 			errs = append(errs, buffer.Close())
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, l.gpu.free())...)
 }

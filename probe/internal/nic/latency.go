@@ -16,7 +16,7 @@ const (
 	warmUpTime   = 10 * time.Millisecond
 	// A run that may stretch goes on for this many samples, within this time.
 	fewestSamples = 100
-	longestRun    = 2 * time.Second
+	longestRun    = time.Second
 )
 
 func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (reply wire.PingPongReply, err error) {
@@ -50,7 +50,11 @@ func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (repl
 	}
 	reply.Pinning = pinning
 	if request.PeerSeed != 0 {
-		reply.Damage, err = pattern(request.PeerSeed).inspect(l.target, []span{{at: start, length: request.Size - 1}})
+		payload := span{at: start, length: request.Size}
+		if !l.onGPU() {
+			payload.length-- // the mark
+		}
+		reply.Damage, err = pattern(request.PeerSeed).inspect(l.target, []span{payload})
 	}
 	return reply, err
 }

@@ -17,6 +17,8 @@ import (
 type seats struct {
 	cpus []int
 	near affinity.Set // empty if unknown
+	// crowded is set when there are more loops than CPUs.
+	crowded bool
 }
 
 var topology = sync.OnceValue(func() affinity.Topology {
@@ -30,7 +32,7 @@ func findSeats(place rdma.Place, share wire.Share) seats {
 		return seats{}
 	}
 	near, _ := affinity.ParseList(place.LocalCPUs)
-	return seats{cpus: chooseCPUs(allowed, near, topology(), share), near: near}
+	return seats{cpus: chooseCPUs(allowed, near, topology(), share), near: near, crowded: allowed.Len() < share.Of}
 }
 
 // chooseCPUs deals out the allowed CPUs that are near, one for each core before any sibling, and the

@@ -14,12 +14,18 @@ import (
 // machine is the running system's files.
 var machine = os.DirFS("/")
 
-// Survey asks libibverbs for this node's devices and ports, leaving Network empty. Whatever fails
+// Survey asks libibverbs for this node's devices and ports. Whatever fails
 // (a missing library, a device that will not open, a call that is stuck) is a Fault in the result.
 func Survey(ctx context.Context) wire.Inventory {
 	agent := NewAgent(Patience(ctx))
 	defer agent.Close()
-	return agent.survey(ctx)
+	return agent.Survey(ctx)
+}
+
+// Survey is like the function of that name. An agent surveys once, and must before it opens a lane.
+func (a *Agent) Survey(ctx context.Context) wire.Inventory {
+	a.surveyed.Do(func() { a.inventory = a.survey(ctx) })
+	return a.inventory
 }
 
 func (a *Agent) survey(ctx context.Context) wire.Inventory {
@@ -58,23 +64,4 @@ func (a *Agent) survey(ctx context.Context) wire.Inventory {
 	}
 	group.Wait()
 	return inventory
-}
-
-// readNetwork keeps only the interfaces that GIDs stand on, since a container host has thousands.
-func readNetwork(devices []wire.Device) rdma.Network {
-	var device rdma.Device
-	used := map[string]bool{}
-	for _, d := range devices {
-		for _, port := range d.Ports {
-			device.Ports = append(device.Ports, port.Port)
-			for _, gid := range port.GIDs {
-				used[gid.Netdev] = true
-			}
-		}
-	}
-	network := rdma.ReadNetwork(machine, []rdma.Device{device})
-	_ = network.AskKernel(0) // What the files gave will do.
-	network.Netdevs = slices.DeleteFunc(network.Netdevs, func(netdev rdma.Netdev) bool { return !used[netdev.Name] })
-	network.Routes = slices.DeleteFunc(network.Routes, func(route rdma.Route) bool { return !used[route.Netdev] })
-	return network
 }

@@ -39,7 +39,7 @@ func (l *lane) tune(ctx context.Context, request wire.TuneRequest) (wire.TuneRep
 	}
 	return tuner{
 		request: request, qps: len(l.qps), depth: l.spec.Depth, cpus: len(l.seats.cpus),
-		try: func(run wire.Run, loop wire.Loop) (wire.WriteReply, error) { return l.stream(ctx, run, loop) },
+		try: func(run wire.Run, loop wire.Loop) (wire.WriteReply, error) { return l.stream(ctx, run, loop, 0) },
 	}.tune()
 }
 
@@ -64,8 +64,7 @@ func (t tuner) findWindow() (window int, pace time.Duration, err error) {
 	}
 	took, err := t.round(1, 0)
 	enough := min(max(windowRoundTrips*took, windowTime), maxWindowTime)
-	for window = 1; err == nil && window < t.depth; {
-		pace = took / time.Duration(window)
+	for window, pace = 1, took; err == nil && window < t.depth; pace = min(pace, took/time.Duration(window)) {
 		if took >= enough && window > 1 {
 			// Once more, since a pause of this thread looks the same.
 			if took, err = t.round(window, pace); err != nil || took >= enough {
@@ -75,7 +74,7 @@ func (t tuner) findWindow() (window int, pace time.Duration, err error) {
 		window = min(2*window, t.depth)
 		took, err = t.round(window, pace)
 	}
-	return window, took / time.Duration(window), err
+	return window, pace, err
 }
 
 // round times one window of writes on every QP. A pace of zero is unknown.

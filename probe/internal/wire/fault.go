@@ -22,6 +22,8 @@ const (
 	NoAccess FaultKind = "no-access"
 	// NoMemory is memory that could not be allocated or pinned.
 	NoMemory FaultKind = "no-memory"
+	// GPUDirect is GPU memory that could not be allocated, or that the NIC would not register.
+	GPUDirect FaultKind = "gpu-direct"
 	// NoRoute means that the QP could not be pointed at its peer.
 	NoRoute FaultKind = "no-route"
 	// CallFailed is any other verbs call that returned an error.
@@ -48,6 +50,24 @@ type Fault struct {
 	Memlock *uint64 `json:"memlock,omitempty"`
 	// Events are the device's asynchronous events since the last fault.
 	Events []string `json:"events,omitempty"`
+	// Routes says why each way of registering GPU memory failed. It is empty if none could be tried.
+	Routes []RouteFailure `json:"routes,omitempty"`
+}
+
+// The ways to register GPU memory, in the order they are tried.
+const (
+	DMABuf     = "dma-buf"
+	PeerMemory = "peermem"
+)
+
+// RouteFailure is the call that stopped one way of registering GPU memory.
+type RouteFailure struct {
+	Route string `json:"route"`
+	Call  string `json:"call"`
+	// Errno is that of a verbs call; ENOSYS means that libibverbs lacks it. CUDA is the result of a CUDA call.
+	Errno   int    `json:"errno,omitempty"`
+	CUDA    int    `json:"cuda,omitempty"`
+	Message string `json:"message"`
 }
 
 func (f *Fault) Error() string { return f.Message }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/rdma"
 )
 
@@ -53,6 +54,8 @@ type OpenRequest struct {
 	Receives bool  `json:"receives"`
 	Polled   bool  `json:"polled"`
 	CPUs     Share `json:"cpus"`
+	// GPU is the PCI address of the GPU that holds the buffers. Without one they are in host memory.
+	GPU pcie.Address `json:"gpu,omitempty"`
 }
 
 // Validate holds the request to its limits.
@@ -96,6 +99,8 @@ type OpenReply struct {
 	Relaxed bool `json:"relaxed"`
 	// MemoryNode is the NUMA node of the buffers, or -1 if that is unknown.
 	MemoryNode int `json:"memory_node"`
+	// Registration is DMABuf or PeerMemory for GPU memory, and empty for the host's.
+	Registration string `json:"registration,omitempty"`
 }
 
 // ConnectRequest points a lane at its peer.
@@ -170,7 +175,7 @@ func (r TuneRequest) Validate() error {
 // TuneReply holds the settings to measure with.
 type TuneReply struct {
 	Loop Loop `json:"loop"`
-	// Pace is roughly how long one write on every QP takes.
+	// Pace is how long one write on every QP took at best.
 	Pace time.Duration `json:"pace_ns"`
 }
 
@@ -179,6 +184,8 @@ type WriteRequest struct {
 	Lane
 	Run
 	Loop Loop `json:"loop"`
+	// Pace is what tuning found, if anything. It lets the loop tell when it was starved of CPU.
+	Pace time.Duration `json:"pace_ns,omitempty"`
 }
 
 // Validate holds the request to its limits.
@@ -191,6 +198,8 @@ type WriteReply struct {
 	// Elapsed runs from the first post to the last completion.
 	Elapsed time.Duration `json:"elapsed_ns"`
 	Flows   []Flow        `json:"flows"`
+	// Starved is how much of it the link sat idle for want of CPU.
+	Starved time.Duration `json:"starved_ns,omitempty"`
 	// Cells is how many places of each slot were written.
 	Cells  int  `json:"cells"`
 	Inline bool `json:"inline"`
@@ -210,7 +219,7 @@ func (r WriteReply) Validate() error {
 			return errors.New("a QP's time lies outside the run")
 		}
 	}
-	return Within("the number of QPs", len(r.Flows), 1, MaxQPs)
+	return cmp.Or(Within("the number of QPs", len(r.Flows), 1, MaxQPs), Within("the time starved", r.Starved, 0, r.Elapsed-1))
 }
 
 // Pinning says where a loop ran.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/json"
 	"time"
 
 	"fabricprobe/probe/internal/rdma"
@@ -22,7 +23,10 @@ var (
 	Hello  = Op[HelloRequest, HelloReply]{"hello", HandshakeLimit}
 	Ping   = Op[Nothing, Pong]{"ping", stepLimit}
 	Survey = Op[Nothing, Inventory]{"survey", stepLimit}
-	Usage  = Op[UsageRequest, rdma.Usage]{"usage", stepLimit}
+	// Facts gives the node's snapshot.
+	Facts = Op[Nothing, json.RawMessage]{"facts", stepLimit}
+	Usage = Op[PortRequest, rdma.Usage]{"usage", stepLimit}
+	State = Op[PortRequest, PortState]{"state", stepLimit}
 )
 
 // HelloRequest offers a range of protocol versions. Its form never changes.
@@ -53,15 +57,16 @@ type Pong struct {
 	Call   string        `json:"call,omitempty"`
 	Device string        `json:"device,omitempty"`
 	For    time.Duration `json:"for_ns,omitempty"`
+	// Grace is the extra time allowed to a call that is slow even when all is well.
+	Grace time.Duration `json:"grace_ns,omitempty"`
 }
 
 // Inventory is what an end can test with.
 type Inventory struct {
 	Host string `json:"host"`
 	// Kernel is the boot ID. Ends that share it share their CPUs.
-	Kernel  string       `json:"kernel,omitempty"`
-	Devices []Device     `json:"devices"`
-	Network rdma.Network `json:"network"`
+	Kernel  string   `json:"kernel,omitempty"`
+	Devices []Device `json:"devices"`
 	// Fault says why the devices could not be listed.
 	Fault *Fault `json:"fault,omitempty"`
 }
@@ -84,11 +89,17 @@ type Port struct {
 	NeedsGRH   bool `json:"needs_grh,omitempty"`
 }
 
-// UsageRequest asks whether a job is using a port.
-type UsageRequest struct {
+// PortState is a port at one moment.
+type PortState struct {
+	State    string        `json:"state"`
+	Counters rdma.Counters `json:"counters,omitempty"`
+}
+
+// PortRequest names a port.
+type PortRequest struct {
 	Device string `json:"device"`
 	Port   int    `json:"port"`
 }
 
 // Validate holds the request to its limits.
-func (r UsageRequest) Validate() error { return Within("port", r.Port, 1, rdma.MaxPorts) }
+func (r PortRequest) Validate() error { return Within("port", r.Port, 1, rdma.MaxPorts) }

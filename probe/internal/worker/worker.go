@@ -97,7 +97,7 @@ func socketPair() (net.Conn, *os.File, error) {
 }
 
 func stuck(pong wire.Pong, patience time.Duration) error {
-	if pong.For < patience {
+	if patience += pong.Grace; pong.For < patience {
 		return nil
 	}
 	fault := wire.Faultf(wire.Stuck, "%s did not return within %v", pong.Call, patience)

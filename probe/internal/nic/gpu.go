@@ -1,0 +1,89 @@
+package nic
+
+import (
+	"errors"
+
+	"fabricprobe/cuda"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/verbs"
+)
+
+// openGPU returns nil for no address. A GPU stays open for the worker's life, since opening one is slow.
+func (e *engine) openGPU(address pcie.Address) (*cuda.Device, error) {
+	e.opening.Lock()
+	defer e.opening.Unlock()
+	if address != "" && e.gpus[address] == nil {
+		gpu, err := cuda.Open(string(address))
+		if err != nil {
+			return nil, gpuFault(err)
+		}
+		e.gpus[address] = gpu
+	}
+	return e.gpus[address], nil
+}
+
+func gpuFault(err error) *wire.Fault {
+	fault := wire.Faultf(wire.GPUDirect, "%v", err)
+	if call, ok := errors.AsType[*cuda.CallError](err); ok {
+		fault.Device, fault.Call = call.Device, call.Name
+	}
+	return fault
+}
+
+// gpuBuffers is the GPU memory of a lane.
+type gpuBuffers struct {
+	device   *cuda.Device
+	memories []*cuda.Memory
+	route    string
+}
+
+// add allocates GPU memory, and registers it by the first route that works.
+func (g *gpuBuffers) add(nic *verbs.Device, size int, access verbs.Access) (*verbs.Buffer, error) {
+	memory, err := g.device.Allocate(size)
+	if err != nil {
+		return nil, gpuFault(err)
+	}
+	g.memories = append(g.memories, memory)
+
+	buffer, dmaBufErr := registerDMABuf(nic, memory, access)
+	if dmaBufErr == nil {
+		g.route = wire.DMABuf
+		return buffer, nil
+	}
+	buffer, peerErr := nic.RegisterPeerMemory(memory, access)
+	if peerErr == nil {
+		g.route = wire.PeerMemory
+		return buffer, nil
+	}
+	fault := wire.Faultf(wire.GPUDirect, "the NIC registers GPU memory neither as a dma-buf nor as peer memory")
+	fault.Routes = []wire.RouteFailure{routeFailure(wire.DMABuf, dmaBufErr), routeFailure(wire.PeerMemory, peerErr)}
+	return nil, fault
+}
+
+func registerDMABuf(nic *verbs.Device, memory *cuda.Memory, access verbs.Access) (*verbs.Buffer, error) {
+	dmaBuf, err := memory.ExportDMABuf()
+	if err != nil {
+		return nil, err
+	}
+	defer dmaBuf.Close()
+	return nic.RegisterDMABuf(memory, dmaBuf, access)
+}
+
+func routeFailure(route string, err error) wire.RouteFailure {
+	failure := wire.RouteFailure{Route: route, Message: err.Error()}
+	if call, ok := errors.AsType[*verbs.CallError](err); ok {
+		failure.Call, failure.Errno = call.Name, int(call.Errno)
+	} else if call, ok := errors.AsType[*cuda.CallError](err); ok {
+		failure.Call, failure.CUDA = call.Name, int(call.Result)
+	}
+	return failure
+}
+
+func (g *gpuBuffers) free() error {
+	var errs []error
+	for _, memory := range g.memories {
+		errs = append(errs, memory.Close())
+	}
+	return errors.Join(errs...)
+}
