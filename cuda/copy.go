@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
@@ -42,32 +43,37 @@ func (p *Pinned) Close() error {
 	return p.device.run("cuMemFreeHost", func() C.int { return C.fp_cu_free_pinned(p.device.context, unsafe.Pointer(&p.memory[0])) })
 }
 
-// Upload copies all of a host buffer into the memory, count times back to back, and waits for the last copy.
-func (m *Memory) Upload(from *Pinned, count int) error {
-	return m.copyWithHost(from, m.address, from.address(), count)
+// Upload copies all of a host buffer into the memory, count times back to back. It returns the time
+// that this took by the GPU's clock, which a busy CPU does not disturb.
+func (m *Memory) Upload(from *Pinned, count int) (time.Duration, error) {
+	if err := m.matches(len(from.memory), from.closed.Load()); err != nil {
+		return 0, err
+	}
+	return m.timeCopies("cuMemcpyAsync", C.struct_fp_copy{to: m.address, from: from.address()}, count)
 }
 
 // Download is Upload the other way.
-func (m *Memory) Download(to *Pinned, count int) error {
-	return m.copyWithHost(to, to.address(), m.address, count)
-}
-
-func (m *Memory) copyWithHost(host *Pinned, to, from C.uint64_t, count int) error {
-	if err := m.matches(len(host.memory), host.closed.Load()); err != nil {
-		return err
+func (m *Memory) Download(to *Pinned, count int) (time.Duration, error) {
+	if err := m.matches(len(to.memory), to.closed.Load()); err != nil {
+		return 0, err
 	}
-	return m.run("cuMemcpyAsync", func() C.int { return C.fp_cu_copy(m.device.context, to, from, C.size_t(m.size), C.int(count)) })
+	return m.timeCopies("cuMemcpyAsync", C.struct_fp_copy{to: to.address(), from: m.address}, count)
 }
 
-// CopyTo has this memory's GPU write all of it to another's, count times back to back, and waits for
-// the last copy. Unless EnablePeer came first, the driver sends the bytes through the host.
-func (m *Memory) CopyTo(peer *Memory, count int) error {
+// CopyTo is like Download, to another GPU's memory. Unless EnablePeer came first, the driver sends
+// the bytes through the host.
+func (m *Memory) CopyTo(peer *Memory, count int) (time.Duration, error) {
 	if err := m.matches(peer.size, peer.closed.Load()); err != nil {
-		return err
+		return 0, err
 	}
-	return m.run("cuMemcpyPeerAsync", func() C.int {
-		return C.fp_cu_copy_peer(m.device.context, peer.device.context, peer.address, m.address, C.size_t(m.size), C.int(count))
-	})
+	return m.timeCopies("cuMemcpyPeerAsync", C.struct_fp_copy{to: peer.address, from: m.address, peer: peer.device.context}, count)
+}
+
+func (m *Memory) timeCopies(name string, each C.struct_fp_copy, count int) (time.Duration, error) {
+	each.context, each.size = m.device.context, C.size_t(m.size)
+	var milliseconds C.float
+	err := m.run(name, func() C.int { return C.fp_cu_copy(&each, C.int(count), &milliseconds) })
+	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), err
 }
 
 func (m *Memory) matches(size int, closed bool) error {

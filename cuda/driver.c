@@ -17,6 +17,10 @@ enum { NOT_SUPPORTED = 801, POINTER_SYNC_MEMOPS = 6, HANDLE_DMA_BUF = 1 };
 	X(cuCtxSetCurrent, fp_context)                                                \
 	X(cuCtxEnablePeerAccess, fp_context, unsigned)                                \
 	X(cuStreamSynchronize, void *)                                                \
+	X(cuEventCreate, void **, unsigned)                                           \
+	X(cuEventRecord, void *, void *)                                              \
+	X(cuEventElapsedTime, float *, void *, void *)                                \
+	X(cuEventDestroy_v2, void *)                                                  \
 	X(cuMemAlloc_v2, uint64_t *, size_t)                                          \
 	X(cuMemFree_v2, uint64_t)                                                     \
 	X(cuMemHostAlloc, void **, size_t, unsigned)                                  \
@@ -87,22 +91,27 @@ int fp_cu_export(fp_context context, uint64_t address, size_t size, int *fd)
 	return IN(context, cuMemGetHandleForAddressRange(fd, address, size, HANDLE_DMA_BUF, 0));
 }
 
-int fp_cu_copy(fp_context context, uint64_t to, uint64_t from, size_t size, int count)
+static int queue(const struct fp_copy *copy)
 {
-	int result = lib.cuCtxSetCurrent(context);
-
-	while (result == 0 && count-- > 0)
-		result = lib.cuMemcpyAsync(to, from, size, NULL);
-	return result ?: lib.cuStreamSynchronize(NULL);
+	if (copy->peer)
+		return lib.cuMemcpyPeerAsync(copy->to, copy->peer, copy->from, copy->context, copy->size, NULL);
+	return lib.cuMemcpyAsync(copy->to, copy->from, copy->size, NULL);
 }
 
-int fp_cu_copy_peer(fp_context context, fp_context peer, uint64_t to, uint64_t from, size_t size, int count)
+int fp_cu_copy(const struct fp_copy *copy, int count, float *milliseconds)
 {
-	int result = lib.cuCtxSetCurrent(context);
+	void *start = NULL, *end = NULL;
+	int result = IN(copy->context, cuEventCreate(&start, 0)) ?: lib.cuEventCreate(&end, 0) ?: lib.cuEventRecord(start, NULL);
 
 	while (result == 0 && count-- > 0)
-		result = lib.cuMemcpyPeerAsync(to, peer, from, context, size, NULL);
-	return result ?: lib.cuStreamSynchronize(NULL);
+		result = queue(copy);
+	result = result ?: lib.cuEventRecord(end, NULL) ?: lib.cuStreamSynchronize(NULL);
+	result = result ?: lib.cuEventElapsedTime(milliseconds, start, end);
+	if (start)
+		lib.cuEventDestroy_v2(start);
+	if (end)
+		lib.cuEventDestroy_v2(end);
+	return result;
 }
 
 const char *fp_cu_error_name(int result)

@@ -7,6 +7,13 @@
 
 typedef struct fp_context *fp_context;
 
+struct fp_copy {
+	fp_context context;
+	fp_context peer; // the destination's, if that is on another GPU
+	uint64_t to, from;
+	size_t size;
+};
+
 // Returns NULL, or why the library cannot be used. Call it once, before anything else.
 const char *fp_cu_load(void);
 
@@ -27,9 +34,8 @@ int fp_cu_write(fp_context context, uint64_t to, const void *from, size_t size);
 int fp_cu_export(fp_context context, uint64_t address, size_t size, int *fd);
 int fp_cu_alloc_pinned(fp_context context, size_t size, void **address);
 int fp_cu_free_pinned(fp_context context, void *address);
-// These queue count copies and wait for the last.
-int fp_cu_copy(fp_context context, uint64_t to, uint64_t from, size_t size, int count);
-int fp_cu_copy_peer(fp_context context, fp_context peer, uint64_t to, uint64_t from, size_t size, int count);
+// Queues count copies, waits for the last, and gives the time that they took by the GPU's clock.
+int fp_cu_copy(const struct fp_copy *copy, int count, float *milliseconds);
 
 // Returns the driver's name for a CUresult, or NULL.
 const char *fp_cu_error_name(int result);

@@ -1,0 +1,131 @@
+// This file uses go-nvml, whose nvml.h is NVIDIA's. docs/gpu.md carries the notices that go with it.
+
+package cuda
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/NVIDIA/go-nvml/pkg/dl"
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"fabricprobe/cuda/gpuinfo"
+)
+
+// The reasons for which NVML does not start. It may also deny access to one GPU alone.
+var (
+	ErrNoNVML          = errors.New("NVML cannot be loaded")
+	ErrDriverNotLoaded = errors.New("the NVIDIA kernel module is not loaded")
+	ErrNVMLMismatch    = errors.New("the NVIDIA kernel module and libraries differ in version")
+	ErrDenied          = errors.New("the NVIDIA driver denies this process access")
+)
+
+// NVML reads the GPUs' state. It changes nothing, and does not count as a user of a GPU.
+type NVML struct {
+	lib nvml.Interface
+}
+
+// OpenNVML starts NVML for the life of the process.
+func OpenNVML() (*NVML, error) {
+	defer Call{Name: "nvmlInit"}.begin()()
+	// go-nvml would drop the loader's reason, and end the process if the library has no nvmlInit.
+	library := dl.New("libnvidia-ml.so.1", dl.RTLD_LAZY|dl.RTLD_GLOBAL)
+	if err := library.Open(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoNVML, err)
+	}
+	for _, symbol := range []string{"nvmlInit_v2", "nvmlErrorString"} {
+		if library.Lookup(symbol) != nil {
+			return nil, fmt.Errorf("%w: libnvidia-ml.so.1 lacks %s", ErrNoNVML, symbol)
+		}
+	}
+	return startNVML(nvml.New())
+}
+
+func startNVML(lib nvml.Interface) (*NVML, error) {
+	if err := nvmlError("nvmlInit", lib.Init()); err != nil {
+		return nil, err
+	}
+	return &NVML{lib: lib}, nil
+}
+
+func nvmlError(name string, result nvml.Return) error {
+	switch result {
+	case nvml.SUCCESS:
+		return nil
+	case nvml.ERROR_DRIVER_NOT_LOADED:
+		return ErrDriverNotLoaded
+	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
+		return ErrNVMLMismatch
+	case nvml.ERROR_NO_PERMISSION, nvml.ERROR_OPERATING_SYSTEM:
+		return fmt.Errorf("%s: %w", name, ErrDenied)
+	case nvml.ERROR_FUNCTION_NOT_FOUND:
+		return fmt.Errorf("the NVIDIA driver is too old to have %s", name)
+	}
+	return fmt.Errorf("%s: %w", name, result)
+}
+
+// call looks the symbol up first, since calling one that the library lacks would end the process.
+func (n *NVML) call(symbol, device string, call func() nvml.Return) nvml.Return {
+	if n.lib.Extensions().LookupSymbol(symbol) != nil {
+		return nvml.ERROR_FUNCTION_NOT_FOUND
+	}
+	defer Call{Name: symbol, Device: device}.begin()()
+	return call()
+}
+
+// fetch is call for the many functions that return one value.
+func fetch[T any](n *NVML, symbol, device string, get func() (T, nvml.Return)) (value T, result nvml.Return) {
+	result = n.call(symbol, device, func() (result nvml.Return) {
+		value, result = get()
+		return result
+	})
+	return value, result
+}
+
+// Driver describes the driver, as far as it will say.
+func (n *NVML) Driver() (driver gpuinfo.Driver) {
+	if version, result := fetch(n, "nvmlSystemGetDriverVersion", "", n.lib.SystemGetDriverVersion); result == nvml.SUCCESS {
+		driver.Version = version
+	}
+	if release, result := fetch(n, "nvmlSystemGetCudaDriverVersion", "", n.lib.SystemGetCudaDriverVersion); result == nvml.SUCCESS {
+		driver.CUDA = fmt.Sprintf("%d.%d", release/1000, release%1000/10)
+	}
+	return driver
+}
+
+// Count returns the number of GPUs. CUDA_VISIBLE_DEVICES has no bearing on it.
+func (n *NVML) Count() (int, error) {
+	const symbol = "nvmlDeviceGetCount_v2"
+	count, result := fetch(n, symbol, "", n.lib.DeviceGetCount)
+	return count, nvmlError(symbol, result)
+}
+
+// GPU reads the GPU of that index. The only error is ErrDenied: a GPU that is broken comes back with Failure set.
+func (n *NVML) GPU(index int) (gpuinfo.GPU, error) {
+	const symbol = "nvmlDeviceGetHandleByIndex_v2"
+	r := reading{nvml: n, gpu: gpuinfo.GPU{Index: index}}
+	var result nvml.Return
+	r.device, result = fetch(n, symbol, "", func() (nvml.Device, nvml.Return) { return n.lib.DeviceGetHandleByIndex(index) })
+	switch err := nvmlError(symbol, result); {
+	case errors.Is(err, ErrDenied):
+		return r.gpu, err
+	case err != nil:
+		r.gpu.Failure = err.Error()
+	default:
+		r.readAll()
+	}
+	return r.gpu, nil
+}
+
+// Link reads a GPU's PCIe link and replay count as they are at this moment. Both are empty where NVML does not say.
+func (n *NVML) Link(address string) (link gpuinfo.Link, replays *int) {
+	device, result := fetch(n, "nvmlDeviceGetHandleByPciBusId_v2", address, func() (nvml.Device, nvml.Return) {
+		return n.lib.DeviceGetHandleByPciBusId(address)
+	})
+	if result != nvml.SUCCESS {
+		return link, nil
+	}
+	r := reading{nvml: n, device: device, gpu: gpuinfo.GPU{Address: address}}
+	r.readLink()
+	return r.gpu.Link, r.gpu.Replays
+}
