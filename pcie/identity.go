@@ -9,6 +9,7 @@ import (
 const (
 	vendorLSI       ID = 0x1000
 	vendorATI       ID = 0x1002
+	vendorAMD       ID = 0x1022
 	vendorNVIDIA    ID = 0x10de
 	vendorMicrosoft ID = 0x1414
 	vendorBroadcom  ID = 0x14e4
@@ -33,18 +34,21 @@ const (
 	classDisplay     ID = 0x0380
 	classHostBridge  ID = 0x0600
 	classPCIBridge   ID = 0x0604
+	classPeripheral  ID = 0x0880
+	classCounters    ID = 0x1101
 	classSerialIB    ID = 0x0c06
 	classAccelerator ID = 0x1200
 )
 
 const (
-	devicePEX880xx   ID = 0xc010
-	devicePEX890xx   ID = 0xc030
-	deviceDataDirect ID = 0x2100
-	deviceES1000     ID = 0x515e
-	device440FX      ID = 0x1237
-	device440BX      ID = 0x7192
-	deviceQ35        ID = 0x29c0
+	devicePEX880xx    ID = 0xc010
+	devicePEX890xx    ID = 0xc030
+	deviceDataDirect  ID = 0x2100
+	deviceMI300Switch ID = 0x1500
+	deviceES1000      ID = 0x515e
+	device440FX       ID = 0x1237
+	device440BX       ID = 0x7192
+	deviceQ35         ID = 0x29c0
 )
 
 // IsGPU reports whether f is a GPU or a like accelerator. A BMC's display is not.
@@ -109,6 +113,12 @@ func (f *Function) PassedThrough() bool {
 }
 
 func (f *Function) isBridge() bool { return f.Class == classPCIBridge }
+
+// idles reports whether f slows its link to save power. AMD's GPUs sit behind
+// a switch of their own, whose uplink is the one that does.
+func (f *Function) idles() bool {
+	return f.IsGPU() || f.Vendor == vendorATI || f.Vendor == vendorAMD && f.Device == deviceMI300Switch
+}
 
 // matters reports whether jobs may move data through f. Every network function
 // does, since software RDMA runs on any of them.

@@ -2,9 +2,9 @@ package pcie
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -46,6 +46,9 @@ func ParseLspci(text []byte) (Inventory, error) {
 	if err != nil {
 		return Inventory{}, err
 	}
+	if len(entries) == 0 {
+		return Inventory{}, ErrNotLspci
+	}
 	return newInventory(place(entries)), nil
 }
 
@@ -66,7 +69,7 @@ type lspciParser struct {
 }
 
 func (p *lspciParser) parse(raw string) error {
-	line, err := p.stripHost(strings.Trim(strings.TrimLeft(raw, " \t>"), " \t\n"))
+	line, err := p.stripHost(strings.TrimSpace(strings.TrimLeft(raw, " \t>")))
 	if err != nil {
 		return err
 	}
@@ -87,7 +90,7 @@ func (p *lspciParser) parse(raw string) error {
 	}
 	e, last := p.entries[len(p.entries)-1], !strings.HasSuffix(raw, "\n")
 	key, value, _ := strings.Cut(line, ":")
-	if len(key) >= 2 && len(key) <= 3 && key[len(key)-1] == '0' && isHex(key) && strings.IndexAny(value, " \t") == 0 {
+	if len(key) >= 2 && len(key) <= 3 && key[len(key)-1] == '0' && isHex(key) && value != "" && isBlank(value[0]) {
 		p.detailed = true
 		// A paste may end anywhere; what it lacks stays unknown.
 		if err := e.parseHex(key, value); err != nil && !last {
@@ -123,8 +126,10 @@ func (p *lspciParser) stripHost(line string) (string, error) {
 }
 
 func cutField(s string) (first, rest string) {
-	if i := strings.IndexAny(s, " \t"); i >= 0 {
-		return s[:i], strings.TrimLeft(s[i:], " \t")
+	for i := range len(s) {
+		if isBlank(s[i]) {
+			return s[:i], strings.TrimSpace(s[i:])
+		}
 	}
 	return s, ""
 }
@@ -158,20 +163,29 @@ func (e *entry) parseHex(key, value string) error {
 	if offset, _ := strconv.ParseUint(key, 16, 16); int(offset) != len(e.hex) {
 		return fmt.Errorf("the hex dump of %s goes on at offset %s, where %02x was due", e.Address, key, len(e.hex))
 	}
-	var row [16]byte
-	n := 0
-	for pair := range strings.FieldsSeq(value) {
-		if n == len(row) || len(pair) != 2 || !isHex(pair) {
-			return fmt.Errorf("the hex dump of %s has %.20q in a row that takes 16 bytes", e.Address, pair)
-		}
-		if _, err := hex.Decode(row[n:], []byte(pair)); err != nil {
-			return err
-		}
-		n++
+	const rowBytes = 16
+	if len(e.hex) == standardSize {
+		e.hex = slices.Grow(e.hex, configSize-standardSize)
 	}
-	e.hex = append(e.hex, row[:n]...)
-	return nil
+	for n := 0; ; n++ {
+		for value != "" && isBlank(value[0]) {
+			value = value[1:]
+		}
+		if value == "" {
+			return nil
+		}
+		if n == rowBytes || len(value) < 2 || !isHex(value[:2]) || len(value) > 2 && !isBlank(value[2]) {
+			word, _ := cutField(value)
+			return fmt.Errorf("the hex dump of %s has %.20q in a row that takes 16 bytes", e.Address, word)
+		}
+		e.hex, value = append(e.hex, nibble(value[0])<<4|nibble(value[1])), value[2:]
+	}
 }
+
+func isBlank(c byte) bool { return c == ' ' || c == '\t' }
+
+// nibble returns the value of a hex digit.
+func nibble(c byte) byte { return c&0xf + 9*(c>>6) }
 
 // refusal says what the text is, given that it holds no details.
 func (p *lspciParser) refusal(text string) error {

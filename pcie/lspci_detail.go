@@ -16,7 +16,9 @@ type textState struct {
 	conventional            bool // it has no capabilities, or others than PCI Express
 	partial                 bool // something that counts is missing or cut short
 	listsACS                bool
-	acsSupported            ACSBits
+	// continued is the AER register that recent releases of lspci finish on the next line.
+	continued    *uint32
+	acsSupported ACSBits
 }
 
 var typeNames = []struct {
@@ -65,6 +67,9 @@ func (e *entry) parseOther(key, value string) {
 		e.IOMMU = IOMMUPresent
 	case key == "Kernel driver in use":
 		e.Driver = strings.Clone(value[:min(len(value), maxNameBytes)])
+	case strings.HasPrefix(key, "ECRC") && e.text.continued != nil:
+		*e.text.continued |= parseBits(key, uncorrectableNames)
+		e.text.continued = nil
 	case strings.HasPrefix(key, "MaxPayload") && e.MPS == 0:
 		e.MPS, e.MRRS = numberAfter(key, "MaxPayload"), numberAfter(key, "MaxReadReq")
 	case strings.HasSuffix(key, "CrosslinkRes") && e.Link != nil:
@@ -135,9 +140,13 @@ func (e *entry) parseRegister(key, value string) bool {
 	case "ATSCtl":
 		e.ATS = new(strings.HasPrefix(value, "Enable+"))
 	case "UESta":
-		e.aer().Uncorrectable = parseBits(value, uncorrectableNames)
+		e.text.continued = &e.aer().Uncorrectable
+		e.AER.Uncorrectable = parseBits(value, uncorrectableNames)
 	case "UEMsk":
-		e.aer().UncorrectableMask = parseBits(value, uncorrectableNames)
+		e.text.continued = &e.aer().UncorrectableMask
+		e.AER.UncorrectableMask = parseBits(value, uncorrectableNames)
+	case "UESvrt":
+		e.text.continued = nil
 	case "CESta":
 		e.aer().Correctable = parseBits(value, correctableNames)
 	default:

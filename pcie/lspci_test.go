@@ -164,7 +164,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	if _, err := pcie.ParseLspci(make([]byte, pcie.MaxTextBytes+1)); err == nil || !strings.Contains(err.Error(), "over the limit") {
 		t.Errorf("oversized text: %v", err)
 	}
-	for _, other := range []string{"", "hello\n", "12:30.5 lunch\n"} {
+	for _, other := range []string{"", "hello\n", "12:10.5 lunch\n", "00:00.0 x\n10: 00"} {
 		if _, err := pcie.ParseLspci([]byte(other)); !errors.Is(err, pcie.ErrNotLspci) {
 			t.Errorf("%q: %v", other, err)
 		}
@@ -217,12 +217,21 @@ func TestLinesThatOnlyALiveLspciPrints(t *testing.T) {
 	IOMMU group: 17
 		LnkSta:	Speed 64GT/s, Width x16
 			 Retimer- 2Retimers- CrosslinkRes: unsupported, FltMode+
+		UESta:	DLP- SDES- TLP- FCP- CmpltTO- CmpltAbrt- UnxCmplt- RxOF- MalfTLP+
+			ECRC+ UnsupReq- ACSViol+ UncorrIntErr-
+		UEMsk:	DLP- SDES- TLP- FCP- CmpltTO- CmpltAbrt- UnxCmplt- RxOF- MalfTLP-
+			ECRC+ UnsupReq- ACSViol- UncorrIntErr-
+		UESvrt:	DLP+ SDES+ TLP- FCP+ CmpltTO- CmpltAbrt- UnxCmplt- RxOF+ MalfTLP+
+			ECRC- UnsupReq- ACSViol+ UncorrIntErr+
 	Kernel driver in use: vfio-pci
 `)
 	gpu, nic := inv.Functions[0], inv.Functions[1]
 	if !gpu.Unresponsive || *nic.NUMA != 3 || nic.IOMMU != pcie.IOMMUPresent || !nic.PassedThrough() ||
 		*nic.Link != (pcie.Link{Speed: 6, Width: 16, Flit: true}) {
 		t.Errorf("got %+v and %+v", gpu, nic)
+	}
+	if got := strings.Join(nic.AER.Faults(), " "); got != "MalfTLP ACSViol" {
+		t.Errorf("the unmasked errors are %q", got)
 	}
 }
 

@@ -33,7 +33,7 @@ var vendorNames = []struct {
 	{"Broadcom Inc. and subsidiaries", vendorBroadcom},
 	{"Broadcom Limited", vendorBroadcom},
 	{"Advanced Micro Devices, Inc. [AMD/ATI]", vendorATI},
-	{"Advanced Micro Devices, Inc. [AMD]", 0x1022},
+	{"Advanced Micro Devices, Inc. [AMD]", vendorAMD},
 	{"PLX Technology, Inc.", 0x10b5},
 	{"PMC-Sierra Inc.", 0x11f8},
 	{"AMD Pensando Systems", vendorPensando},

@@ -60,8 +60,7 @@ func (h Hop) Capable() Mode {
 // except that a GPU lowers its link's speed while idle.
 func (h Hop) Working() Mode {
 	m := h.Current()
-	// AMD's GPUs sit behind a switch of their own, whose uplink is the one that idles.
-	if !m.Known() || !h.Device.IsGPU() && h.Device.Vendor != vendorATI {
+	if !m.Known() || !h.Device.idles() {
 		return m
 	}
 	top := h.Device.Link.Capable().Speed

@@ -81,6 +81,20 @@ func TestTwoBroadcomChipsAreTwoSwitches(t *testing.T) {
 	}
 }
 
+func TestTheSwitchOnAnAMDGPUMayIdle(t *testing.T) {
+	for vendor, degraded := range map[uint16]bool{0x1002: false, 0x10b5: true} {
+		m, up := machine.New("n1"), machine.PLXUp
+		up.Vendor = vendor
+		port, _ := below(m.Root("0000:00:01.0", 0, machine.RootGen3), 1, up, machine.PLXDown)
+		port.Add("0000:03:00.0", machine.Part{Vendor: 0x1002, Class: 0x0380, MaxGen: 3, MaxWidth: 16})
+		port.Parent().Gen = 1
+		tree := pcie.NewTree(read(t, m))
+		if got := tree.HostPath(tree.GPUs()[0]).Hops[1].Degraded(); got != degraded {
+			t.Errorf("a switch of vendor %04x at Gen1: degraded is %v", vendor, got)
+		}
+	}
+}
+
 func TestHostPathTakesTheSmallestPayload(t *testing.T) {
 	m := machine.TwoPortsReport()
 	m.At("0000:40:01.1").MPS = 128

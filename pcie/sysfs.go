@@ -21,7 +21,7 @@ const (
 // ReadSysfs reads the functions under sys/bus/pci/devices of fsys, which must
 // implement [fs.ReadLinkFS] for the tree to be known. Only GPUs, network
 // functions and the bridges above them are read in depth; other functions are
-// identified and left asleep.
+// classified and left asleep.
 //
 // A function that cannot be read is kept with what is known of it. The error
 // matches [fs.ErrNotExist] if fsys has no PCI bus.
@@ -96,8 +96,11 @@ func (d *sysfsDir) locate(f *Function) {
 
 // identify reads what the kernel has cached, which touches no device.
 func (d *sysfsDir) identify(f *Function) {
-	f.Vendor, f.Device = ID(d.hex("vendor")&0xffff), ID(d.hex("device")&0xffff)
 	f.Class = ID(d.hex("class") >> 8 & 0xffff)
+	if f.Class == classPeripheral || f.Class == classCounters {
+		return // a CPU's own, and most of a server's functions
+	}
+	f.Vendor, f.Device = ID(d.hex("vendor")&0xffff), ID(d.hex("device")&0xffff)
 	if f.Class == 0 {
 		d.config(f)
 	}

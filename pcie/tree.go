@@ -16,9 +16,17 @@ type Tree struct {
 type node struct {
 	function *Function
 	parent   *Function
-	children []*Function
+	// first and firstBridge are the lowest functions of each kind below a bridge.
+	first, firstBridge *Function
 	// lineage is the function and the bridges above it, from the top down.
 	lineage []*Function
+}
+
+func (n *node) firstLike(f *Function) **Function {
+	if f.isBridge() {
+		return &n.firstBridge
+	}
+	return &n.first
 }
 
 // NewTree indexes inv, which must not change while the tree is in use. Of
@@ -36,7 +44,9 @@ func NewTree(inv Inventory) *Tree {
 		n := &node{function: f, lineage: []*Function{f}}
 		if up := t.nodes[f.Parent]; up != nil && f.Parent != "" && len(up.lineage) < maxDepth {
 			n.parent, n.lineage = up.function, append(slices.Clip(up.lineage), f)
-			up.children = append(up.children, f)
+			if first := up.firstLike(f); *first == nil {
+				*first = f
+			}
 		}
 		t.nodes[f.Address] = n
 	}
@@ -81,11 +91,7 @@ func (t *Tree) devices(is func(*Function) bool) []*Function {
 // first one on the same link. Ports of one NIC, and its VFs, have the same card.
 func (t *Tree) Card(f *Function) *Function {
 	if parent := t.Parent(f); parent != nil && parent.facesDown() {
-		for _, sibling := range t.nodes[parent.Address].children {
-			if sibling.isBridge() == f.isBridge() {
-				return sibling
-			}
-		}
+		return *t.nodes[parent.Address].firstLike(f)
 	}
 	// Hypervisors pack unrelated devices into one slot, but those differ in model.
 	if first := t.Function(Address(f.Address.device() + ".0")); first != nil && f.IsNIC() &&
