@@ -31,7 +31,7 @@ func Topo(ctx context.Context, options TopoOptions) (*probe.Report, error) {
 	}
 	report := probe.NewReport("topo", node.Name)
 	report.Findings, report.Unchecked = pcierules.Judge(node, fabric, nil)
-	report.Topology, report.Notes = layout.Report(node), layout.Notes()
+	report.Topology, report.Notes = layout.Report(node), layout.Notes(fabric)
 	report.Settle()
 	return report, nil
 }

@@ -11,7 +11,7 @@ import (
 	"fabricprobe/probe/rules"
 )
 
-const iommuUnknown = "the source does not say whether the IOMMU translates; see /sys/kernel/iommu_groups/*/type on the node"
+const iommuUnknown = "the source does not say whether the IOMMU translates; see /sys/kernel/iommu_groups/*/type"
 
 // iommuMode prefers the function's own domain to the machine's default.
 func (j *judge) iommuMode(f *pcie.Function) facts.IOMMUMode {
@@ -36,14 +36,18 @@ func (j *judge) iommuTranslating() {
 		}
 	}
 	var translated []*topo.Device
+	unknown := false
 	for _, d := range j.inUse {
 		switch mode := j.iommuMode(d.Function); {
 		case !paired[d]:
 		case mode == facts.IOMMUTranslating:
 			translated = append(translated, d)
 		case mode == "":
-			j.skip(rules.PCIeIOMMUTranslating, iommuUnknown, d.Function)
+			unknown = true
 		}
+	}
+	if unknown {
+		j.unchecked = append(j.unchecked, rules.PCIeIOMMUTranslating.Unchecked(iommuUnknown))
 	}
 	if len(translated) == 0 {
 		return
@@ -100,7 +104,7 @@ func (j *judge) reportATS(severity probe.Severity, nics []*topo.Device, evidence
 	const mellanox = 0x15b3
 	for _, nic := range nics {
 		if nic.Vendor == mellanox && !j.virtual() && j.Tree.Card(nic.Function) == nic.Function {
-			finding.Fix = append(finding.Fix, fmt.Sprintf("mlxconfig -d %s set ATS_ENABLED=true", nic.Address))
+			finding.Fix = append(finding.Fix, fmt.Sprintf("mlxconfig -d %s set ATS_ENABLED=1", nic.Address))
 		}
 	}
 	finding.Fix = append(finding.Fix, "# Keep ACS on, and set its DirectTrans bit on the switch port above each NIC.")

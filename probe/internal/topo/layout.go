@@ -47,7 +47,7 @@ func NewLayout(fabric facts.Fabric) (*Layout, error) {
 		l.GPUs = append(l.GPUs, &Device{Function: gpu, Label: fmt.Sprintf("GPU%d", i)})
 	}
 	l.findNICs(fabric)
-	if n := len(l.GPUs) + len(l.NICs); n > MaxDevices {
+	if n := len(l.GPUs) + len(l.NICs) + len(l.Tree.DataDirect()); n > MaxDevices {
 		return nil, fmt.Errorf("%d GPUs and NICs is more than the limit of %d for one node", n, MaxDevices)
 	}
 	for i, nic := range l.NICs {

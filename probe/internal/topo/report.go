@@ -15,13 +15,19 @@ func (l *Layout) Report(node *facts.Node) probe.Topology {
 	return probe.Topology{Tree: l.branches(node), Paths: l.paths()}
 }
 
-// Notes say what the layout had to assume.
-func (l *Layout) Notes() []string {
-	if l.PortsKnown || len(l.FabricNICs()) == len(l.NICs) {
-		return nil
+// Notes say what the layout had to assume, and which of the user's names it could not use.
+func (l *Layout) Notes(fabric facts.Fabric) []string {
+	var notes []string
+	if !l.PortsKnown && !fabric.Named && len(l.FabricNICs()) < len(l.NICs) {
+		notes = append(notes, "The source shows no RDMA ports, so the NICs with the fastest PCIe interface are taken as the fabric. "+
+			"--fabric takes PCI addresses.")
 	}
-	return []string{"The source shows no RDMA ports, so the fabric is the NICs whose PCI addresses --fabric gives, " +
-		"or else those with the fastest PCIe interface."}
+	for _, name := range fabric.Missing {
+		if address, _ := pcie.ParseAddress(name); l.PortsKnown || l.Tree.Function(address) == nil {
+			notes = append(notes, name+" is named as a fabric port, but the source has no such port.")
+		}
+	}
+	return notes
 }
 
 func (l *Layout) branches(node *facts.Node) []probe.PCIFunction {

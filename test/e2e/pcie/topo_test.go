@@ -154,6 +154,13 @@ func TestEquallyGoodNICsAreSharedOut(t *testing.T) {
 	}
 }
 
+func TestAnUnknownFabricNameIsPointedOut(t *testing.T) {
+	r := report(t, "topo", machine.TwoPortsReport().Hex(), 0, "--fabric", "41:00.0,mlx5_9")
+	if len(r.Notes) != 1 || !strings.HasPrefix(r.Notes[0], "mlx5_9 ") {
+		t.Errorf("notes: %q", r.Notes)
+	}
+}
+
 func TestALargeMachineFitsThePage(t *testing.T) {
 	m := machine.HGX("n1")
 	m.AddHGX(0x10000)
