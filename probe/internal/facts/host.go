@@ -97,6 +97,8 @@ type Access struct {
 	// LibraryError says why libibverbs could not be asked.
 	LibraryError string    `json:"library_error,omitempty"`
 	Blocked      []Blocked `json:"blocked,omitempty"`
+	// StuckCalls holds the libibverbs calls that hung or crashed.
+	StuckCalls []Stuck `json:"stuck_calls,omitempty"`
 }
 
 // Blocked is a device that a job cannot use.

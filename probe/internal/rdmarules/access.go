@@ -90,7 +90,9 @@ func (j judge) access() {
 	byObstacle := map[facts.Obstacle][]facts.Blocked{}
 	var obstacles []facts.Obstacle
 	for _, blocked := range access.Blocked {
-		if blocked.Obstacle == facts.Hidden || len(j.fabricPortsOf(blocked.Device)) > 0 {
+		// A device whose ports could not be seen may be on the fabric.
+		offFabric := slices.ContainsFunc(j.fabric.Others, func(p facts.Port) bool { return p.Device.Name == blocked.Device })
+		if !offFabric || len(j.fabricPortsOf(blocked.Device)) > 0 {
 			if byObstacle[blocked.Obstacle] == nil {
 				obstacles = append(obstacles, blocked.Obstacle)
 			}

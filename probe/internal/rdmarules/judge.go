@@ -80,15 +80,25 @@ func (j judge) nics() []*pcie.Function {
 }
 
 func (j judge) unresponsive() {
+	fix := []string{
+		"dmesg -T | grep -iE 'timeout|health|firmware|AER' | tail -n 20",
+		prose.Advice("Drain the node, then reset the device or reboot."),
+	}
 	for _, stuck := range j.node.Stuck {
 		if stuck.Device == "" {
-			j.skip(rules.NodeUnresponsive, stuck.Action+" did not return")
+			j.skip(rules.NodeUnresponsive, stuck.Action+" did not finish in time")
 			continue
 		}
 		j.add(rules.NodeUnresponsive.Finding(probe.Fail, stuck.Device+" does not answer.", stuck.Device),
 			[]string{fmt.Sprintf("The kernel never returned from %s.", stuck.Action)},
-			"dmesg -T | grep -iE 'timeout|health|firmware|AER' | tail -n 20",
-			prose.Advice("Drain the node, then reset the device or reboot."))
+			fix...)
+	}
+	for _, call := range j.node.Access.StuckCalls {
+		finding := rules.VerbsStuck.Finding(probe.Fail, "libibverbs hung or crashed while listing the devices.")
+		if call.Device != "" {
+			finding = rules.VerbsStuck.Finding(probe.Fail, "libibverbs hung or crashed on "+call.Device+".", call.Device)
+		}
+		j.add(finding, []string{call.Action + "."}, fix...)
 	}
 }
 

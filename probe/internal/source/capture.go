@@ -2,6 +2,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -51,7 +52,7 @@ func loadArchive(ctx context.Context, stream io.Reader) (*facts.Node, error) {
 			return nil, errNoSys
 		}
 	}
-	return ReadCapture(ctx, tree)
+	return readCapture(ctx, tree)
 }
 
 // loadFolder opens the folder as a root, which no link can leave.
@@ -73,11 +74,11 @@ func loadFolder(ctx context.Context, name string) (*facts.Node, error) {
 
 	// The folder may be a live /, or hold a named pipe.
 	guard := guardfs.New(ctx, inner.FS(), patience(ctx))
-	node, err := ReadCapture(ctx, guard)
+	node, err := readCapture(ctx, guard)
 	if err != nil {
 		return nil, err
 	}
-	node.Stuck = stuckReads(guard)
+	noteAbandoned(ctx, node, guard)
 	return node, nil
 }
 
@@ -106,13 +107,13 @@ func findTop(fsys fs.FS) ([]string, error) {
 	return nil, errNoSys
 }
 
-// ReadCapture reads a copy of a machine's sys/ and proc/.
-func ReadCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
+// readCapture reads a copy of a machine's sys/ and proc/.
+func readCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
 	if !slices.ContainsFunc([]string{"sys/bus", "sys/class", "sys/devices"}, func(dir string) bool { return exists(fsys, dir) }) {
-		return nil, errors.Join(ctx.Err(), errors.New("its sys/ has no bus/, class/ or devices/"))
+		return nil, cmp.Or(context.Cause(ctx), errors.New("its sys/ has no bus/, class/ or devices/"))
 	}
 	copied := unpadded{fsys}
-	node := gather(copied, copied, nil)
+	node := gather(ctx, copied, copied, nil)
 	node.Origin = facts.Sysfs
 	if node.RDMAUnread == "" && !exists(fsys, "sys/class/infiniband") {
 		node.RDMAUnread = "the capture has no sys/class/infiniband"

@@ -14,33 +14,42 @@ import (
 	"fabricprobe/probe/internal/rdma"
 )
 
-// maxPatience is how long one read may take. A healthy one takes milliseconds.
-const maxPatience = 5 * time.Second
+// How long one read may take. A healthy one takes milliseconds, or longer if it wakes its device.
+const (
+	minPatience = 500 * time.Millisecond
+	maxPatience = 5 * time.Second
+)
 
 // patience leaves time to read the other devices after a few have not answered.
 func patience(ctx context.Context) time.Duration {
 	const share = 4
 	if deadline, ok := ctx.Deadline(); ok {
-		return min(maxPatience, time.Until(deadline)/share)
+		return min(maxPatience, max(minPatience, time.Until(deadline)/share))
 	}
 	return maxPatience
 }
 
 // gather reads what files alone can tell. view is the machine as a job sees it, which is host
 // itself unless the job is in a container.
-func gather(host, view fs.FS, libraryPath []string) *facts.Node {
+func gather(ctx context.Context, host, view fs.FS, libraryPath []string) *facts.Node {
 	node := &facts.Node{}
 	var inventory pcie.Inventory
 	var pciErr error
 	// The three run apart, so that a device stuck in one leaves the others their time.
 	var readers sync.WaitGroup
-	readers.Go(func() { inventory, pciErr = pcie.ReadSysfs(host) })
+	readers.Go(func() {
+		if inventory, pciErr = pcie.ReadSysfs(host); ctx.Err() != nil {
+			pciErr = errors.New("time ran out while reading the PCI bus")
+		}
+	})
 	readers.Go(func() {
 		var err error
 		if node.RDMA, err = rdma.Read(view); err != nil {
 			node.RDMAUnread = err.Error()
 		}
-		node.Network = rdma.ReadNetwork(view, node.RDMA)
+		if node.Network = rdma.ReadNetwork(view, node.RDMA); ctx.Err() != nil {
+			node.RDMAUnread = "time ran out while reading the RDMA devices"
+		}
 	})
 	readers.Go(func() {
 		node.Name = readHostName(host)
@@ -73,12 +82,16 @@ func setPCI(node *facts.Node, inventory pcie.Inventory) {
 	node.PCI.Emulated = node.Host.Platform == facts.VM
 }
 
-func stuckReads(guards ...*guardfs.FS) []facts.Stuck {
-	var stuck []facts.Stuck
+// noteAbandoned records the reads that were given up. Once time has run out every file looks
+// absent, so what was read last is dropped.
+func noteAbandoned(ctx context.Context, node *facts.Node, guards ...*guardfs.FS) {
 	for _, guard := range guards {
 		for _, read := range guard.Stuck() {
-			stuck = append(stuck, facts.Stuck{Device: read.Device, Action: "reading /" + read.Path})
+			node.Stuck = append(node.Stuck, facts.Stuck{Device: read.Device, Action: "reading /" + read.Path})
 		}
 	}
-	return stuck
+	if ctx.Err() != nil {
+		node.Access, node.Host.PeerMemory, node.Host.NetPlugins = facts.Access{}, facts.Names{}, facts.Names{}
+		node.Stuck = append(node.Stuck, facts.Stuck{Action: "reading the node"})
+	}
 }

@@ -16,33 +16,19 @@ import (
 	"fabricprobe/probe/internal/rdma"
 )
 
-// Open reads a source, or the running machine if name is empty.
-func Open(ctx context.Context, name string) (*facts.Node, error) {
-	if name == "" {
-		return Live(ctx, 0)
-	}
-	return Load(ctx, name)
-}
-
-// Live reads the running machine. With a pid other than 0, it reads devices, GIDs, addresses,
-// libraries and limits as that process sees them.
-func Live(ctx context.Context, pid int) (*facts.Node, error) {
-	return readLive(ctx, os.Getpid(), pid)
-}
-
 func readLive(ctx context.Context, callerPID, jobPID int) (*facts.Node, error) {
 	host := guardfs.New(ctx, os.DirFS("/"), patience(ctx))
 	if jobPID != 0 {
 		return readAsJob(ctx, host, jobPID)
 	}
-	node := gather(host, host, libraryPathOf(host, callerPID))
+	node := gather(ctx, host, host, libraryPathOf(host, callerPID))
 	var user *process
 	if found, err := findUser(host, callerPID); err == nil {
 		user = &found
 		node.Processes = append(node.Processes, user.Process)
 	}
 	node.Access = readAccess(host, node.RDMA, user)
-	finishLive(node, 0, host)
+	finishLive(ctx, node, 0, host)
 	return node, nil
 }
 
@@ -66,11 +52,11 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 	}
 
 	view := guardfs.New(ctx, os.DirFS(root), patience(ctx))
-	node := gather(host, view, libraryPathOf(host, pid))
+	node := gather(ctx, host, view, libraryPathOf(host, pid))
 	node.Processes = []facts.Process{job.Process}
 	node.Access = readAccess(view, node.RDMA, &job)
 	node.Access.Blocked = append(node.Access.Blocked, hiddenDevices(host, node.RDMA)...)
-	finishLive(node, pid, host, view)
+	finishLive(ctx, node, pid, host, view)
 	if _, err := os.Stat(root); err != nil {
 		return nil, fmt.Errorf("process %d ended while it was being read", pid)
 	}
@@ -91,12 +77,24 @@ func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
 	return hidden
 }
 
-func finishLive(node *facts.Node, jobPID int, guards ...*guardfs.FS) {
+func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*guardfs.FS) {
 	node.Origin, node.Taken = facts.Live, time.Now().UTC().Truncate(time.Second)
 	if name, err := os.Hostname(); err == nil {
 		node.Name = name
 	}
-	// Without netlink the files' account stands, and Network says that it is not complete.
-	_ = node.Network.AskKernel(jobPID)
-	node.Stuck = slices.Compact(stuckReads(guards...))
+	noteAbandoned(ctx, node, guards...)
+
+	// A driver that is stuck with the kernel's network lock held blocks netlink for good.
+	answered := make(chan rdma.Network, 1)
+	go func(network rdma.Network) {
+		network.Netdevs = slices.Clone(network.Netdevs)
+		_ = network.AskKernel(jobPID) // the files' account then stands, marked as not complete
+		answered <- network
+	}(node.Network)
+	select {
+	case node.Network = <-answered:
+	case <-ctx.Done():
+	case <-time.After(patience(ctx)):
+		node.Stuck = append(node.Stuck, facts.Stuck{Action: "asking the kernel for addresses and routes"})
+	}
 }

@@ -80,7 +80,8 @@ func load(ctx context.Context, name string) (*facts.Node, error) {
 
 // Decode reads any source but a folder from a stream.
 func Decode(ctx context.Context, from io.Reader) (*facts.Node, error) {
-	raw := bufio.NewReaderSize(contextReader{ctx.Err, from}, sniffBytes)
+	ended := func() error { return context.Cause(ctx) }
+	raw := bufio.NewReaderSize(contextReader{ended, from}, sniffBytes)
 	stream, err := decompress(raw)
 	if err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func Decode(ctx context.Context, from io.Reader) (*facts.Node, error) {
 		return nil, explainCut(err)
 	}
 	if isTar(head) {
-		return loadArchive(ctx, contextReader{ctx.Err, stream})
+		return loadArchive(ctx, contextReader{ended, stream})
 	}
 	if err := refuseBinary(head); err != nil {
 		return nil, err

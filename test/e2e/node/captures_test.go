@@ -1,0 +1,85 @@
+package node_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/harness"
+)
+
+// refusedAs gives the words with which each kind of capture that is no source must be refused.
+var refusedAs = map[string]string{
+	"nccl-xml/*":         "an NCCL topology file",
+	"sysfs/*.xml":        "hwloc XML",
+	"sysfs/*.console":    "lstopo",
+	"*/*.lspci.txt":      "plain lspci output",
+	"*/*.lspci-nn.txt":   "plain lspci output",
+	"*/*.lspci-tv.txt":   "lspci -t output",
+	"*/*.numactl-H.txt":  "numactl",
+	"*/*.nvidia-smi.txt": "output of nvidia-smi:",
+	"*/*.topo-m.txt":     "nvidia-smi topo",
+}
+
+func TestEveryCaptureLoadsWithoutAlarmOrIsRefusedByName(t *testing.T) {
+	captures := harness.Captures(t)
+	paths, err := filepath.Glob(captures + "/*/*")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no captures: %v", err)
+	}
+	for _, path := range paths {
+		name := strings.TrimPrefix(path, captures+"/")
+		if strings.HasPrefix(name, "licences/") {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			result := fabricprobe(t, "node", "--json", "--from", path)
+			for pattern, words := range refusedAs {
+				if refused, _ := filepath.Match(pattern, name); refused {
+					if result.Status != 2 || !strings.Contains(result.Stderr, words) {
+						t.Errorf("want a refusal as %q:\n%s", words, result)
+					}
+					return
+				}
+			}
+			if found := faults(parse(t, result)); len(found) > 0 {
+				t.Errorf("false alarms: %q", found)
+			}
+		})
+	}
+}
+
+func describePorts(report *probe.Report) string {
+	var ports []string
+	for _, port := range report.Node.Ports {
+		if port.Fabric {
+			ports = append(ports, strings.TrimSpace(fmt.Sprintf("%s/%g %s", port.Device, *port.RateGbps, port.PCI)))
+		}
+	}
+	return strings.Join(ports, " ")
+}
+
+func TestFabricPortsOfRealMachines(t *testing.T) {
+	for name, want := range map[string]string{
+		"gpud-h100-class-infiniband.tar.gz":       "mlx5_0/400 mlx5_1/400 mlx5_4/400 mlx5_5/400 mlx5_6/400 mlx5_7/400 mlx5_8/400 mlx5_9/400",
+		"32em64t-2n8c+dax+nvme+mic+dimms.tar.bz2": "mlx4_0/56 0000:82:00.0",
+	} {
+		report := parse(t, fabricprobe(t, "node", "--json", "--from", filepath.Join(harness.Captures(t), "sysfs", name)))
+		if got := describePorts(report); got != want || report.Verdict != probe.VerdictIncomplete {
+			t.Errorf("%s is %s with %s, want incomplete with %s", name, report.Verdict, got, want)
+		}
+	}
+}
+
+func TestRealHGXIsLikeItsOwnSnapshot(t *testing.T) {
+	capture, saved := filepath.Join(harness.Captures(t), "lspci-text/dell-hgx-h100.lspci-vvv.txt"), filepath.Join(t.TempDir(), "hgx.json")
+	if report := parse(t, fabricprobe(t, "node", "--json", "--from", capture, "--save", saved)); len(report.Node.GPUs) != 8 || report.Verdict != probe.VerdictIncomplete {
+		t.Errorf("got %s with %d GPUs", report.Verdict, len(report.Node.GPUs))
+	}
+	if report := parse(t, fabricprobe(t, "diff", "--json", capture, saved)); len(report.Findings) > 0 || len(report.Comparison.Groups) != 1 {
+		t.Errorf("got %+v in %+v", report.Findings, report.Comparison)
+	}
+}
