@@ -192,18 +192,25 @@ func readPKeys(dir directory) (keys []PKey, slots int) {
 	return keys, slots
 }
 
-// readGIDs reads every slot, since tables are sparse once an address has been removed.
+// maxGIDGap is the longest run of empty slots that is read past. Tables are sparse once addresses
+// have been removed, but the kernel fills the lowest free slot, and some tables have 1,024.
+const maxGIDGap = 256
+
 func readGIDs(dir directory, ethernet bool) (gids []GID, slots int) {
-	for _, index := range dir.numbered("gids") {
+	indices, lastUsed := dir.numbered("gids"), 0
+	for i, index := range indices {
+		if i-lastUsed > maxGIDGap {
+			break
+		}
 		slot := strconv.Itoa(index)
 		address, err := netip.ParseAddr(dir.optional("gids/" + slot))
 		if err != nil {
 			continue
 		}
-		slots++
-		if unusedGID(address) {
+		if slots = len(indices); unusedGID(address) {
 			continue
 		}
+		lastUsed = i
 		gid := GID{Index: index, Address: address.WithZone("").Unmap(), Type: GIDInfiniBand}
 		if ethernet {
 			gid.Type = roceType(dir.optional("gid_attrs/types/" + slot))

@@ -31,6 +31,7 @@ var readMachine = wire.Op[liveRequest, *facts.Node]{Name: "read", Limit: maxLive
 func init() {
 	readWorker.Main(func() wire.Handlers {
 		handlers := wire.Handlers{}
+		wire.Ping.Answer(handlers, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
 		readMachine.Answer(handlers, func(ctx context.Context, request liveRequest) (*facts.Node, error) {
 			ctx, cancel := context.WithTimeout(ctx, request.Within)
 			defer cancel()

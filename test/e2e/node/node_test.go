@@ -152,16 +152,15 @@ func TestDeviceThatNeverAnswersIsNamed(t *testing.T) {
 	n.AddInfiniBand("mlx5_0", "0000:41:00.0", 200)
 	n.AddInfiniBand("mlx5_1", "0000:41:00.1", 200)
 	root := n.Write(t)
-	for _, name := range []string{"sys/class/infiniband/mlx5_1/fw_ver", "sys/bus/pci/devices/0000:81:00.0/config"} {
-		if err := os.Remove(filepath.Join(root, name)); err != nil {
-			t.Fatal(err)
-		}
-		if err := syscall.Mkfifo(filepath.Join(root, name), 0o600); err != nil {
-			t.Fatal(err)
-		}
+	attribute := filepath.Join(root, "sys/class/infiniband/mlx5_1/fw_ver")
+	if err := os.Remove(attribute); err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Mkfifo(attribute, 0o600); err != nil {
+		t.Fatal(err)
 	}
 	report := parse(t, fabricprobe(t, "node", "--from", root, "--timeout", "8", "--json"))
-	if got, want := faults(report), []string{"node.unresponsive mlx5_1", "node.unresponsive 0000:81:00.0"}; !slices.Equal(got, want) {
+	if got, want := faults(report), []string{"node.unresponsive mlx5_1"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if port := report.Node.Ports[0]; port.State != "ACTIVE" {

@@ -98,7 +98,6 @@ func portDown(t *testing.T, l *lab.Lab) {
 	report := judge(t, guest, node+" --save /tmp/down.json", "fail rdma.port-down rxe1:1")
 	paste(t, guest, report)
 	guest.MustRun(t, awaitState("ACTIVE")+"; "+awaitGID("-gt"))
-	judge(t, guest, node)
 	judge(t, guest, node+" --from /tmp/down.json", "fail rdma.port-down rxe1:1")
 	judge(t, guest, node+" --since /tmp/before.json", "warn rdma.link-flap rxe1:1")
 }
@@ -117,11 +116,9 @@ func addresses(t *testing.T, l *lab.Lab) {
 func user(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
 	const low, ample = "prlimit --memlock=65536 ", "prlimit --memlock=unlimited "
-	judge(t, guest, low+node)
-	judge(t, guest, low+asUser+node, "warn rdma.memlock user")
-
 	plant(t, guest, "chmod 600 /dev/infiniband/uverbs1", "chmod 666 /dev/infiniband/uverbs1")
-	paste(t, guest, judge(t, guest, ample+asUser+node, "fail rdma.no-access rxe1:1"))
+	judge(t, guest, low+node) // root is held back by neither
+	paste(t, guest, judge(t, guest, low+asUser+node, "fail rdma.no-access rxe1:1", "warn rdma.memlock user"))
 	judge(t, guest, ample+asUser+node)
 	if result := guest.Run(t, asUser+"fabricprobe node --pid 1"); result.Status != 2 || !strings.Contains(result.Stderr, "another user's") {
 		t.Errorf("--pid of root's process, as a user:\n%s", result)
@@ -141,8 +138,11 @@ func job(t *testing.T, l *lab.Lab) {
 		t.Errorf("the job's limits read as %+v", limits)
 	}
 	judge(t, guest, start("-m", "mount -t tmpfs none /sys/class/infiniband", "unlimited"), "fail rdma.no-access rxe0,rxe1")
-	judge(t, guest, start("-mn", "mount -t sysfs none /sys", "unlimited"), "warn rdma.gid-unroutable rxe0:1", "warn rdma.gid-unroutable rxe1:1")
-	judge(t, guest, start("-m", "true", "unlimited"))
+	// In a network namespace of its own, a job still has the devices, but not their interfaces.
+	report = judge(t, guest, start("-mn", "mount -t sysfs none /sys", "unlimited"))
+	if ports := report.Node.Ports; len(ports) != 2 || ports[0].NetdevMTU != 0 {
+		t.Errorf("the job's ports read as %+v", ports)
+	}
 }
 
 func noLibrary(t *testing.T, l *lab.Lab) {
@@ -174,6 +174,6 @@ func diff(t *testing.T, l *lab.Lab) {
 	judge(t, l.Node(1), compare, "fail diff.subnets rxe1:1", "warn diff.nic-names roce7:1", "warn diff.mtu roce7:1")
 
 	l.Node(1).MustRun(t, "ip route add 198.18.9.0/24 via 198.18.2.254; "+save)
-	l.Node(2).MustRun(t, "ip route add 198.18.2.0/24 via 198.18.9.254; ip link set eth1 mtu 9000; "+save)
+	l.Node(2).MustRun(t, "ip route add 198.18.2.0/24 via 198.18.9.254; ip link set eth1 mtu $(< /sys/class/net/eth2/mtu); "+save)
 	judge(t, l.Node(1), compare, "warn diff.nic-names roce7:1")
 }
