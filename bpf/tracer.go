@@ -1,0 +1,105 @@
+// Package bpf traces changes to threads' CPU masks from inside the kernel.
+//
+// It needs Linux 5.14 with BTF, and CAP_BPF with CAP_PERFMON. Nothing is pinned, so the hooks go
+// when the Tracer is closed or its process ends, however it ends.
+package bpf
+
+//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -target amd64,arm64 -type record -type kind trace trace.c -- -Wall -Wextra -Werror
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
+
+	"fabricprobe/affinity"
+)
+
+// Options say which threads are traced. By default none is, until Follow names a process.
+type Options struct {
+	// All traces every process in the caller's pid namespace.
+	All bool
+	// Cgroup, if not 0, limits All to the cgroup with this ID and those below it. The ID is the
+	// inode number of its folder in the cgroup v2 hierarchy.
+	Cgroup uint64
+	// User, if not 0, limits the trace to that user's processes and what they start. The memory
+	// of other users' processes is then never read, not even when the user starts them.
+	User uint32
+}
+
+// Tracer holds the kernel's hooks. It is not safe for concurrent use.
+type Tracer struct {
+	collection *ebpf.Collection
+	hooks      []io.Closer
+	method     string
+	maskBytes  int
+	ring       *ringbuf.Reader
+	record     ringbuf.Record
+	lostSoFar  uint64
+}
+
+// Start loads and attaches the hooks. Its error says what the kernel or the caller lacks.
+func Start(options Options) (*Tracer, error) { return start(options, limits{}) }
+
+// Method says in a few words how calls are being caught.
+func (t *Tracer) Method() string { return t.method }
+
+// Follow traces a running process, and whatever it starts from now on.
+func (t *Tracer) Follow(pid int) error {
+	if err := t.collection.Maps["roots"].Put(uint32(pid), uint8(1)); err != nil {
+		return fmt.Errorf("follow process %d: %w", pid, err)
+	}
+	return nil
+}
+
+// Read appends waiting events to events, until there is none or events is at its capacity. It
+// does not wait. The kernel holds about 100,000 between reads; any that it had to drop are
+// counted in an event of kind Lost.
+func (t *Tracer) Read(events []affinity.Event) ([]affinity.Event, error) {
+	t.ring.SetDeadline(time.Unix(1, 0))
+	for len(events) < cap(events) {
+		err := t.ring.ReadInto(&t.record)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return t.appendLost(events)
+		}
+		if err != nil {
+			return events, fmt.Errorf("read the kernel's events: %w", err)
+		}
+		events = append(events, decode(t.record.RawSample, t.maskBytes))
+	}
+	return events, nil
+}
+
+func (t *Tracer) appendLost(events []affinity.Event) ([]affinity.Event, error) {
+	var lost uint64
+	if err := t.collection.Variables["lost"].Get(&lost); err != nil {
+		return events, fmt.Errorf("read the count of lost events: %w", err)
+	}
+	if lost > t.lostSoFar {
+		events = append(events, affinity.Event{Kind: affinity.Lost, Time: affinity.Now(), Count: int(lost - t.lostSoFar)})
+		t.lostSoFar = lost
+	}
+	return events, nil
+}
+
+// Close detaches the hooks and frees the kernel's memory. It may be called again.
+func (t *Tracer) Close() error {
+	// Each hook waits for an RCU grace period, and they can share one.
+	errs := make([]error, len(t.hooks))
+	var closing sync.WaitGroup
+	for i, hook := range t.hooks {
+		closing.Go(func() { errs[i] = hook.Close() })
+	}
+	closing.Wait()
+	t.hooks = nil
+	if t.ring != nil {
+		errs = append(errs, t.ring.Close())
+	}
+	t.collection.Close()
+	return errors.Join(errs...)
+}

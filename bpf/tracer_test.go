@@ -1,0 +1,209 @@
+package bpf
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/affinity"
+)
+
+// startTracer follows the test's own process, unless the options say otherwise.
+func startTracer(t *testing.T, options Options, limit limits) *Tracer {
+	t.Helper()
+	tracer, err := start(options, limit)
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, errors.ErrUnsupported) {
+		t.Skip("BPF cannot load here: ", err)
+	}
+	if err != nil {
+		t.Fatalf("%+v", err)
+	}
+	t.Cleanup(func() {
+		if err := errors.Join(tracer.Close(), tracer.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := tracer.Follow(os.Getpid()); err != nil {
+		t.Fatal(err)
+	}
+	return tracer
+}
+
+func drain(t *testing.T, tracer *Tracer) []affinity.Event {
+	t.Helper()
+	events, err := tracer.Read(make([]affinity.Event, 0, 4096))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return events
+}
+
+// only returns the one event of that kind about that process.
+func only(t *testing.T, events []affinity.Event, kind affinity.EventKind, pid int) affinity.Event {
+	t.Helper()
+	found := slices.DeleteFunc(slices.Clone(events), func(e affinity.Event) bool { return e.Kind != kind || e.PID != pid })
+	if len(found) != 1 {
+		t.Fatalf("want one %s of process %d in %+v", kind, pid, events)
+	}
+	return found[0]
+}
+
+func run(t *testing.T, cmd *exec.Cmd) int {
+	t.Helper()
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return cmd.Process.Pid
+}
+
+func ownMask(t *testing.T) affinity.Set {
+	t.Helper()
+	mask, err := affinity.OfThread(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return mask
+}
+
+func TestEveryWayOfAttachingSeesTheSameEvents(t *testing.T) {
+	for name, limit := range map[string]limits{
+		"best": {}, "no tracefs": {noTracefs: true}, "Linux 5.14": {noFindVMA: true}, "8192 CPUs": {widestMask: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			limit.ringBytes = 1 << 20
+			tracer := startTracer(t, Options{}, limit)
+			if want := usableHooks(limit)[0].method; tracer.Method() != want {
+				_, err := load(Options{}, usableHooks(limit)[0], 8, 4096)
+				t.Fatalf("fell back from %s to %s: %+v", want, tracer.Method(), err)
+			}
+			checkLifeOfAProcess(t, tracer, limit)
+			checkRanks(t, tracer)
+		})
+	}
+}
+
+func checkLifeOfAProcess(t *testing.T, tracer *Tracer, limit limits) {
+	t.Helper()
+	// Beyond a real kernel's mask lies other memory, so only the machine's CPUs are compared.
+	all := ownMask(t)
+	last := affinity.Of(all.Last())
+	pid := run(t, exec.Command("taskset", "-c", last.String(), "sh", "-c", "kill -USR1 $$"))
+	events := drain(t, tracer)
+
+	if fork := only(t, events, affinity.Fork, pid); fork.By.PID != os.Getpid() || fork.Parent != os.Getpid() || fork.Mask.Intersect(all) != all {
+		t.Errorf("fork: %+v", fork)
+	}
+	call := only(t, events, affinity.Call, pid)
+	if call.Before.Intersect(all) != all || call.Asked != last || call.Mask.Intersect(all) != last ||
+		call.Errno != 0 || call.By != call.Task || call.Name != "taskset" || call.Began > call.Time {
+		t.Errorf("call: %+v", call)
+	}
+	if basic := strings.Contains(tracer.Method(), "/proc"); basic != (call.Address != 0) || basic == (call.Library == "taskset") ||
+		limit.noFindVMA && !basic {
+		t.Errorf("with %s the caller is %q at %#x", tracer.Method(), call.Library, call.Address)
+	}
+	if exit := only(t, events, affinity.Exit, pid); exit.Signal != int(unix.SIGUSR1) || exit.Name != "sh" || exit.Mask.Intersect(all) != last {
+		t.Errorf("exit: %+v", exit)
+	}
+}
+
+func checkRanks(t *testing.T, tracer *Tracer) {
+	t.Helper()
+	cmd := exec.Command("true")
+	// The long value holds a rank variable's text just where the kernel starts on its second piece.
+	cmd.Env = []string{
+		"LONG=" + strings.Repeat("x", 3*maxMaskBytes-len("LONG=")-1) + "PMIX_RANK=9", "SECRET=1", "XRANK=2", "RANK=3x",
+		"LOCAL_RANK=", "PALS_RANKID=1234567890", "PMI_RANK=17",
+	}
+	for i := range 3000 {
+		cmd.Env = append(cmd.Env, "FILLER"+strconv.Itoa(i)+"=0")
+	}
+	cmd.Env = append(cmd.Env, "OMPI_COMM_WORLD_RANK=0")
+	pid := run(t, cmd)
+	got := only(t, drain(t, tracer), affinity.Exec, pid)
+	if want := map[string]int{"PMI_RANK": 17, "OMPI_COMM_WORLD_RANK": 0}; !maps.Equal(got.Ranks, want) || got.Program == "" {
+		t.Errorf("program %q has ranks %v, want %v", got.Program, got.Ranks, want)
+	}
+}
+
+func TestFailedAndNarrowedCalls(t *testing.T) {
+	tracer := startTracer(t, Options{}, limits{ringBytes: 1 << 20})
+	runtime.LockOSThread() // never unlocked, so the bound thread ends with the test
+	const absent, noThread = affinity.MaxCPUs - 1, 1<<22 + 1
+	first := ownMask(t).First()
+	for _, c := range []struct {
+		tid, missing int
+		asked        affinity.Set
+		errno        unix.Errno
+	}{
+		{tid: unix.Gettid(), asked: affinity.Of(first, absent)},
+		{asked: affinity.Of(absent), errno: unix.EINVAL},
+		{tid: noThread, missing: noThread, asked: affinity.Of(first), errno: unix.ESRCH},
+	} {
+		err := affinity.BindThread(c.tid, c.asked)
+		got := only(t, drain(t, tracer), affinity.Call, os.Getpid())
+		if got.Errno != int(c.errno) || got.Asked != c.asked || got.TID != unix.Gettid() || got.Missing != c.missing ||
+			c.missing == 0 && got.Mask != affinity.Of(first) {
+			t.Errorf("%+v gave %v and %+v", c, err, got)
+		}
+	}
+}
+
+func TestTargetsAreFoundInAnotherPIDNamespace(t *testing.T) {
+	tracer := startTracer(t, Options{}, limits{ringBytes: 1 << 20})
+	if os.Geteuid() != 0 {
+		t.Skip("a pid namespace needs root")
+	}
+	cpu := affinity.Of(ownMask(t).First())
+	cmd := exec.Command("sh", "-c", "taskset -pc "+cpu.String()+" 1; :")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}
+	pid := run(t, cmd)
+	if call := only(t, drain(t, tracer), affinity.Call, pid); call.Mask != cpu || call.By.Name != "taskset" || call.By.PID == pid {
+		t.Errorf("%+v", call)
+	}
+}
+
+func TestAUsersTraceHoldsNothingOfOtherUsers(t *testing.T) {
+	const nobody = 65534
+	for _, all := range []bool{false, true} {
+		tracer := startTracer(t, Options{All: all, User: nobody - 1}, limits{ringBytes: 1 << 20})
+		cmd := exec.Command("taskset", "-c", ownMask(t).String(), "true")
+		cmd.Env = []string{"RANK=7"}
+		run(t, cmd)
+		if events := drain(t, tracer); len(events) > 0 {
+			t.Errorf("with All=%v the user saw %+v", all, events)
+		}
+	}
+}
+
+func TestEveryCallIsDeliveredOrCounted(t *testing.T) {
+	tracer := startTracer(t, Options{}, limits{ringBytes: uint32(os.Getpagesize())})
+	runtime.LockOSThread()
+	const calls = 1000
+	mask := ownMask(t)
+	for range calls {
+		if err := affinity.BindThread(0, mask); err != nil {
+			t.Fatal(err)
+		}
+	}
+	delivered, lost := 0, 0
+	for _, e := range drain(t, tracer) {
+		lost += e.Count
+		if e.Kind == affinity.Call {
+			delivered++
+		}
+	}
+	// The Go runtime may start a few threads meanwhile.
+	if lost == 0 || delivered+lost < calls || delivered+lost > calls+20 {
+		t.Errorf("of %d calls, %d were delivered and %d counted as lost", calls, delivered, lost)
+	}
+}
