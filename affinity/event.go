@@ -22,6 +22,7 @@ const (
 	Open   EventKind = "open"   // the process holds Device open
 	Online EventKind = "online" // Mask holds the CPUs that are now online
 	Lost   EventKind = "lost"   // Count events were dropped
+	Blind  EventKind = "blind"  // the tracer failed, and no later call was seen
 	Tick   EventKind = "tick"   // time passed
 	End    EventKind = "end"    // the trace is complete
 )
@@ -37,7 +38,7 @@ type Task struct {
 type Event struct {
 	Kind EventKind `json:"kind"`
 	// Time is when the event was complete, on the clock of Now. For a Call or a Sample, which
-	// take a while, Began is when it started.
+	// take a while, Began is when it started. For a thread Found at the outset, it is the trace's start.
 	Time  time.Duration `json:"ns"`
 	Began time.Duration `json:"began_ns,omitempty"`
 

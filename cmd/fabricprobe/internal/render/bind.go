@@ -1,0 +1,154 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"fabricprobe/affinity"
+	"fabricprobe/internal/prose"
+	"fabricprobe/probe"
+)
+
+func init() { sections = append(sections, printBinding) }
+
+// Text shows this much of a large job, the faulty ranks first. JSON has it all.
+const (
+	ranksShown     = 64
+	timelinesShown = 4
+	cpuListWidth   = 22
+	cpuMapCells    = 64
+)
+
+func printBinding(p *page, r *probe.Report) {
+	if r.Trace == nil || len(r.Ranks) == 0 {
+		return
+	}
+	ranks := pickRanks(r.Ranks)
+	printRankTable(p, r, ranks)
+	printCPUMap(p, r.Trace.CPUs, ranks)
+
+	faulty := slices.DeleteFunc(slices.Clone(ranks), func(rank probe.Rank) bool { return len(rank.Timeline) == 0 })
+	for _, rank := range faulty[:min(len(faulty), timelinesShown)] {
+		p.heading("Timeline of " + rankLabel(rank))
+		for _, step := range rank.Timeline {
+			p.wrap(fmt.Sprintf("  %.2f s: ", step.Seconds), step.Text)
+		}
+	}
+	if len(faulty) > timelinesShown {
+		p.linef("  %s", p.dim("--json has the other timelines."))
+	}
+}
+
+func pickRanks(all []probe.Rank) []probe.Rank {
+	room := ranksShown
+	for _, rank := range all {
+		if len(rank.Timeline) > 0 {
+			room--
+		}
+	}
+	var picked []probe.Rank
+	for _, rank := range all {
+		if len(rank.Timeline) == 0 {
+			if room--; room < 0 {
+				continue
+			}
+		}
+		picked = append(picked, rank)
+	}
+	return picked[:min(len(picked), ranksShown)]
+}
+
+func rankLabel(rank probe.Rank) string {
+	if rank.Rank == nil {
+		return fmt.Sprintf("process %d", rank.PID)
+	}
+	if rank.Job != 0 {
+		return fmt.Sprintf("job %d rank %d", rank.Job, *rank.Rank)
+	}
+	return fmt.Sprintf("rank %d", *rank.Rank)
+}
+
+func printRankTable(p *page, r *probe.Report, ranks []probe.Rank) {
+	if ranks[0].Rank == nil {
+		p.heading("Processes")
+	} else {
+		p.heading("Ranks")
+	}
+	var rows [][]string
+	for _, rank := range ranks {
+		var job, number string
+		if rank.Job != 0 {
+			job = strconv.Itoa(rank.Job)
+		}
+		if rank.Rank != nil {
+			number = strconv.Itoa(*rank.Rank)
+		}
+		settled, setBy := truncate(rank.Settled, cpuListWidth), truncate(rank.SetBy, 24)
+		if len(rank.Timeline) > 0 {
+			settled = p.bad(settled)
+		}
+		if !rank.Bound && setBy == "" {
+			setBy = p.dim("(not bound)")
+		}
+		rows = append(rows, []string{job, number, strconv.Itoa(rank.PID), truncate(rank.Name, 15), truncate(rank.Intended, cpuListWidth), settled, setBy})
+	}
+	p.table([]string{">JOB", ">RANK", ">PID", "PROGRAM", "INTENDED", "SETTLED", "SET BY"}, rows)
+	if more := len(r.Ranks) - len(ranks); more > 0 {
+		p.linef("  %s", p.dim("and "+prose.Count(more, "other")+"; --json has them all"))
+	}
+}
+
+// printCPUMap draws a row for each rank. On a large node a cell stands for several CPUs, and shows the worst of them.
+func printCPUMap(p *page, online string, ranks []probe.Rank) {
+	cpus, err := affinity.ParseList(online)
+	if err != nil || cpus.IsZero() {
+		return
+	}
+	perCell := 1
+	for cpus.Last() >= perCell*cpuMapCells {
+		perCell *= 2
+	}
+	cells, labelWidth := cpus.Last()/perCell+1, 0
+	for _, rank := range ranks {
+		labelWidth = max(labelWidth, len(rankLabel(rank)))
+	}
+
+	title := "CPU map"
+	if perCell > 1 {
+		title += fmt.Sprintf(" (%d CPUs to a mark)", perCell)
+	}
+	p.heading(title)
+	var ruler strings.Builder
+	for cell := 0; cell < cells; cell += 8 {
+		fmt.Fprintf(&ruler, "%-9d", cell*perCell)
+	}
+	p.linef("  %-*s  %s", labelWidth, "", p.dim(strings.TrimSpace(ruler.String())))
+	for _, rank := range ranks {
+		p.linef("  %-*s  %s", labelWidth, rankLabel(rank), cpuMapRow(p, rank, cells, perCell))
+	}
+	p.linef("  %s", p.dim("# as intended   ! not intended   o intended, not used   . neither"))
+}
+
+func cpuMapRow(p *page, rank probe.Rank, cells, perCell int) string {
+	// A list that does not parse, in a report from elsewhere, is drawn as empty.
+	intended, _ := affinity.ParseList(rank.Intended)
+	settled, _ := affinity.ParseList(rank.Settled)
+	marks := slices.Repeat([]string{p.dim(".")}, cells)
+	for _, layer := range []struct {
+		cpus affinity.Set
+		mark string
+	}{{intended, p.warn("o")}, {settled, p.good("#")}, {settled.Minus(intended), p.bad("!")}} {
+		for cpu := range layer.cpus.All() {
+			if cpu/perCell < cells {
+				marks[cpu/perCell] = layer.mark
+			}
+		}
+	}
+	var groups []string
+	for group := range slices.Chunk(marks, 8) {
+		groups = append(groups, strings.Join(group, ""))
+	}
+	return strings.Join(groups, " ")
+}

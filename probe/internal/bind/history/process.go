@@ -1,0 +1,214 @@
+package history
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"fabricprobe/affinity"
+)
+
+// Intent is the mask that a process was meant to keep to. Children inherit it.
+type Intent struct {
+	Mask affinity.Set
+	// Since is when the process was given it. Later changes are the job's own doing.
+	Since time.Duration
+	// Pool is what the process would have had if nothing had bound it.
+	Pool affinity.Set
+	// By is the process that was bound, if a tool such as taskset did it.
+	By int
+}
+
+// Rank is what a launcher said of a process, and gave it.
+type Rank struct {
+	Number   int
+	Variable string
+	// Called is set when the launcher made a successful call for it, even one that changed nothing.
+	Called bool
+}
+
+// Process is a process and its threads. Those of its ended threads and children that
+// cannot matter to a verdict are left out.
+type Process struct {
+	PID        int
+	Name       string
+	Start, End time.Duration
+	Main       *Thread
+	Intent     Intent
+	Devices    []affinity.Device
+
+	serial   int
+	program  string
+	parent   *Process
+	children map[*Process]struct{}
+	live     map[*Thread]struct{}
+	finished []*Thread
+	// keptChildren counts the ended children that are still held.
+	keptChildren int
+
+	variables map[string]int
+	rank      *Rank
+	// alias is set when a wrapper passed its own rank on under another variable.
+	alias    *Rank
+	lastMove *Change
+
+	host, old, found, execed, ended bool
+	// launched is set when a rank has started below the process.
+	launched bool
+}
+
+// Threads returns the process's threads, the main one first.
+func (p *Process) Threads() []*Thread {
+	threads := slices.AppendSeq(slices.Clone(p.finished), maps.Keys(p.live))
+	threads = slices.DeleteFunc(threads, func(t *Thread) bool { return t == p.Main })
+	slices.SortFunc(threads, func(a, b *Thread) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.TID-b.TID) })
+	return append([]*Thread{p.Main}, threads...)
+}
+
+func (p *Process) sortedChildren() []*Process {
+	return slices.SortedFunc(maps.Keys(p.children), func(a, b *Process) int { return a.serial - b.serial })
+}
+
+// family returns p and its descendants, less the ranks below it.
+func (p *Process) family() []*Process {
+	family := []*Process{p}
+	for i := 0; i < len(family); i++ {
+		for _, child := range family[i].sortedChildren() {
+			if child.rank == nil {
+				family = append(family, child)
+			}
+		}
+	}
+	return family
+}
+
+// rankRoot returns the process that began the rank that p belongs to, if it belongs to one.
+func (p *Process) rankRoot() *Process {
+	for p != nil && p.rank == nil {
+		p = p.parent
+	}
+	return p
+}
+
+func (p *Process) anyThread(is func(*Thread) bool) bool { return slices.ContainsFunc(p.Threads(), is) }
+
+// notable reports whether the process has anything that a rule could judge.
+func (p *Process) notable() bool {
+	return len(p.Devices) > 0 || p.anyThread((*Thread).eventful) || p.anyThread((*Thread).Busy)
+}
+
+// confine follows an unbound process into the cpuset that it was started in.
+func (p *Process) confine(move *Change) {
+	if p.Intent.Mask == move.From {
+		p.Intent = Intent{Mask: move.To, Since: move.Time, Pool: move.To}
+	}
+}
+
+// exec takes note of a new program, which may begin a rank or follow a binding.
+func (p *Process) exec(e *affinity.Event) {
+	last, wasForked := p.Main.exec(e.Time), !p.execed
+	rank := newRank(p.variables, e.Ranks)
+	p.Name, p.program, p.variables, p.execed = e.Name, e.Program, e.Ranks, true
+
+	if rank != nil {
+		rank.Called = p.Main.Called
+		if p.becomeRank(rank) {
+			p.Intent = Intent{Mask: p.Main.Mask(), Since: e.Time, Pool: p.Main.base}
+			p.Main.Outside = slices.DeleteFunc(p.Main.Outside, func(c *Change) bool { return !c.WasBound || c.Cause == ByCall })
+			return
+		}
+	}
+	// A tool or a parent binds the program that it is about to start. It may narrow an earlier
+	// binding of the same rank or process, but to widen one is to override it.
+	if last == nil || last.Cause != ByCall || !wasForked && !isBindingTool(last.By.Name) {
+		return
+	}
+	if last.To.SubsetOf(p.Intent.Mask) || p.rankRoot() == nil && p.Intent.By != p.PID {
+		p.Intent = Intent{Mask: last.To, Since: e.Time, Pool: p.Intent.Pool.Union(last.To), By: p.PID}
+	}
+}
+
+// newRank returns the rank that the new variables give, unless they were only inherited.
+// A batch script, for one, hands SLURM_PROCID=0 to all that it runs.
+func newRank(old, now map[string]int) *Rank {
+	for _, name := range affinity.RankVariables() {
+		number, isSet := now[name]
+		if before, wasSet := old[name]; !isSet || wasSet && before == number {
+			continue
+		}
+		if global, ok := now["RANK"]; ok && name == "LOCAL_RANK" {
+			return &Rank{Number: global, Variable: "RANK"}
+		}
+		return &Rank{Number: number, Variable: name}
+	}
+	return nil
+}
+
+// becomeRank reports whether p begins a rank. It does not if it only renames the one that it is in.
+func (p *Process) becomeRank(rank *Rank) bool {
+	outer := p.rankRoot()
+	switch {
+	case outer == p:
+		p.rank.Number = rank.Number
+		return false
+	case outer != nil && outer.rank.Number == rank.Number && p.parent.isWrapper() && !p.parent.launched:
+		p.alias = rank
+		return false
+	}
+	p.rank = rank
+	if outer != nil && !p.parent.launched {
+		// The wrapper turns out to be a launcher, so its first child was a rank as well.
+		for sibling := range p.parent.children {
+			sibling.rank = cmp.Or(sibling.rank, sibling.alias)
+		}
+	}
+	for above := p.parent; above != nil && !above.launched; above = above.parent {
+		above.launched = true
+	}
+	return true
+}
+
+// principal looks through shells and other wrappers for the program that they run.
+func (p *Process) principal() *Process {
+	for p.isWrapper() {
+		var best *Process
+		for _, child := range p.sortedChildren() {
+			if child.rank == nil && (child.execed || len(child.children) > 0) && (best == nil || child.weight() > best.weight()) {
+				best = child
+			}
+		}
+		if best == nil {
+			break
+		}
+		p = best
+	}
+	return p
+}
+
+// weight favours the program that worked hardest, and among idle ones the longest-lived.
+func (p *Process) weight() time.Duration {
+	weight := (p.End - p.Start) / 10
+	for _, member := range p.family() {
+		for _, t := range member.Threads() {
+			weight += t.Ran
+		}
+	}
+	return weight
+}
+
+// launcherKind names the launcher by the variable that it set, for the wording of a fix.
+func (r *Rank) launcherKind() Launcher {
+	switch {
+	case strings.HasPrefix(r.Variable, "OMPI"):
+		return OpenMPI
+	case r.Variable == "SLURM_PROCID":
+		return Slurm
+	case r.Variable == "PMI_RANK":
+		return MPICH
+	case strings.HasSuffix(r.Variable, "LOCAL_RANK"), r.Variable == "RANK":
+		return Torchrun
+	}
+	return OtherLauncher
+}

@@ -1,0 +1,55 @@
+package history
+
+import (
+	"slices"
+	"strings"
+)
+
+// stem cuts "mpiexec.mpich" and "libgomp.so.1" down to "mpiexec" and "libgomp".
+func stem(name string) string {
+	name, _, _ = strings.Cut(name, ".")
+	return name
+}
+
+func named(name string, stems ...string) bool { return slices.Contains(stems, stem(name)) }
+
+// isFrontEnd reports whether a user runs this program in order to start ranks.
+func isFrontEnd(name string) bool {
+	return named(name, "mpiexec", "mpirun", "orterun", "prterun", "prun", "oshrun", "srun", "sbatch", "salloc",
+		"torchrun", "deepspeed", "aprun", "jsrun", "flux")
+}
+
+// isLauncher also covers the daemons that are the ranks' parents.
+func isLauncher(name string) bool {
+	return isFrontEnd(name) || named(name, "hydra_pmi_proxy", "orted", "prted", "slurmstepd", "palsd", "flux-shell")
+}
+
+// isBindingTool reports whether the program's one purpose is to bind the next.
+func isBindingTool(name string) bool {
+	return named(name, "taskset", "numactl", "hwloc-bind", "likwid-pin")
+}
+
+// isWrapper reports whether the process only runs other programs and waits for them.
+func (p *Process) isWrapper() bool {
+	return named(p.program, "sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "busybox",
+		"time", "timeout", "strace", "ltrace", "perf", "nsys", "unshare", "nsenter", "starter", "starter-suid", "tini")
+}
+
+// isDaemon reports whether the process's children have nothing to do with each other.
+func (p *Process) isDaemon() bool {
+	return strings.HasPrefix(p.Name, "containerd") ||
+		named(p.Name, "sshd", "sshd-session", "slurmd", "slurmstepd", "dockerd", "conmon", "runc", "crun",
+			"systemd", "cron", "crond", "tmux", "screen", "sudo", "su", "login")
+}
+
+// pinsBriefly reports whether the library is known to bind its caller for a moment as it starts.
+func pinsBriefly(library string) bool {
+	return named(library, "libhwloc", "libpsm2", "libinfinipath", "libomp", "libiomp5")
+}
+
+// isForeignCode reports whether a call came from a library that acts of its own accord, and not
+// from the program, its interpreter, or a library that binds when it is asked to.
+func isForeignCode(library string) bool {
+	return strings.Contains(library, ".so") && !strings.Contains(library, "python") &&
+		!strings.HasPrefix(library, "_psutil") && !named(library, "libhwloc", "libnuma")
+}

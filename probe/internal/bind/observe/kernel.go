@@ -1,0 +1,192 @@
+// Package observe reads the machine for the binding audit: the kernel's events, directly or
+// through a privileged helper, and what only /proc and /sys can tell.
+package observe
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"fabricprobe/affinity"
+	"fabricprobe/bpf"
+)
+
+const (
+	// Batch is how many events are read at a time.
+	Batch = 1024
+
+	maxRequestBytes = 4096
+	// startPatience leaves time to type a password.
+	startPatience = 5 * time.Minute
+	replyPatience = 10 * time.Second
+)
+
+// Kernel is a source of the kernel's events, as bpf.Tracer is.
+type Kernel interface {
+	Method() string
+	Follow(pid int) error
+	Read(events []affinity.Event) ([]affinity.Event, error)
+	Close() error
+}
+
+// request is all that a user can ask of the helper. It names no file and no user.
+type request struct {
+	All    bool   `json:"all,omitempty"`
+	Cgroup uint64 `json:"cgroup,omitempty"`
+	Follow int    `json:"follow,omitempty"`
+}
+
+type reply struct {
+	Error  string           `json:"error,omitempty"`
+	Method string           `json:"method,omitempty"`
+	Events []affinity.Event `json:"events,omitempty"`
+}
+
+// Serve is the privileged helper. The first request starts the tracer; each later one follows a
+// process or reads events. It ends when its input does. Under sudo the kernel shows it only the
+// invoking user's processes.
+func Serve(in io.Reader, out io.Writer) error {
+	var user uint64
+	if text, underSudo := os.LookupEnv("SUDO_UID"); underSudo {
+		var err error
+		if user, err = strconv.ParseUint(text, 10, 32); err != nil || user == 1<<32-1 {
+			return fmt.Errorf("SUDO_UID is %.20q, which is no user's ID", text)
+		}
+	}
+	var tracer *bpf.Tracer
+	events := make([]affinity.Event, 0, Batch)
+	requests, replies := bufio.NewScanner(in), json.NewEncoder(out)
+	requests.Buffer(nil, maxRequestBytes)
+	for requests.Scan() {
+		var ask request
+		var answer reply
+		err := json.Unmarshal(requests.Bytes(), &ask)
+		switch {
+		case err != nil:
+			return errors.New("this command is for bind --sudo to start, and did not understand its input")
+		case tracer == nil:
+			if tracer, err = bpf.Start(bpf.Options{All: ask.All, Cgroup: ask.Cgroup, User: uint32(user)}); err != nil {
+				return replies.Encode(reply{Error: err.Error()})
+			}
+			defer tracer.Close() //nolint:gocritic // this case is taken once
+			answer.Method = tracer.Method()
+		case ask.Follow != 0:
+			err = tracer.Follow(ask.Follow)
+		default:
+			answer.Events, err = tracer.Read(events)
+		}
+		if err != nil {
+			answer.Error = err.Error()
+		}
+		if err := replies.Encode(answer); err != nil {
+			return err
+		}
+	}
+	return requests.Err()
+}
+
+// helper is a Kernel in a process that runs Serve.
+type helper struct {
+	method   string
+	requests io.Closer
+	encoder  *json.Encoder
+	pipe     *os.File
+	replies  *bufio.Reader
+	ended    chan struct{}
+}
+
+// StartHelper runs a command that runs Serve with the privileges that this process lacks.
+func StartHelper(ctx context.Context, command []string, options bpf.Options) (Kernel, error) {
+	cmd := exec.Command(command[0], command[1:]...) //nolint:noctx // closing its input ends it, which works on root's processes too
+	var complaints bytes.Buffer
+	fromHelper, helperOut, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = helperOut, &complaints, time.Second
+	toHelper, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err = errors.Join(err, helperOut.Close()); err != nil {
+		return nil, errors.Join(err, fromHelper.Close())
+	}
+	h := &helper{requests: toHelper, encoder: json.NewEncoder(toHelper), pipe: fromHelper, replies: bufio.NewReader(fromHelper), ended: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // its complaints say more than its status
+		close(h.ended)
+	}()
+
+	defer context.AfterFunc(ctx, func() { _ = fromHelper.Close() })()
+	answer, err := h.exchange(request{All: options.All, Cgroup: options.Cgroup}, startPatience)
+	if err == nil {
+		h.method = answer.Method + ", through " + command[0]
+		return h, nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+		_ = cmd.Process.Signal(os.Interrupt) // it may be asking for a password
+	}
+	if h.Close() == nil && complaints.Len() > 0 {
+		err = fmt.Errorf("%.300s", strings.Join(strings.Fields(complaints.String()), " "))
+	}
+	return nil, err
+}
+
+func (h *helper) exchange(ask request, patience time.Duration) (reply, error) {
+	var answer reply
+	if err := h.encoder.Encode(ask); err != nil {
+		return answer, fmt.Errorf("the tracer has gone: %w", err)
+	}
+	// Patience is spent a second at a time, so that time stopped by Ctrl-Z does not use it up.
+	var line []byte
+	for waited := time.Duration(0); ; waited += time.Second {
+		_ = h.pipe.SetReadDeadline(time.Now().Add(time.Second)) // a closed pipe fails the read as well
+		part, err := h.replies.ReadBytes('\n')
+		if line = append(line, part...); err == nil {
+			break
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) || waited > patience {
+			return answer, fmt.Errorf("the tracer did not answer: %w", err)
+		}
+	}
+	if err := json.Unmarshal(line, &answer); err != nil {
+		return answer, fmt.Errorf("the tracer's answer is garbled: %w", err)
+	}
+	if answer.Error != "" {
+		return answer, errors.New(answer.Error)
+	}
+	return answer, nil
+}
+
+func (h *helper) Method() string { return h.method }
+
+func (h *helper) Follow(pid int) error {
+	_, err := h.exchange(request{Follow: pid}, replyPatience)
+	return err
+}
+
+func (h *helper) Read(events []affinity.Event) ([]affinity.Event, error) {
+	answer, err := h.exchange(request{}, replyPatience)
+	return append(events, answer.Events...), err
+}
+
+// Close waits for the helper to end, so that nothing is attached once the audit has.
+func (h *helper) Close() error {
+	_, _ = h.requests.Close(), h.pipe.Close() // either may be closed already
+	select {
+	case <-h.ended:
+		return nil
+	case <-time.After(replyPatience):
+		return errors.New("the tracer did not end")
+	}
+}

@@ -1,0 +1,112 @@
+package observe
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Scope says which processes an audit covers.
+type Scope struct {
+	// Roots are covered, with all their descendants.
+	Roots []int
+	// All covers every process, or with Cgroup, those in that folder and below it.
+	All    bool
+	Cgroup string
+	// OwnOnly leaves out other users' processes.
+	OwnOnly bool
+}
+
+// FindCgroup returns the folder and the ID of a cgroup, given its folder or its path as /proc/PID/cgroup has it.
+func FindCgroup(name string) (folder string, id uint64, err error) {
+	err = fmt.Errorf("there is no cgroup %s", name)
+	for _, folder := range []string{name, filepath.Join("/sys/fs/cgroup/unified", name), filepath.Join("/sys/fs/cgroup", name)} {
+		var file unix.Stat_t
+		var mount unix.Statfs_t
+		if errors.Join(unix.Stat(folder, &file), unix.Statfs(folder, &mount)) != nil || file.Mode&unix.S_IFMT != unix.S_IFDIR {
+			continue
+		}
+		if mount.Type == unix.CGROUP2_SUPER_MAGIC {
+			return folder, file.Ino, nil
+		}
+		err = fmt.Errorf("%s is not in the cgroup v2 hierarchy", folder)
+	}
+	return "", 0, err
+}
+
+// Processes lists the running processes in the scope, each after its parent.
+func (s Scope) Processes() []int {
+	parents := map[int]int{}
+	candidates := s.candidates()
+	for _, pid := range candidates {
+		if status, ok := readStatus(pid, pid); ok && !status.kernel && s.mayCover(pid) {
+			parents[pid] = status.parent
+		}
+	}
+	children := map[int][]int{}
+	var ordered []int
+	for _, pid := range candidates {
+		parent, isCandidate := parents[pid]
+		if !isCandidate {
+			continue
+		}
+		if _, hasParent := parents[parent]; s.All && !hasParent {
+			ordered = append(ordered, pid)
+		}
+		children[parent] = append(children[parent], pid)
+	}
+	if !s.All {
+		ordered = append(ordered, s.Roots...)
+	}
+	for i := 0; i < len(ordered); i++ {
+		pid := ordered[i]
+		ordered = append(ordered, children[pid]...)
+		delete(children, pid)
+	}
+	return ordered
+}
+
+func (s Scope) mayCover(pid int) bool {
+	if !s.OwnOnly {
+		return true
+	}
+	owner, ok := Owner(pid)
+	return ok && owner == os.Getuid()
+}
+
+func (s Scope) candidates() []int {
+	if s.Cgroup == "" {
+		return numbered("/proc")
+	}
+	var pids []int
+	// Cgroups come and go during the walk, so errors only leave theirs out.
+	_ = filepath.WalkDir(s.Cgroup, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			list, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
+			for word := range strings.FieldsSeq(string(list)) {
+				if pid, err := strconv.Atoi(word); err == nil {
+					pids = append(pids, pid)
+				}
+			}
+		}
+		return nil
+	})
+	return pids
+}
+
+// Threads lists a process's threads, the main one first.
+func Threads(pid int) []int {
+	threads := []int{pid}
+	for _, tid := range numbered(procPath(pid, "task")) {
+		if tid != pid {
+			threads = append(threads, tid)
+		}
+	}
+	return threads
+}
