@@ -161,7 +161,7 @@ func TestFailedAndNarrowedCalls(t *testing.T) {
 func TestTargetsAreFoundInAnotherPIDNamespace(t *testing.T) {
 	tracer := startTracer(t, Options{}, limits{ringBytes: 1 << 20})
 	if os.Geteuid() != 0 {
-		t.Skip("a pid namespace needs root")
+		t.Skip("changing users and namespaces needs root")
 	}
 	cpu := affinity.Of(ownMask(t).First())
 	cmd := exec.Command("sh", "-c", "taskset -pc "+cpu.String()+" 1; :")

@@ -28,16 +28,28 @@ func printBinding(p *page, r *probe.Report) {
 	ranks := pickRanks(r.Ranks)
 	printRankTable(p, r, ranks)
 	printCPUMap(p, r.Trace.CPUs, ranks)
+	printTimelines(p, ranks)
+}
 
-	faulty := slices.DeleteFunc(slices.Clone(ranks), func(rank probe.Rank) bool { return len(rank.Timeline) == 0 })
-	for _, rank := range faulty[:min(len(faulty), timelinesShown)] {
+// printTimelines leaves out those that hold only the start, and those that repeat another.
+func printTimelines(p *page, ranks []probe.Rank) {
+	var shown [][]probe.MaskChange
+	for _, rank := range ranks {
+		repeats := func(other []probe.MaskChange) bool {
+			return slices.EqualFunc(other, rank.Timeline, func(a, b probe.MaskChange) bool { return a.Text == b.Text })
+		}
+		if len(rank.Timeline) < 2 || slices.ContainsFunc(shown, repeats) {
+			continue
+		}
+		if len(shown) == timelinesShown {
+			p.linef("  %s", p.dim("--json has the other timelines."))
+			return
+		}
+		shown = append(shown, rank.Timeline)
 		p.heading("Timeline of " + rankLabel(rank))
 		for _, step := range rank.Timeline {
 			p.wrap(fmt.Sprintf("  %.2f s: ", step.Seconds), step.Text)
 		}
-	}
-	if len(faulty) > timelinesShown {
-		p.linef("  %s", p.dim("--json has the other timelines."))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -281,6 +282,9 @@ func (h *History) call(e *affinity.Event, mask affinity.Set) {
 	c := &Change{
 		Time: e.Time, Target: e.Task, From: before, To: mask, By: e.By, Foreign: h.isForeign(e.By, t.process),
 		Asked: e.Asked, Errno: unix.Errno(e.Errno), Missing: e.Missing, Library: e.Library, Via: e.Via,
+	}
+	if isLauncher(e.By.Name) && e.Library != e.By.Name && (pinsBriefly(e.Library) || strings.HasPrefix(e.Library, "task_")) {
+		c.Via = e.By.Name // and not one of its plug-ins
 	}
 	if caller := h.threads[e.By.TID]; caller != nil {
 		if caller == t {

@@ -226,8 +226,7 @@ func (t *Thread) push(c *Change) {
 	}
 	for i := len(t.steps) - 1; i >= t.sealed; i-- {
 		if left := t.steps[i]; left.From == c.To {
-			if left.Cause == ByCall && left.Library != "" && !isForeignCode(left.Library) && !pinsBriefly(left.Library) &&
-				isForeignCode(c.Library) && !pinsBriefly(c.Library) && c.From.SubsetOf(c.To) {
+			if undoes(c, left) {
 				t.Undone, t.sealed = c, i+2
 				t.steps = append(t.steps[:i+1], c)
 				return
@@ -246,6 +245,13 @@ func (t *Thread) push(c *Change) {
 		t.steps = slices.Delete(t.steps, drop, drop+1)
 	}
 	t.steps = append(t.steps, c)
+}
+
+// undoes tells a lost binding from the end of an excursion. Both return to an earlier mask, but
+// here the program bound itself, and a library that had just started a thread unbound it.
+func undoes(c, binding *Change) bool {
+	byProgram := binding.Cause == ByCall && binding.Library != "" && !isForeignCode(binding.Library) && !pinsBriefly(binding.Library)
+	return byProgram && c.Sibling != nil && isForeignCode(c.Library) && c.From.SubsetOf(c.To)
 }
 
 // exec seals the steps so far, and returns the last one since the previous exec, if there is one.

@@ -1,0 +1,175 @@
+//go:build lab
+
+package bind_test
+
+import (
+	"strings"
+	"testing"
+
+	"fabricprobe/test/bindjob"
+	"fabricprobe/test/harness"
+	"fabricprobe/test/lab"
+)
+
+// cpusets defines "confine CPUS CMD...", which runs a command in a new cgroup, $cg, with that cpuset.
+const cpusets = `mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
+echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
+cg=/sys/fs/cgroup/job$$; mkdir $cg
+confine() { echo $1 >$cg/cpuset.cpus; shift; (echo $BASHPID >$cg/cgroup.procs; "$@"); }
+# midrun CHANGE CMD... makes a change while the job waits for the file "go".
+midrun() {
+	change=$1; shift
+	"$@" >out & await out waiting; read -r _ pid <out
+	eval "$change"; touch go; wait $!; status=$?; cat out; return $status
+}
+`
+
+const (
+	// allowTracer is the sudoers line that the manual gives, for the site's copy of the binary.
+	allowTracer = `echo "tester ALL=(root) NOPASSWD: $(command -v fabricprobe) bind-tracer" >/etc/sudoers.d/tracer; chmod 777 .` + "\n"
+	asTester    = "setpriv --reuid tester --regid tester --init-groups "
+)
+
+func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
+	t.Helper()
+	l := lab.Boot(t, options)
+	site := bindjob.Site{Dir: l.Dir + "/jobs", A: 0, B: 2, Absent: 8}
+	bindjob.Install(t, site.Dir)
+	return l, site
+}
+
+// TestTwoSockets runs on CPUs 0-3 and 4-7, where 0 and 1 are threads of one core.
+func TestTwoSockets(t *testing.T) {
+	for _, kernel := range []string{"6.1", "6.12"} {
+		t.Run(kernel, func(t *testing.T) {
+			l, site := boot(t, lab.Options{Nodes: 1, Rails: 1, Kernel: kernel, Sockets: 2, Cores: 2, Threads: 2, MemoryMiB: 1024})
+			run := func(t *testing.T, script string) harness.Result {
+				t.Helper()
+				return l.Node(1).Run(t, site.Script(cpusets+script))
+			}
+			cases := []bindjob.Case{bindjob.Named(t, "lost binding"), bindjob.Named(t, "GOMP_CPU_AFFINITY")}
+			cases = append(append(cases, placementCases()...), cpusetCases(kernel)...)
+			for _, c := range cases {
+				t.Run(c.Name, func(t *testing.T) { c.Check(t, site, run(t, c.Script)) })
+			}
+			t.Run("nothing stays attached", func(t *testing.T) {
+				// A guest has no other BPF maps, and each ring is a mapping of this allocator's.
+				result := run(t, `rings() { grep -c 'bpf_ringbuf\|ringbuf_map_alloc' /proc/vmallocinfo; }
+					gone() { for _ in {1..500}; do [ $(rings) = 0 ] && return; sleep 0.02; done; return 1; }
+					`+allowTracer+`gone || exit 1
+					`+asTester+`fabricprobe bind --sudo -- work await=go >out & await out waiting
+					rings; kill -KILL $!; touch go; gone`)
+				if result.Status != 0 || strings.TrimSpace(result.Stdout) != "1" {
+					t.Errorf("%v", result)
+				}
+			})
+			t.Run("tracer's own tests", func(t *testing.T) {
+				if result := run(t, buildTests(t, l, "./bpf")+" -test.v"); result.Status != 0 || strings.Contains(result.Stdout, "SKIP") {
+					t.Errorf("%v", result)
+				}
+			})
+		})
+	}
+}
+
+func buildTests(t *testing.T, l *lab.Lab, pkg string) string {
+	t.Helper()
+	path := l.Dir + "/package.test"
+	if result := (harness.Command{Path: "go", Args: []string{"test", "-c", "-o", path, pkg}, Dir: harness.Root(t)}).Run(t); result.Status != 0 {
+		t.Fatalf("%v", result)
+	}
+	return path
+}
+
+func placementCases() []bindjob.Case {
+	const nicOnSocket1 = `echo 1 >$(dirname $(realpath /sys/class/net/eth1/device))/numa_node 2>/dev/null ||
+		echo 1 >/sys/class/net/eth1/device/numa_node` + "\n"
+	return []bindjob.Case{
+		{
+			Name: "MPICH by socket, with OpenMP places", Ranks: []string{"0 0-3 0-3", "1 4-7 4-7"},
+			Script: "OMP_PROC_BIND=true audit --expect 0-3,4-7 -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 work-omp spin",
+		},
+		{
+			Name: "Open MPI's default for four ranks", Script: "audit -- mpirun.openmpi -n 4 true",
+			Findings: []string{"info overlap rank 0, rank 2, rank 1, rank 3"},
+		},
+		{
+			Name: "two ranks on one core", Script: "audit -- mpiexec.mpich -n 2 -bind-to user:0,1 true",
+			Findings: []string{"warn shared-core rank 0, rank 1"}, Says: []string{"CPUs 2-7"},
+		},
+		{
+			Name: "numactl widens to the node", Script: "audit -- mpiexec.mpich -n 1 -bind-to user:5 numactl --cpunodebind=1 true",
+			Findings: []string{"fail overridden rank 0"}, Ranks: []string{"0 5 4-7"},
+		},
+		{
+			Name:     "NIC on the other socket",
+			Script:   nicOnSocket1 + "audit -- mpiexec.mpich -n 2 -bind-to user:0,4 work open=/dev/infiniband/uverbs0 sleep=2500",
+			Findings: []string{"warn far-device rank 0"}, Says: []string{"rxe0", "is next to 4-7"},
+		},
+		{
+			Name: "--sudo keeps the environment",
+			Script: allowTracer + "LD_LIBRARY_PATH=/kept " + asTester + `fabricprobe bind --sudo --json -o - -- \
+				mpiexec.mpich -n 2 -bind-to user:0-3,4-7 sh -c '[ $(id -un)$LD_LIBRARY_PATH = tester/kept ] && exec work eager-in-rank=1'`,
+			Findings: []string{"fail overridden rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 0-7"}, Says: []string{"libeager.so"},
+		},
+		{
+			Name: "--sudo watches no other user",
+			Script: allowTracer + asTester + `fabricprobe bind --sudo --watch --json 2>err & await err watching
+				RANK=5 taskset -c 0 true; ` + asTester + `env RANK=6 taskset -c 2 true; kill $!; wait $!`,
+			Ranks: []string{"6 2 2"},
+		},
+		{
+			Name: "sudo in front",
+			Script: `echo "tester ALL=(root) NOPASSWD: ALL" >/etc/sudoers.d/all; trap 'rm /etc/sudoers.d/all' EXIT
+				` + asTester + `sudo $(command -v fabricprobe) bind --json -o - -- \
+				taskset -c 4 sh -c "[ \"\$(id)\" = '$(id tester)' ] && grep -q 'CapPrm:.0*$' /proc/self/status"`,
+			Ranks: []string{"process 4 4"},
+		},
+	}
+}
+
+func cpusetCases(kernel string) []bindjob.Case {
+	// Linux 6.2 began to remember what a thread asked for.
+	moved := bindjob.Case{
+		Name:   "moved into a wider cpuset",
+		Script: `echo 0-3 >$cg/cpuset.cpus; midrun 'echo $pid >$cg/cgroup.procs' audit -- taskset -c 1 work await=go`,
+		Ranks:  []string{"process 1 1"},
+	}
+	if kernel == "6.1" {
+		moved.Findings, moved.Ranks, moved.Says = []string{"warn outside-change process"}, []string{"process 1 0-3"}, []string{"into cgroup /job"}
+	}
+	return []bindjob.Case{
+		moved,
+		{
+			Name: "MPICH ignores EINVAL", Script: "confine 0-1 audit -- mpiexec.mpich -n 2 -bind-to user:0,4 work-mpich",
+			Findings: []string{"fail call-failed rank 1"}, Ranks: []string{"0 0 0", "1 4 0-1"}, Says: []string{"outside the job's cpuset"},
+		},
+		{
+			Name: "narrowed by a cpuset", Script: "confine 0-5 audit -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 true",
+			Findings: []string{"warn narrowed rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 4-5"},
+		},
+		{
+			// Its PSM libraries try to pin each rank to CPU 0 as they load.
+			Name: "Open MPI in a cpuset without CPU 0", Script: "confine 4-7 audit -- mpirun.openmpi -n 2 --bind-to core work-openmpi",
+			Ranks: []string{"0 4-5 4-5", "1 6-7 6-7"},
+		},
+		{
+			Name:     "cpuset edited",
+			Script:   `midrun 'echo 0-1 >$cg/cpuset.cpus' confine 0-7 audit -- mpiexec.mpich -n 1 -bind-to user:4-7 work await=go`,
+			Findings: []string{"warn outside-change rank 0"}, Ranks: []string{"0 4-7 0-1"}, Says: []string{"a cpuset edit took"},
+		},
+		{
+			Name: "--watch one cgroup",
+			Script: `fabricprobe bind --watch --cgroup job$$ --json 2>err & await err watching
+				RANK=5 taskset -c 0 true
+				confine 0-3 mpiexec.mpich -n 2 -bind-to user:2,2 true; await err bind.overlap; kill $!; wait $!`,
+			Findings: []string{"warn overlap rank 0, rank 1"}, Ranks: []string{"0 2 2", "1 2 2"},
+		},
+		{
+			Name: "CPU taken offline",
+			Script: `trap 'echo 1 >/sys/devices/system/cpu/cpu6/online' EXIT
+				midrun 'echo 0 >/sys/devices/system/cpu/cpu6/online' audit -- mpiexec.mpich -n 1 -bind-to user:6 work await=go`,
+			Findings: []string{"warn outside-change rank 0"}, Ranks: []string{"0 6 0-5,7"}, Says: []string{"CPU 6 went offline"},
+		},
+	}
+}
