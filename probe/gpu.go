@@ -1,0 +1,103 @@
+package probe
+
+// GPUTests is the part of a report that gpu adds. GPUs are named by PCI address, and rates are in Gb/s as elsewhere.
+type GPUTests struct {
+	HostCopies    []HostCopy     `json:"host_copies,omitempty"`
+	PeerCopies    []PeerCopy     `json:"peer_copies,omitempty"`
+	Registrations []Registration `json:"registrations,omitempty"`
+}
+
+// CopyStatus is the outcome of a copy test.
+type CopyStatus string
+
+// The outcomes. A skipped test has its reason among the report's unchecked rules.
+const (
+	CopyOK      CopyStatus = "ok"
+	CopySlow    CopyStatus = "slow"
+	CopyCorrupt CopyStatus = "corrupt"
+	CopyFailed  CopyStatus = "failed"
+	CopyStuck   CopyStatus = "stuck"
+	CopySkipped CopyStatus = "skipped"
+	// CopyUnsupported means that the driver offers the two GPUs no direct route.
+	CopyUnsupported CopyStatus = "unsupported"
+)
+
+// HostCopy is what was measured between pinned host memory and one GPU.
+type HostCopy struct {
+	GPU string `json:"gpu"`
+	// Name is such as GPU0, as in topo.
+	Name   string     `json:"name"`
+	Status CopyStatus `json:"status"`
+	// Size is that of each copy, in bytes.
+	Size        int     `json:"size,omitempty"`
+	ToGPUGbps   float64 `json:"to_gpu_gbps,omitempty"`
+	FromGPUGbps float64 `json:"from_gpu_gbps,omitempty"`
+	// Link is the GPU's own link as it ran under load, such as "Gen5 x16".
+	Link string `json:"link,omitempty"`
+	// CeilingGbps is null if a link is unknown, or the GPU is not attached by PCIe.
+	CeilingGbps *float64 `json:"ceiling_gbps"`
+	// LimitedBy is the function at the lower end of the link that sets the ceiling.
+	LimitedBy string `json:"limited_by,omitempty"`
+	// CPUs are those on which the host memory was allocated.
+	CPUs string `json:"cpus,omitempty"`
+}
+
+// PeerCopy is what was measured as one GPU wrote to another.
+type PeerCopy struct {
+	From   string     `json:"from"`
+	To     string     `json:"to"`
+	Status CopyStatus `json:"status"`
+	// Route is such as NV18 for 18 NVLinks, or else the class of the PCIe path, if that is known.
+	Route       string   `json:"route,omitempty"`
+	Gbps        float64  `json:"gbps,omitempty"`
+	CeilingGbps *float64 `json:"ceiling_gbps"`
+}
+
+// Registration is one attempt to register a GPU's memory with a NIC.
+type Registration struct {
+	GPU    string `json:"gpu"`
+	Device string `json:"device"`
+	// Class is that of the PCIe path between them, if it is known.
+	Class string `json:"class,omitempty"`
+	// Route is "dma-buf" or "peermem", or empty if neither worked.
+	Route string `json:"route"`
+}
+
+// GPUState is what NVML adds to the description of a GPU. What the GPU lacks or NVML does not say is left out.
+type GPUState struct {
+	// Index is the GPU's number in nvidia-smi.
+	Index int    `json:"index"`
+	UUID  string `json:"uuid,omitempty"`
+	VBIOS string `json:"vbios,omitempty"`
+	// Gen and Width are those of the PCIe link when it was read. An idle GPU lowers Gen.
+	Gen      int  `json:"pcie_gen,omitempty"`
+	Width    int  `json:"pcie_width,omitempty"`
+	MaxGen   int  `json:"pcie_max_gen,omitempty"`
+	MaxWidth int  `json:"pcie_max_width,omitempty"`
+	Replays  *int `json:"pcie_replays,omitempty"`
+
+	Memory  *GPUSpace `json:"memory,omitempty"`
+	BAR1    *GPUSpace `json:"bar1,omitempty"`
+	NVLinks *NVLinks  `json:"nvlinks,omitempty"`
+	// Fabric is the registration with Fabric Manager: "not-started", "in-progress", "completed" or "failed".
+	Fabric string `json:"fabric,omitempty"`
+	MIG    *bool  `json:"mig,omitempty"`
+	// Virtualization is "none", "pass-through", "vgpu" or "vgpu-host".
+	Virtualization string `json:"virtualization,omitempty"`
+	// ComputeMode is "default", "exclusive" or "prohibited".
+	ComputeMode string `json:"compute_mode,omitempty"`
+	// PIDs lists the processes with a CUDA context.
+	PIDs []int `json:"pids,omitempty"`
+}
+
+// GPUSpace is a GPU's memory, or the window onto it.
+type GPUSpace struct {
+	TotalBytes int64 `json:"total_bytes"`
+	UsedBytes  int64 `json:"used_bytes"`
+}
+
+// NVLinks counts a GPU's links.
+type NVLinks struct {
+	Up    int `json:"up"`
+	Total int `json:"total"`
+}
