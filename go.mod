@@ -25,6 +25,7 @@ require (
 	github.com/cavaliergopher/cpio v1.0.1
 	github.com/cilium/ebpf v0.22.0
 	github.com/google/go-cmp v0.7.0
+	mvdan.cc/sh/v3 v3.15.0
 )
 
 tool github.com/cilium/ebpf/cmd/bpf2go

@@ -41,6 +41,7 @@ type Report struct {
 	Topology
 	Fabric
 	Binding
+	Environment
 }
 
 // NewReport starts the report of a command.

@@ -1,0 +1,129 @@
+// Package env holds a job's NCCL and UCX settings against the hardware that it would run on.
+package env
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/envrules"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/inspect"
+	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/rdmarules"
+	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/rules"
+)
+
+// Options says which settings Check holds against which nodes. The zero value holds this process's
+// environment against this machine.
+type Options struct {
+	// From holds a source for each of the job's nodes, in any form that package node reads.
+	From []string
+	// Launch is a launch line or a job script. It is parsed, and never run.
+	Launch string
+	// PID names a running process, whose environment, limits and view of the node are judged.
+	PID int
+	// NCCLVersion is such as "2.21.5". By default the report says which was assumed.
+	NCCLVersion string
+	// Fabric names the ports that jobs are meant to use. A node with none of them gets the default choice.
+	Fabric []string
+}
+
+// Check works out which ports and GIDs NCCL and UCX would take on each node, and judges the settings.
+func Check(ctx context.Context, options Options) (*probe.Report, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	job, err := jobenv.Read(ctx, jobenv.Options{Launch: options.Launch, PID: options.PID, NCCLVersion: options.NCCLVersion, Elsewhere: len(options.From) > 0})
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := options.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	report := probe.NewReport("env", "")
+	if len(nodes) == 1 {
+		report.Host = nodes[0].Name
+	}
+	var settings []*jobenv.Settings
+	var notes []string
+	for _, node := range nodes {
+		fabric := node.Fabric(options.Fabric)
+		if fabric.Named && len(fabric.Ports) == 0 {
+			fabric = node.Fabric(nil)
+			notes = append(notes, node.Title()+" has none of the ports named as the fabric.")
+		}
+		settings, notes = append(settings, job.On(ctx, node, fabric)), append(notes, inspect.Notes(node, fabric)...)
+		if len(options.From) == 0 || node.Job() != nil {
+			judgeLimits(report, node, fabric)
+		}
+	}
+	envrules.Judge(report, settings)
+	report.Env, report.Notes = envrules.Describe(settings), envrules.Notes(settings)
+	for _, note := range notes {
+		if !slices.Contains(report.Notes, note) {
+			report.Notes = append(report.Notes, note)
+		}
+	}
+	report.Settle()
+	return report, nil
+}
+
+func (o Options) check() error {
+	switch first := slices.Index(o.From, source.Stdin); {
+	case o.PID < 0:
+		return fmt.Errorf("--pid %d is no process ID", o.PID)
+	case slices.Contains(o.From, ""):
+		return errors.New(`--from cannot be ""`)
+	case first >= 0 && slices.Contains(o.From[first+1:], source.Stdin):
+		return errors.New("standard input (-) can be only one of the sources")
+	}
+	return nil
+}
+
+func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
+	if len(o.From) == 0 {
+		node, err := source.Live(ctx, o.PID)
+		if err != nil {
+			return nil, err
+		}
+		for i := range node.Processes {
+			if process := &node.Processes[i]; process.Role == facts.RoleUser && o.Launch == "" {
+				process.ShmBytes = shmBytes()
+			}
+		}
+		return []*facts.Node{node}, nil
+	}
+	nodes := make([]*facts.Node, len(o.From))
+	for i, name := range o.From {
+		var err error
+		if nodes[i], err = source.Load(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	return nodes, nil
+}
+
+// shmBytes returns the size of this process's /dev/shm, or 0 if it has no limit of its own.
+func shmBytes() int64 {
+	var shm unix.Statfs_t
+	if unix.Statfs("/dev/shm", &shm) != nil || shm.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(min(shm.Blocks, 1<<40)) * shm.Bsize
+}
+
+// judgeLimits adds those of the node's rules that are about the job rather than the hardware.
+func judgeLimits(report *probe.Report, node *facts.Node, fabric facts.Fabric) {
+	var all probe.Report
+	rdmarules.Judge(&all, node, fabric)
+	wanted := []string{rules.RDMAMemlock.Name, rules.RDMANoAccess.Name, rules.NodeUnresponsive.Name}
+	report.Findings = append(report.Findings, slices.DeleteFunc(all.Findings, func(f probe.Finding) bool { return !slices.Contains(wanted, f.Rule) })...)
+	report.Unchecked = append(report.Unchecked, slices.DeleteFunc(all.Unchecked, func(u probe.Unchecked) bool { return !slices.Contains(wanted, u.Rule) })...)
+}
