@@ -53,3 +53,12 @@ func Bytes(n int64) string {
 	}
 	return fmt.Sprintf("%.4g %s", size, units[0])
 }
+
+// SetInNCCLConf returns the lines of a fix that set a variable for every job on a node. An earlier
+// line for the same variable would win, so it is removed.
+func SetInNCCLConf(name, value string) []string {
+	return []string{
+		Command("touch /etc/nccl.conf && sed -i %s /etc/nccl.conf", "/^"+name+"=/d"),
+		Command("echo %s >> /etc/nccl.conf", name+"="+value),
+	}
+}

@@ -54,6 +54,7 @@ func TestDiffRules(t *testing.T) {
 		{name: "an idle GPU", plant: func(n *machine.Node) { n.At(machine.HGXGPU(5)).Gen = 1 }},
 		{name: "InfiniBand", plant: func(n *machine.Node) { n.NICs = machine.InfiniBandHGX(2).NICs }, want: list("fail diff.link " + allRails)},
 		{name: "another driver", plant: func(n *machine.Node) { n.Modules["nvidia"] = "535.1" }, want: list("warn diff.versions nvidia")},
+		{name: "no GPU driver", plant: func(n *machine.Node) { delete(n.Modules, "nvidia") }, want: list("warn diff.versions nvidia"), says: list("not loaded")},
 		{name: "another kernel", plant: func(n *machine.Node) { n.Kernel = "6.8.0-47" }, want: list("info diff.versions kernel")},
 		{name: "another NCCL", plant: func(n *machine.Node) { n.Libraries = list("libc.so.6", "libnccl.so.2.18.1") }, want: list("warn diff.versions libnccl")},
 		{name: "other firmware", plant: func(n *machine.Node) { n.NIC("mlx5_1").Firmware = "28.1" }, want: list("warn diff.versions mlx5_1:1")},
@@ -85,7 +86,7 @@ func TestRailsReport(t *testing.T) {
 	report := diff(t, archiveOf(t, first), archiveOf(t, second))
 	expect(t, report, "warn diff.nic-names mlx5_1:1,mlx5_4:1,mlx5_5:1")
 	says(t, report, "No renaming is needed", "NCCL_CROSS_NIC=0",
-		"echo NCCL_IB_HCA==mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1 >> /etc/nccl.conf",
+		"On n1 and its like, the line is NCCL_IB_HCA==mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1",
 		"echo NCCL_IB_HCA==mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1 >> /etc/nccl.conf")
 	if got, want := mappingOf(report), "mlx5_0:1=mlx5_0:1 mlx5_1:1=mlx5_3:1 mlx5_4:1=mlx5_5:1 mlx5_5:1=mlx5_8:1"; got != want {
 		t.Errorf("the mapping is %s, want %s", got, want)
@@ -96,6 +97,20 @@ func TestRailsReport(t *testing.T) {
 	report = diff(t, archiveOf(t, first), archiveOf(t, second))
 	expect(t, report, "warn diff.nic-names mlx5_1:1,mlx5_4:1,mlx5_5:1", "warn diff.subnets mlx5_1:1,mlx5_4:1")
 	says(t, report, "Only routing", "/24 and no routing between subnets are assumed")
+}
+
+func TestOwnListsInNCCLConfSettleTheNames(t *testing.T) {
+	first, second := machine.RailsReport()
+	first.File("etc/nccl.conf", "# rails\nNCCL_IB_HCA==mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1\n")
+	reference := archiveOf(t, first)
+	for conf, severity := range map[string]string{
+		"NCCL_IB_HCA=mlx5_0,mlx5_1,mlx5_4,mlx5_5":                    "info",
+		"NCCL_IB_HCA=mlx5_0,mlx5_3,mlx5_5,mlx5_8":                    "warn",
+		"NCCL_IB_HCA=mlx5\nNCCL_IB_HCA==mlx5_0,mlx5_1,mlx5_4,mlx5_5": "warn",
+	} {
+		second.File("etc/nccl.conf", conf)
+		expect(t, diff(t, reference, archiveOf(t, second)), severity+" diff.nic-names mlx5_1:1,mlx5_4:1,mlx5_5:1")
+	}
 }
 
 func mappingOf(report *probe.Report) string {

@@ -119,6 +119,10 @@ func TestPortRules(t *testing.T) {
 			plant: func(n *machine.Node) { eachRail(n, func(nic *machine.NIC) { nic.PKeys = []uint16{0x7fff, 0x8005} }) },
 			want:  list("warn rdma.pkey " + allRails), says: list("NCCL_IB_PKEY=1"),
 		},
+		{name: "index 1, named in nccl.conf", plant: func(n *machine.Node) {
+			n.NIC("mlx5_0").PKeys = []uint16{0x7fff, 0x8005}
+			n.File("etc/nccl.conf", "NCCL_IB_PKEY=1\n")
+		}, want: list("info rdma.pkey mlx5_0:1")},
 		{
 			name: "only a limited member", plant: func(n *machine.Node) { n.NIC("mlx5_0").PKeys = []uint16{0x7fff} },
 			want: list("fail rdma.pkey mlx5_0:1"),

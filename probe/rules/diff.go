@@ -5,7 +5,7 @@ var (
 	DiffNICNames = define(Rule{
 		Name:   "diff.nic-names",
 		Title:  "the same rail has different device names on different nodes",
-		Checks: "Matches fabric ports by role (nearest GPU, subnet, slot, rate), and warns if matched ports differ in name. The same names in other roles are a remark.",
+		Checks: "Matches fabric ports by role (nearest GPU, subnet, slot, rate), and warns if matched ports differ in name. That is a remark if the names are the same in other roles, or once each node's /etc/nccl.conf has its own list.",
 		Why: "NCCL never compares names, so renaming cures nothing by itself. But one NCCL_IB_HCA for the whole job then selects " +
 			"other NICs on each node, and without it the slow ports are counted in at other places.",
 		Fix: "Give each node its own NCCL_IB_HCA in its /etc/nccl.conf, and keep the variable out of the job's environment, which overrides the file.",
@@ -65,7 +65,7 @@ var (
 	DiffVersions = define(Rule{
 		Name:  "diff.versions",
 		Title: "drivers, firmware or libraries differ",
-		Checks: "Warns if the GPU driver, a NIC's driver or firmware, libnccl or the loaded peer-memory module differs. " +
+		Checks: "Warns if the GPU driver, a NIC's driver or firmware, libnccl or the loaded peer-memory module differs, or if the GPU driver is loaded on only one. " +
 			"Remarks if the kernel or libibverbs does. What a source does not show is not compared.",
 		Why: "Ranks with different NCCL versions cannot connect, and a node without the peer-memory module may go without GPUDirect. The rest marks a node that missed an update.",
 		Fix: "Install the same versions everywhere, and load the same modules at boot.",

@@ -2,13 +2,11 @@ package compare
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/rules"
 )
 
@@ -207,16 +205,22 @@ func (p *pair) nicNames() {
 		p.add(d)
 		return
 	}
+	if p.node.selectsOwnRails() && p.reference.selectsOwnRails() {
+		d.severity = probe.Info
+		d.evidence = append(d.evidence, "Each node's /etc/nccl.conf has its own list, which holds unless the job sets the variable.")
+		p.add(d)
+		return
+	}
 	if strays := slices.DeleteFunc(theirs, func(name string) bool { return !slices.Contains(p.node.otherActive, name) }); len(strays) > 0 {
 		d.evidence = append(d.evidence, fmt.Sprintf("%s's list would also select ports that are off the fabric here: %s.", p.reference.name, prose.List(strays)))
 	}
 	if n := len(p.node.otherActive); n > 0 {
 		d.evidence = append(d.evidence, fmt.Sprintf("With no NCCL_IB_HCA, NCCL also counts in the %s.", prose.Count(n, "other active port")))
 	}
-	d.fix = []string{prose.Advice("No renaming is needed. Unset NCCL_IB_HCA in the job, and give each node its own.")}
-	for _, node := range []*Profile{p.reference, p.node} {
-		d.fix = append(d.fix, prose.Advice("On %s and its like:", node.name), prose.Command("echo %s >> /etc/nccl.conf", "NCCL_IB_HCA="+node.hcaList()))
-	}
+	d.fix = slices.Concat(
+		[]string{prose.Advice("No renaming is needed. Unset NCCL_IB_HCA in the job, and on %s and its like run:", p.node.name)},
+		prose.SetInNCCLConf("NCCL_IB_HCA", p.node.hcaList()),
+		[]string{prose.Advice("On %s and its like, the line is NCCL_IB_HCA=%s", p.reference.name, p.reference.hcaList())})
 	p.add(d)
 }
 
@@ -258,77 +262,4 @@ func (p *pair) pcieLinks() {
 func bothSetAndUnequal[T comparable](a, b T) bool {
 	var unset T
 	return a != unset && b != unset && a != b
-}
-
-func (p *pair) versions() {
-	p.known(func(n *Profile) string {
-		if len(n.versions) == 0 && !slices.ContainsFunc(n.rails, func(r rail) bool { return r.firmware != "" }) {
-			return "the source has no versions"
-		}
-		return ""
-	}, rules.DiffVersions)
-	for _, component := range slices.Sorted(maps.Keys(p.node.versions)) {
-		ours, theirs := p.node.versions[component], p.reference.versions[component]
-		if !bothSetAndUnequal(ours, theirs) {
-			continue
-		}
-		severity := probe.Warn
-		if component == facts.VersionKernel || component == facts.VersionLibibverbs {
-			severity = probe.Info
-		}
-		p.add(difference{
-			rule: rules.DiffVersions, severity: severity, subjects: []string{component},
-			clause: fmt.Sprintf("%s is at %s; %s has %s.", component, ours, p.reference.name, theirs),
-			fix:    []string{prose.Advice("Install one version of %s on all nodes.", component)},
-		})
-	}
-	p.contrast(difference{
-		rule: rules.DiffVersions, severity: probe.Warn,
-		clause: fmt.Sprintf("NIC firmware differs from that of %s.", p.reference.name),
-		fix:    []string{prose.Advice("Flash one firmware version on all nodes.")},
-	}, p.differing(func(theirs, ours rail) bool { return bothSetAndUnequal(theirs.firmware, ours.firmware) }),
-		func(r rail) string { return r.firmware })
-
-	if ours, theirs := p.node.peerMemory, p.reference.peerMemory; namesDiffer(ours, theirs) {
-		odd := onlyInOne(ours.List, theirs.List)
-		d := difference{
-			rule: rules.DiffVersions, severity: probe.Warn, subjects: odd,
-			clause:   fmt.Sprintf("the peer-memory module is %s; %s has %s.", listOrNone(ours), p.reference.name, listOrNone(theirs)),
-			evidence: []string{"Without one, GPUDirect RDMA works only through dma-buf."},
-			fix:      []string{prose.Advice("Load the same module on all nodes, and at boot.")},
-		}
-		if slices.Contains(odd, "nvidia_peermem") {
-			d.fix = append(d.fix, "modprobe nvidia-peermem", "echo nvidia-peermem > /etc/modules-load.d/nvidia-peermem.conf")
-		}
-		p.add(d)
-	}
-}
-
-func (p *pair) netPlugins() {
-	p.known(func(n *Profile) string {
-		if !n.netPlugins.Known {
-			return "the source has no libraries"
-		}
-		return ""
-	}, rules.DiffNetPlugin)
-	if ours, theirs := p.node.netPlugins, p.reference.netPlugins; namesDiffer(ours, theirs) {
-		p.add(difference{
-			rule: rules.DiffNetPlugin, severity: probe.Warn, subjects: onlyInOne(ours.List, theirs.List),
-			clause: fmt.Sprintf("the NCCL network plugin is %s; %s has %s.", listOrNone(ours), p.reference.name, listOrNone(theirs)),
-			fix:    []string{prose.Advice("Install the same plugin on all nodes, or have the job use none:"), "export NCCL_NET_PLUGIN=none"},
-		})
-	}
-}
-
-func namesDiffer(a, b facts.Names) bool { return a.Known && b.Known && !slices.Equal(a.List, b.List) }
-
-func listOrNone(names facts.Names) string {
-	if len(names.List) == 0 {
-		return "none"
-	}
-	return prose.List(names.List)
-}
-
-func onlyInOne(a, b []string) []string {
-	return slices.DeleteFunc(slices.Concat(a, b), func(name string) bool { return slices.Contains(a, name) && slices.Contains(b, name) })
 }

@@ -31,6 +31,8 @@ type Profile struct {
 	versions   map[string]string
 	peerMemory facts.Names
 	netPlugins facts.Names
+	// configuredHCA is NCCL_IB_HCA in the node's /etc/nccl.conf.
+	configuredHCA string
 }
 
 type gpu struct {
@@ -67,6 +69,7 @@ func NewProfile(node *facts.Node, fabric facts.Fabric) *Profile {
 		name: cmp.Or(node.Title(), "this node"), host: node.Name, label: node.Label,
 		pciUnread: node.PCIUnread, railsUnread: node.RDMAUnread, network: node.Network,
 		versions: node.Host.Versions, peerMemory: node.Host.PeerMemory, netPlugins: node.Host.NetPlugins,
+		configuredHCA: node.Host.NCCLSetting("NCCL_IB_HCA"),
 	}
 	for _, device := range node.RDMA {
 		p.guids += device.GUID
@@ -151,6 +154,20 @@ func (p *Profile) hcaList() string {
 		return ""
 	}
 	return "=" + strings.Join(names, ",")
+}
+
+// selectsOwnRails reports whether the node's nccl.conf names exactly its active rails.
+func (p *Profile) selectsOwnRails() bool {
+	list, exact := strings.CutPrefix(p.configuredHCA, "=")
+	entries := strings.Split(list, ",")
+	selected := func(port string) bool {
+		device, _, _ := strings.Cut(port, ":")
+		return slices.ContainsFunc(entries, func(entry string) bool {
+			return entry == port || entry == device || (!exact && entry != "" && strings.HasPrefix(device, entry))
+		})
+	}
+	return !slices.ContainsFunc(p.otherActive, selected) &&
+		!slices.ContainsFunc(active(p.rails), func(r rail) bool { return !selected(r.name) })
 }
 
 // build is equal for nodes that are alike but for their addresses.

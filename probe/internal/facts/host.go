@@ -1,5 +1,7 @@
 package facts
 
+import "strings"
+
 // Platform says what the kernel runs on. It is empty when the source does not say.
 type Platform string
 
@@ -34,6 +36,18 @@ type Host struct {
 	PeerMemory Names `json:"peer_memory,omitzero"`
 	// NetPlugins lists the NCCL network plugins on the library path.
 	NetPlugins Names `json:"net_plugins,omitzero"`
+	// NCCLConf holds the lines of /etc/nccl.conf that set something, exactly as they are written.
+	NCCLConf []string `json:"nccl_conf,omitempty"`
+}
+
+// NCCLSetting returns what /etc/nccl.conf sets a variable to. Its first line wins, as in NCCL.
+func (h Host) NCCLSetting(name string) string {
+	for _, line := range h.NCCLConf {
+		if value, ok := strings.CutPrefix(line, name+"="); ok {
+			return value
+		}
+	}
+	return ""
 }
 
 // The keys of Host.Versions, beside those of kernel modules, which go by their own names.

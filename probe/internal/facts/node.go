@@ -39,6 +39,8 @@ type Node struct {
 	// PCIUnread says why the PCI bus could not be listed.
 	PCIUnread string `json:"pci_unread,omitempty"`
 
+	NVIDIA NVIDIA `json:"nvidia,omitzero"`
+
 	RDMA []rdma.Device `json:"rdma,omitempty"`
 	// RDMAUnread says why the RDMA devices could not be listed.
 	RDMAUnread string       `json:"rdma_unread,omitempty"`

@@ -133,10 +133,10 @@ func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
 		who = fmt.Sprintf("The job (process %d)", job.PID)
 	}
 	summary := fmt.Sprintf("%s cannot open %s.", who, prose.List(devices))
-	j.add(rules.RDMANoAccess.Finding(severity, summary, subjects...), evidence, j.accessFix(all[0].Obstacle)...)
+	j.add(rules.RDMANoAccess.Finding(severity, summary, subjects...), evidence, j.accessFix(all[0].Obstacle, devices)...)
 }
 
-func (j judge) accessFix(obstacle facts.Obstacle) []string {
+func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
 	container := prose.Advice("Start a container with --device /dev/infiniband; in Kubernetes, request an RDMA resource.")
 	switch obstacle {
 	case facts.Hidden:
@@ -147,7 +147,13 @@ func (j judge) accessFix(obstacle facts.Obstacle) []string {
 		if j.node.Job() != nil {
 			return []string{container}
 		}
-		return []string{"udevadm trigger --action=add --subsystem-match=infiniband_verbs", container}
+		fix := []string{container, prose.Advice("On a host, make the files again:"), "mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
+		for _, device := range j.node.RDMA {
+			if slices.Contains(devices, device.Name) {
+				fix = append(fix, prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+device.VerbsFile, device.VerbsFile+"/dev"))
+			}
+		}
+		return fix
 	case facts.Denied:
 		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*", prose.Advice("For good, install rdma-core, whose udev rules do that.")}
 	case facts.NoProvider:

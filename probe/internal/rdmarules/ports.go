@@ -218,9 +218,13 @@ func (j judge) partitions() {
 			continue
 		}
 		summary := fmt.Sprintf("%s the working partition at index %d, and jobs use index 0.", agree(ports, "has", "have"), index)
-		j.add(rules.RDMAPKey.Finding(probe.Warn, summary, names...), evidence,
-			fmt.Sprintf("echo NCCL_IB_PKEY=%d >> /etc/nccl.conf", index),
-			prose.Advice("Or have the subnet manager put it at index 0 (the indx0 flag in partitions.conf)."))
+		severity, fix := probe.Warn, prose.SetInNCCLConf("NCCL_IB_PKEY", strconv.Itoa(index))
+		if j.node.Host.NCCLSetting("NCCL_IB_PKEY") == strconv.Itoa(index) {
+			severity, fix = probe.Info, nil
+			evidence = append(evidence, "NCCL_IB_PKEY in /etc/nccl.conf already tells NCCL so.")
+		}
+		j.add(rules.RDMAPKey.Finding(severity, summary, names...), evidence,
+			append(fix, prose.Advice("For all programs, have the subnet manager put it at index 0 (indx0 in partitions.conf)."))...)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/guardfs"
+	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/tarfs"
 )
 
@@ -117,6 +118,10 @@ func readCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
 	node.Origin = facts.Sysfs
 	if node.RDMAUnread == "" && !exists(fsys, "sys/class/infiniband") {
 		node.RDMAUnread = "the capture has no sys/class/infiniband"
+	}
+	portless := !slices.ContainsFunc(node.RDMA, func(d rdma.Device) bool { return len(d.Ports) > 0 || d.Unread != "" })
+	if len(node.RDMA) > 0 && portless {
+		node.RDMAUnread = "the capture names the RDMA devices, but lacks their ports"
 	}
 	node.Access = readAccess(copied, node.RDMA, nil)
 	if !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Extent == pcie.Full }) {

@@ -55,6 +55,7 @@ func gather(ctx context.Context, host, view fs.FS, libraryPath []string) *facts.
 		node.Name = readHostName(host)
 		node.Host = readHost(host)
 		readLibraries(view, libraryPath, &node.Host)
+		node.Host.NCCLConf = readNCCLConf(view)
 		node.CPU, _ = affinity.ReadTopology(host) // no rule depends on it
 		if slurmd, found := findSlurmd(host); found {
 			node.Processes = append(node.Processes, slurmd.Process)

@@ -134,6 +134,19 @@ func TestSosreportTakesPCIFromItsLspci(t *testing.T) {
 	}
 }
 
+func TestDevicesWithoutTheirPortsAreUnread(t *testing.T) {
+	if node := decode(t, machine.Tar(t, fstest.MapFS{"sys/class/infiniband/mlx5_0/fw_ver": {}}, "")); node.RDMAUnread == "" {
+		t.Errorf("got %+v", node)
+	}
+}
+
+func TestNCCLConfIsKeptAsWritten(t *testing.T) {
+	got := readNCCLConf(textFiles(map[string]string{"etc/nccl.conf": "#NCCL_A=1\n\nNCCL_B = '2'\r\nTOKEN=x\nUCX_C=3"}))
+	if want := "NCCL_B = '2'\r|UCX_C=3"; strings.Join(got, "|") != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestFolderLinksCannotLeaveIt(t *testing.T) {
 	outside := filepath.Join(t.TempDir(), "secret")
 	if err := os.WriteFile(outside, []byte("secret"), 0o600); err != nil {

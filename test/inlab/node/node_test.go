@@ -119,6 +119,7 @@ func user(t *testing.T, l *lab.Lab) {
 	plant(t, guest, "chmod 600 /dev/infiniband/uverbs1", "chmod 666 /dev/infiniband/uverbs1")
 	judge(t, guest, low+node) // root is held back by neither
 	paste(t, guest, judge(t, guest, low+asUser+node, "fail rdma.no-access rxe1:1", "warn rdma.memlock user"))
+	paste(t, guest, judge(t, guest, "rm /dev/infiniband/uverbs0; "+node, "fail rdma.no-access rxe0:1"))
 	judge(t, guest, ample+asUser+node)
 	if result := guest.Run(t, asUser+"fabricprobe node --pid 1"); result.Status != 2 || !strings.Contains(result.Stderr, "another user's") {
 		t.Errorf("--pid of root's process, as a user:\n%s", result)
