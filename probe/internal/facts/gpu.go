@@ -1,8 +1,11 @@
 package facts
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/prose"
@@ -100,4 +103,48 @@ func Unusable(gpu *gpuinfo.GPU) string {
 		return "is set aside for virtual machines"
 	}
 	return ""
+}
+
+// NVIDIAOnBus returns the NVIDIA GPUs that are this kernel's to drive, by address.
+func NVIDIAOnBus(tree *pcie.Tree) []*pcie.Function {
+	const nvidia = 0x10de
+	return slices.DeleteFunc(slices.Clone(tree.GPUs()), func(f *pcie.Function) bool { return f.Vendor != nvidia || f.PassedThrough() })
+}
+
+// GPULabel returns such as GPU0: a GPU's rank on the bus, after which come those that only NVML shows.
+func (n *NVIDIA) GPULabel(tree *pcie.Tree, address pcie.Address) string {
+	gpus := tree.GPUs()
+	if rank := slices.IndexFunc(gpus, func(f *pcie.Function) bool { return f.Address == address }); rank >= 0 {
+		return fmt.Sprintf("GPU%d", rank)
+	}
+	if gpu := n.GPU(address); gpu != nil {
+		return fmt.Sprintf("GPU%d", len(gpus)+gpu.Index)
+	}
+	return "GPU"
+}
+
+// NVLinkGbps returns what the NVLinks between two GPUs carry each way, or 0 if there are none or that is unknown.
+func (n *NVIDIA) NVLinkGbps(a, b pcie.Address) float64 {
+	links := n.NVLinks(a, b)
+	if links == 0 {
+		return 0
+	}
+	return float64(links*min(n.GPU(a).NVLinkMBps, n.GPU(b).NVLinkMBps)) * 8 / 1000
+}
+
+// Find returns the GPU that a user names by its number or label (see GPULabel), PCI address or UUID.
+func (n *NVIDIA) Find(tree *pcie.Tree, name string) (*gpuinfo.GPU, error) {
+	wanted, _ := pcie.ParseAddress(name)
+	var known []string
+	for i, gpu := range n.GPUs {
+		if gpu.Address == "" {
+			continue
+		}
+		label := n.GPULabel(tree, pcie.Address(gpu.Address))
+		if gpu.Address == string(wanted) || label == "GPU"+strings.TrimPrefix(strings.ToUpper(name), "GPU") || name != "" && strings.EqualFold(name, gpu.UUID) {
+			return &n.GPUs[i], nil
+		}
+		known = append(known, fmt.Sprintf("%s (%s)", label, gpu.Address))
+	}
+	return nil, fmt.Errorf("there is no GPU %q; the driver shows %s", name, cmp.Or(strings.Join(known, ", "), "none"))
 }

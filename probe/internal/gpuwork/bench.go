@@ -1,0 +1,97 @@
+package gpuwork
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"fabricprobe/affinity"
+	"fabricprobe/cuda"
+	"fabricprobe/probe/internal/wire"
+)
+
+// bench is an open GPU with the buffers that its tests need. The worker's end frees them.
+type bench struct {
+	opened sync.Once
+	err    error
+
+	device *cuda.Device
+	// source always holds the pattern, and target takes the copies.
+	source, target *cuda.Memory
+	host           *cuda.Pinned
+	cpus           affinity.Set
+}
+
+func (e *engine) open(_ context.Context, target Target) (wire.Nothing, error) {
+	_, err := e.bench(target)
+	return wire.Nothing{}, toFault(err)
+}
+
+func (e *engine) bench(target Target) (*bench, error) {
+	e.mutex.Lock()
+	if e.benches[target.GPU] == nil {
+		e.benches[target.GPU] = &bench{}
+	}
+	b := e.benches[target.GPU]
+	e.mutex.Unlock()
+	b.opened.Do(func() { b.err = b.open(target, e.pattern) })
+	return b, b.err
+}
+
+func (b *bench) open(target Target, pattern func() []byte) (err error) {
+	if b.device, err = cuda.Open(string(target.GPU)); err != nil {
+		return err
+	}
+	if b.source, err = b.device.Allocate(CopySize); err != nil {
+		return err
+	}
+	if b.target, err = b.device.Allocate(CopySize); err != nil {
+		return err
+	}
+	b.cpus = onCPUs(target.CPUs, func() { b.host, err = b.device.AllocatePinned(CopySize) })
+	if err != nil {
+		return err
+	}
+	_, err = b.source.WriteAt(pattern(), 0)
+	return err
+}
+
+// onCPUs runs work on those of the CPUs that this process was given, and returns them.
+func onCPUs(wanted affinity.Set, work func()) (used affinity.Set) {
+	var done sync.WaitGroup
+	done.Go(func() {
+		runtime.LockOSThread() // It is never unlocked, so the bound thread ends here.
+		if allowed, err := affinity.OfThread(0); err == nil && allowed.Overlaps(wanted) && affinity.BindThread(0, allowed.Intersect(wanted)) == nil {
+			used = allowed.Intersect(wanted)
+		}
+		work()
+	})
+	done.Wait()
+	return used
+}
+
+func toFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	fault := wire.Faultf(wire.CallFailed, "%v", err)
+	if call, ok := errors.AsType[*cuda.CallError](err); ok {
+		fault.Device, fault.Call = call.Device, call.Name
+	}
+	switch {
+	case errors.Is(err, cuda.ErrNoLibrary):
+		fault.Kind = wire.NoLibrary
+	case errors.Is(err, cuda.ErrSystemNotReady):
+		fault.Kind = NotReady
+	case errors.Is(err, cuda.ErrDriverMismatch):
+		fault.Kind = Mismatch
+	case fault.Call == "cuInit":
+		fault.Kind = NoStart
+	case errors.Is(err, cuda.ErrOutOfMemory):
+		fault.Kind = wire.NoMemory
+	case errors.Is(err, cuda.ErrUnavailable), errors.Is(err, cuda.ErrIntegrated):
+		fault.Kind = Unavailable
+	}
+	return fault
+}

@@ -1,0 +1,147 @@
+package gpuwork
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/pcie"
+)
+
+// A rate is the best of a few batches. The first ones also wake the link and the clocks up.
+const (
+	hostBatches, hostBatch = 5, 30 * time.Millisecond
+	peerBatches, peerBatch = 2, 10 * time.Millisecond
+	// maxQueued keeps a batch within the driver's queue.
+	maxQueued = 512
+)
+
+// newPattern has no zero byte, so that every byte which fails to arrive in a cleared buffer shows.
+func newPattern() []byte {
+	pattern, random := make([]byte, CopySize), rand.NewPCG(1, 2)
+	for i := 0; i < len(pattern); i += 8 {
+		word := random.Uint64()
+		const ones = 0x0101010101010101
+		zeros := (word - ones) &^ word & (ones << 7)
+		binary.LittleEndian.PutUint64(pattern[i:], word|zeros)
+	}
+	return pattern
+}
+
+// timer makes count copies, and returns how long they took.
+type timer func(count int) (time.Duration, error)
+
+// bestRate returns the rate of the fastest batch, and the number of copies that fill a batch.
+func bestRate(copies timer, batches int, length time.Duration) (gbps float64, count int, err error) {
+	count = 1
+	for batch := range batches + 1 {
+		took, err := copies(count)
+		if err != nil {
+			return 0, 0, err
+		}
+		if took <= 0 {
+			return 0, 0, errors.New("the GPU's clock did not move during a copy")
+		}
+		if batch > 0 {
+			gbps = max(gbps, float64(count)*CopySize*8/float64(took.Nanoseconds()))
+		}
+		count = min(int(length*time.Duration(count)/took)+1, maxQueued)
+	}
+	return gbps, count, nil
+}
+
+func (f *Flow) check(got, want []byte) {
+	if bytes.Equal(got, want) {
+		return
+	}
+	for i := len(want) - 1; i >= 0; i-- {
+		if got[i] != want[i] {
+			f.Wrong, f.FirstWrong = f.Wrong+1, i
+		}
+	}
+}
+
+func (e *engine) copyHost(_ context.Context, target Target) (HostCopies, error) {
+	b, err := e.bench(target)
+	if err != nil {
+		return HostCopies{}, toFault(err)
+	}
+	result := HostCopies{CPUs: b.cpus}
+	_, before := e.link(target.GPU)
+	if result.ToGPU, result.Link, err = e.upload(b, target.GPU); err != nil {
+		return result, toFault(err)
+	}
+	clear(b.host.Bytes())
+	download := func(count int) (time.Duration, error) { return b.source.Download(b.host, count) }
+	if result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch); err != nil {
+		return result, toFault(err)
+	}
+	result.FromGPU.check(b.host.Bytes(), e.pattern())
+	if _, after := e.link(target.GPU); before != nil && after != nil {
+		result.Replays = *after - *before
+	}
+	return result, nil
+}
+
+func (e *engine) upload(b *bench, gpu pcie.Address) (flow Flow, link gpuinfo.Link, err error) {
+	copy(b.host.Bytes(), e.pattern())
+	var count int
+	upload := func(count int) (time.Duration, error) { return b.target.Upload(b.host, count) }
+	if flow.Gbps, count, err = bestRate(upload, hostBatches, hostBatch); err != nil {
+		return flow, link, err
+	}
+	// This batch is not timed, since asking NVML could disturb it.
+	var reader sync.WaitGroup
+	reader.Go(func() { link, _ = e.link(gpu) })
+	_, err = upload(count)
+	reader.Wait()
+	if err != nil {
+		return flow, link, err
+	}
+	return flow, link, e.checkTarget(b, &flow)
+}
+
+// checkTarget reads back with another call than those under test.
+func (e *engine) checkTarget(b *bench, flow *Flow) error {
+	clear(b.host.Bytes())
+	if _, err := b.target.ReadAt(b.host.Bytes(), 0); err != nil {
+		return err
+	}
+	flow.check(b.host.Bytes(), e.pattern())
+	return nil
+}
+
+func (e *engine) link(gpu pcie.Address) (link gpuinfo.Link, replays *int) {
+	if nvml, err := e.nvml(); err == nil {
+		link, replays = nvml.Link(string(gpu))
+	}
+	return link, replays
+}
+
+func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*Flow, error) {
+	from, err := e.bench(ends[0])
+	if err != nil {
+		return nil, toFault(err)
+	}
+	to, err := e.bench(ends[1])
+	if err != nil {
+		return nil, toFault(err)
+	}
+	if direct, err := from.device.EnablePeer(to.device); err != nil || !direct {
+		return nil, toFault(err)
+	}
+	if err := to.target.Zero(); err != nil {
+		return nil, toFault(err)
+	}
+	flow := &Flow{}
+	write := func(count int) (time.Duration, error) { return from.source.CopyTo(to.target, count) }
+	if flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch); err != nil {
+		return nil, toFault(err)
+	}
+	return flow, toFault(e.checkTarget(to, flow))
+}

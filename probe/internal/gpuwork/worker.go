@@ -1,0 +1,93 @@
+// Package gpuwork makes the NVML and CUDA calls of the node probe and the copy tests, in a worker
+// that is killed if one of them is stuck.
+package gpuwork
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"fabricprobe/cuda"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/nic"
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/worker"
+)
+
+const gpuWorker worker.Kind = "fabricprobe-gpu"
+
+func init() { gpuWorker.Main(newEngine) }
+
+// stepLimit bounds a step whose calls all return, only slowly.
+const stepLimit = 2 * time.Minute
+
+// maxGrace is the extra time for slowCalls.
+const maxGrace = 30 * time.Second
+
+// slowCalls wake the GPUs up, which takes seconds on a healthy node that is not in persistence mode.
+var slowCalls = []string{"nvmlInit", "nvmlDeviceGetHandleByIndex_v2", "cuInit", "cuDevicePrimaryCtxRetain"}
+
+var setGrace = wire.Op[time.Duration, wire.Nothing]{Name: "grace", Limit: stepLimit}
+
+// start returns a worker that is given up on early enough for a finding to come before the deadline of ctx.
+func start(ctx context.Context) (*worker.Process, error) {
+	patience, grace := nic.Patience(ctx), maxGrace
+	if deadline, ok := ctx.Deadline(); ok {
+		grace = min(grace, max(time.Until(deadline)*3/4-patience-time.Second, 0).Truncate(time.Second))
+	}
+	process, err := gpuWorker.Start(patience)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := setGrace.Ask(ctx, process, grace); err != nil {
+		process.Kill()
+		return nil, err
+	}
+	return process, nil
+}
+
+// engine is the inside of a worker.
+type engine struct {
+	grace   atomic.Int64
+	nvml    func() (*cuda.NVML, error)
+	pattern func() []byte
+
+	mutex   sync.Mutex
+	benches map[pcie.Address]*bench
+}
+
+func newEngine() wire.Handlers {
+	cuda.ShowAllDevices()
+	e := &engine{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), benches: map[pcie.Address]*bench{}}
+	handlers := wire.Handlers{}
+	wire.Ping.Answer(handlers, e.pong)
+	setGrace.Answer(handlers, func(_ context.Context, grace time.Duration) (wire.Nothing, error) {
+		e.grace.Store(int64(grace))
+		return wire.Nothing{}, nil
+	})
+	listGPUs.Answer(handlers, e.list)
+	readGPU.Answer(handlers, e.read)
+	findReachable.Answer(handlers, reachable)
+	openBench.Answer(handlers, e.open)
+	copyHost.Answer(handlers, e.copyHost)
+	copyPeer.Answer(handlers, e.copyPeer)
+	return handlers
+}
+
+func (e *engine) pong(context.Context, wire.Nothing) (wire.Pong, error) {
+	calls := cuda.Pending()
+	if len(calls) == 0 {
+		return wire.Pong{}, nil
+	}
+	pong := wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}
+	// Any call may be waiting for a lock that a slow one holds.
+	if slices.ContainsFunc(calls, func(call cuda.PendingCall) bool { return slices.Contains(slowCalls, call.Name) }) {
+		pong.Grace = time.Duration(e.grace.Load())
+	}
+	return pong, nil
+}
+
+// Hung reports whether err is a call that never returned or that crashed its worker.
+func Hung(err error) bool { return wire.IsFault(err, wire.Stuck) || wire.IsFault(err, wire.Crashed) }
