@@ -3,7 +3,9 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -48,7 +50,7 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile,
 	profiles := make([]*compare.Profile, len(options.Sources))
 	errs := make([]error, len(options.Sources))
 	var next atomic.Int64
-	var failed atomic.Bool
+	var failed, fabricFound atomic.Bool
 	var loaders sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0), maxLoaders) {
 		loaders.Go(func() {
@@ -62,7 +64,10 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile,
 					failed.Store(true)
 					return
 				}
-				profiles[i] = profileOf(node, options.Fabric)
+				var named bool
+				if profiles[i], named = profileOf(node, options.Fabric); named {
+					fabricFound.Store(true)
+				}
 			}
 		})
 	}
@@ -72,13 +77,18 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile,
 			return nil, err
 		}
 	}
+	if len(options.Fabric) > 0 && !fabricFound.Load() {
+		return nil, fmt.Errorf("none of the nodes has any of the fabric ports named (%s)", strings.Join(options.Fabric, ", "))
+	}
 	return profiles, nil
 }
 
-func profileOf(node *facts.Node, names []string) *compare.Profile {
+// profileOf also reports whether the names could apply to the node: it has such a port, or its
+// source shows no ports at all.
+func profileOf(node *facts.Node, names []string) (profile *compare.Profile, named bool) {
 	fabric := node.Fabric(names)
 	if fabric.Named && len(fabric.Ports) == 0 {
 		fabric = node.Fabric(nil)
 	}
-	return compare.NewProfile(node, fabric)
+	return compare.NewProfile(node, fabric), fabric.Named || node.RDMAUnread != ""
 }

@@ -127,7 +127,8 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	profile := compare.NewProfile(node, fabric)
 	compare.Expect(report, profile, o.ExpectGPUs, o.ExpectPorts)
 	if like != nil {
-		compare.Against(report, profileOf(like, o.Fabric), []*compare.Profile{profile})
+		reference, _ := profileOf(like, o.Fabric)
+		compare.Against(report, reference, []*compare.Profile{profile})
 	}
 	report.Settle()
 	return report

@@ -154,6 +154,8 @@ func TestNodesWithOneCard(t *testing.T) {
 			n.NIC("mlx5_0").Gbps, n.NIC("mlx5_1").Gbps = 100, 100
 			bridge := addStorageCard(n, 100)
 			bridge.VPD, bridge.State = "V1SMDL=SW_MNG", machine.NoSubnetManager
+			unmarked := n.At(bridge.PCI).Parent().Add("0000:27:00.1", machine.ConnectX7)
+			n.AddInfiniBand("mlx5_21", unmarked.Address, 100).State = machine.NoSubnetManager
 		}},
 	})
 }

@@ -74,7 +74,25 @@ func Read(fsys fs.FS) ([]Device, error) {
 		})
 	}
 	readers.Wait()
+	markWholeBridges(devices)
 	return devices, nil
+}
+
+// markWholeBridges spreads the mark, which only some of a bridge's functions carry.
+func markWholeBridges(devices []Device) {
+	slot := func(d Device) string {
+		name, _, _ := strings.Cut(d.PCI, ".")
+		return name
+	}
+	bridges := map[string]bool{}
+	for _, device := range devices {
+		if device.SwitchManagement && device.PCI != "" {
+			bridges[slot(device)] = true
+		}
+	}
+	for i, device := range devices {
+		devices[i].SwitchManagement = device.SwitchManagement || bridges[slot(device)]
+	}
 }
 
 // Names lists the RDMA devices in natural order without touching any of them.
@@ -131,13 +149,13 @@ func readDevice(fsys fs.FS, name string) Device {
 	return device
 }
 
-// managesSwitches looks for the mark that NVIDIA's own start script seeks in the vital product
-// data. That file is slow to read, so only ports of the bridge's rate and link layer are tried.
+// managesSwitches looks for the bridge's mark in the vital product data. That file is slow to
+// read, so only ports of the bridge's rate and link layer are tried.
 func managesSwitches(dir directory, device Device) bool {
 	if len(device.Ports) != 1 || !device.Ports[0].IsInfiniBand() || device.Ports[0].RateGbps > 100 {
 		return false
 	}
-	return strings.Contains(dir.optional("device/vpd"), "SW_MNG")
+	return strings.Contains(dir.optional("device/vpd"), "SMDL=SW_MNG")
 }
 
 // portNetdev finds the interface of a port whose GID table names none, as on InfiniBand.

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -25,15 +24,20 @@ const (
 	rounds    = 5
 )
 
-// fullSizeHGX pads the test machine to a real one's 517 PCI functions and 60 counters a port.
+// fullSizeHGX pads the test machine to a real one's 517 PCI functions, and 60 counters and 255 GID
+// slots a port.
 func fullSizeHGX() *machine.Node {
 	n := machine.RoCEHGX(1)
 	for i := 0; len(n.Functions()) < 517; i++ {
 		n.Root(fmt.Sprintf("0000:%02x:%02x.%d", 0xfe+i/256, i/8%32, i%8), 1, machine.Uncore)
 	}
 	for subnet, nic := range n.NICs {
+		port := fmt.Sprintf("%s/infiniband/%s/ports/1/", n.At(nic.PCI).Dir(), nic.Name)
 		for i := range 51 {
-			n.File(fmt.Sprintf("%s/infiniband/%s/ports/1/hw_counters/a_counter_of_errors_%d", n.At(nic.PCI).Dir(), nic.Name, i), "1234567890\n")
+			n.File(fmt.Sprint(port, "hw_counters/a_counter_of_errors_", i), "1234567890\n")
+		}
+		for slot := 8; slot < 255; slot++ {
+			n.File(fmt.Sprint(port, "gids/", slot), "0000:0000:0000:0000:0000:0000:0000:0000\n")
 		}
 		if nic.Address != "" {
 			nic.Address = fmt.Sprintf("10.%d.77.77/16", subnet)
@@ -67,7 +71,7 @@ func writeFleet(t *testing.T) (paths []string, size int) {
 	return paths, len(snapshot)
 }
 
-func timeDiff(t *testing.T, paths []string) (elapsed time.Duration, peakMiB int64, report *probe.Report) {
+func timeDiff(t *testing.T, paths []string) (elapsed time.Duration, report *probe.Report) {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), harness.Binary(t), append([]string{"diff", "--json"}, paths...)...)
 	start := time.Now()
@@ -79,25 +83,24 @@ func timeDiff(t *testing.T, paths []string) (elapsed time.Duration, peakMiB int6
 	if report, err = probe.ReadReport(bytes.NewReader(output)); err != nil {
 		t.Fatal(err)
 	}
-	return elapsed, command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10, report
+	return elapsed, report
 }
 
 func TestDiffOfAThousandSnapshots(t *testing.T) {
 	paths, size := writeFleet(t)
 	var tenth, whole []time.Duration
-	var peakMiB int64
 	for range rounds {
-		elapsed, _, _ := timeDiff(t, paths[:fleetSize/10])
+		elapsed, _ := timeDiff(t, paths[:fleetSize/10])
 		tenth = append(tenth, elapsed)
-		elapsed, memory, report := timeDiff(t, paths)
-		whole, peakMiB = append(whole, elapsed), max(peakMiB, memory)
+		elapsed, report := timeDiff(t, paths)
+		whole = append(whole, elapsed)
 		if groups := report.Comparison.Groups; len(report.Findings) != 1 || len(groups) != 2 || !slices.Equal(groups[1].Hosts, []string{fmt.Sprint("n", oddNode)}) {
 			t.Fatalf("want only n%d named: %+v", oddNode, report.Findings)
 		}
 	}
 	best, growth := slices.Min(whole), float64(slices.Min(whole))/float64(slices.Min(tenth))
-	fmt.Printf("diff of %d snapshots of %d KiB: %.2f s (target 10 s), %d MiB; %.1f times the time of %d\n",
-		fleetSize, size>>10, best.Seconds(), peakMiB, growth, fleetSize/10)
+	fmt.Printf("diff of %d snapshots of %d KiB: %.2f s (target 10 s); %.1f times the time of %d\n",
+		fleetSize, size>>10, best.Seconds(), growth, fleetSize/10)
 	if best > 10*time.Second || growth > 15 {
 		t.Error("the targets are 10 s, and at most 15 times the time for ten times the nodes")
 	}

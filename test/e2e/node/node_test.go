@@ -103,6 +103,7 @@ func TestWhatCannotRunGetsOneLine(t *testing.T) {
 		"no running process 999999999": {"node", "--pid", "999999999"},
 		"holds no sys/":                {"node", "--from", t.TempDir()},
 		"cannot write":                 {"node", "--from", good, "--save", "absent/n1.json"},
+		"fabric ports named (typo)":    {"diff", good, good, "--fabric", "typo"},
 		"at least two sources":         {"diff", good},
 		"/dev/null: it is empty":       {"diff", good, good, os.DevNull},
 	} {
