@@ -4,7 +4,8 @@
 
 #include "record.h"
 
-#define MAX_ENVIRONMENT_PIECES 8192
+// At most the cube of this many variables are read.
+#define BATCH 24
 #define MAX_RANK_DIGITS 9
 
 static __always_inline __s32 read_number(__u64 address)
@@ -28,8 +29,7 @@ static __always_inline __s32 read_number(__u64 address)
 	return number;
 }
 
-// Reads one variable, or a piece of a long one, and returns the address after it. The function is
-// global so that the verifier checks it once, and not for every turn of the loop.
+// Reads one variable, or a piece of a long one, and returns the address after it.
 __noinline __u64 read_variable(__u64 address, __u64 end)
 {
 	struct draft *draft = draft_of(KIND_EXEC);
@@ -59,10 +59,26 @@ __noinline __u64 read_variable(__u64 address, __u64 end)
 	return address + length - (length == sizeof(draft->masks));
 }
 
+// The verifier walks every turn of a loop, but checks a global function once. One flat loop
+// would take it seconds.
+__noinline __u64 read_variables(__u64 address, __u64 end)
+{
+	for (int i = 0; i < BATCH && address; i++)
+		address = read_variable(address, end);
+	return address;
+}
+
+__noinline __u64 read_batches(__u64 address, __u64 end)
+{
+	for (int i = 0; i < BATCH && address; i++)
+		address = read_variables(address, end);
+	return address;
+}
+
 static __always_inline void read_ranks(struct mm_struct *mm)
 {
 	__u64 address = BPF_CORE_READ(mm, env_start), end = BPF_CORE_READ(mm, env_end);
 
-	for (int i = 0; i < MAX_ENVIRONMENT_PIECES && address; i++)
-		address = read_variable(address, end);
+	for (int i = 0; i < BATCH && address; i++)
+		address = read_batches(address, end);
 }

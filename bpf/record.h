@@ -4,6 +4,7 @@
 #include "kernel.h"
 
 #define MAX_MASK_BYTES 1024 // 8,192 CPUs
+#define CPU_SET_BYTES 128
 #define RANK_VARIABLES 8
 #define FILE_NAME_BYTES 48
 #define ANY_USER 0xffffffff

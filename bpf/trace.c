@@ -130,24 +130,24 @@ static __always_inline void enter_call(__s32 id, __u32 asked_bytes, __u64 asked)
 		count_lost();
 }
 
-// Copies the mask that was asked for, and returns its length less the zeros at its end.
+// Copies the mask that was asked for, and returns how much of it matters. It may name CPUs that
+// the machine lacks, so at least a cpu_set_t's worth is read.
 static __always_inline __u64 read_asked(__u64 *words, struct call *call)
 {
-	__u64 bytes = call->asked_bytes;
+	__u64 limit = mask_bytes > CPU_SET_BYTES ? mask_bytes : CPU_SET_BYTES;
+	__u64 bytes = call->asked_bytes, beyond = 0;
 
+	if (bytes > limit)
+		bytes = limit;
+	barrier_var(bytes);
 	if (bytes > MAX_MASK_BYTES)
-		bytes = MAX_MASK_BYTES;
+		return 0;
+	__builtin_memset(words, 0, CPU_SET_BYTES);
 	if (bpf_probe_read_user(words, bytes, (void *)call->asked))
 		return 0;
-	if (bytes % 8)
-		return bytes;
-
-	__u64 needed = 0;
-
-	for (__u64 i = 0; i < MAX_MASK_BYTES / 8 && i * 8 < bytes; i++)
-		if (words[i])
-			needed = i + 1;
-	return needed * 8;
+	for (__u32 i = mask_bytes / 8; i < CPU_SET_BYTES / 8; i++)
+		beyond |= words[i];
+	return beyond || bytes < mask_bytes ? bytes : mask_bytes;
 }
 
 static __always_inline void leave_call(struct pt_regs *regs, long result, bool can_name_files)

@@ -97,9 +97,10 @@ func (t *Tracer) Close() error {
 	}
 	closing.Wait()
 	t.hooks = nil
+	err := errors.Join(errs...)
 	if t.ring != nil {
-		errs = append(errs, t.ring.Close())
+		err = errors.Join(err, t.ring.Close())
 	}
 	t.collection.Close()
-	return errors.Join(errs...)
+	return err
 }

@@ -85,9 +85,25 @@ func TestEveryWayOfAttachingSeesTheSameEvents(t *testing.T) {
 				_, err := load(Options{}, usableHooks(limit)[0], 8, 4096)
 				t.Fatalf("fell back from %s to %s: %+v", want, tracer.Method(), err)
 			}
+			checkVerifierEffort(t, tracer)
 			checkLifeOfAProcess(t, tracer, limit)
 			checkRanks(t, tracer)
 		})
+	}
+}
+
+// The verifier's time grows faster than its count of instructions, and every job waits for it.
+func checkVerifierEffort(t *testing.T, tracer *Tracer) {
+	t.Helper()
+	for name, program := range tracer.collection.Programs {
+		info, err := program.Info()
+		if err != nil {
+			t.Fatal(err)
+		}
+		walked, _ := info.VerifiedInstructions()
+		if t.Log(name, walked); walked > 20_000 {
+			t.Errorf("the verifier walked %d instructions of %s", walked, name)
+		}
 	}
 }
 
@@ -138,7 +154,7 @@ func checkRanks(t *testing.T, tracer *Tracer) {
 func TestFailedAndNarrowedCalls(t *testing.T) {
 	tracer := startTracer(t, Options{}, limits{ringBytes: 1 << 20})
 	runtime.LockOSThread() // never unlocked, so the bound thread ends with the test
-	const absent, noThread = affinity.MaxCPUs - 1, 1<<22 + 1
+	const absent, noThread = 1023, 1<<22 + 1
 	first := ownMask(t).First()
 	for _, c := range []struct {
 		tid, missing int

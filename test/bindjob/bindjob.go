@@ -108,6 +108,7 @@ func UntracedHost(tb testing.TB) Site {
 // "audit" is fabricprobe bind, with its report as JSON on standard output.
 func (s Site) Script(body string) string {
 	return fmt.Sprintf(`export PATH=%q:$PATH A=%d B=%d ABSENT=%d OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export UCX_TLS=self,sm HYDRA_IFACE=lo OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
 audit() { fabricprobe bind --json -o - "$@"; }
 # await FILE TEXT waits until a program in the background has written that.
 await() { for _ in {1..3000}; do grep -qs "$2" "$1" && return; sleep 0.02; done; echo "$1 never had $2" >&2; exit 99; }

@@ -20,6 +20,10 @@ func healthyCases() []Case {
 			Script: "OMP_PROC_BIND=true audit -- taskset -c $A,$B work-omp spin",
 		},
 		{Name: "unbound job", Script: "audit -- mpiexec.mpich -n 2 work-mpich", Findings: []string{"info unbound rank 0, rank 1"}},
+		{
+			Name: "unbound ranks of a bound launcher", Script: "audit -- taskset -c $B mpiexec.mpich -n 2 true",
+			Findings: []string{"info unbound rank 0, rank 1"},
+		},
 		{Name: "unbound workers", Script: "audit -- work workers=4"},
 		{
 			Name: "idle helper thread", Script: "audit -- " + mpich + "work eager=stays",

@@ -91,7 +91,7 @@ func placementCases() []bindjob.Case {
 		},
 		{
 			Name: "Open MPI's default for four ranks", Script: "audit -- mpirun.openmpi -n 4 true",
-			Findings: []string{"info overlap rank 0, rank 2, rank 1, rank 3"},
+			Findings: []string{"info overlap rank 0, rank 1, rank 2, rank 3"},
 		},
 		{
 			Name: "two ranks on one core", Script: "audit -- mpiexec.mpich -n 2 -bind-to user:0,1 true",

@@ -1,12 +1,12 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"fabricprobe/affinity"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -19,6 +19,7 @@ const (
 	timelinesShown = 4
 	cpuListWidth   = 22
 	cpuMapCells    = 64
+	cpuNumberBits  = 13
 )
 
 func printBinding(p *page, r *probe.Report) {
@@ -114,15 +115,15 @@ func printRankTable(p *page, r *probe.Report, ranks []probe.Rank) {
 
 // printCPUMap draws a row for each rank. On a large node a cell stands for several CPUs, and shows the worst of them.
 func printCPUMap(p *page, online string, ranks []probe.Rank) {
-	cpus, err := affinity.ParseList(online)
-	if err != nil || cpus.IsZero() {
+	cpus := len(listedCPUs(online))
+	if cpus == 0 {
 		return
 	}
 	perCell := 1
-	for cpus.Last() >= perCell*cpuMapCells {
+	for cpus > perCell*cpuMapCells {
 		perCell *= 2
 	}
-	cells, labelWidth := cpus.Last()/perCell+1, 0
+	cells, labelWidth := (cpus+perCell-1)/perCell, 0
 	for _, rank := range ranks {
 		labelWidth = max(labelWidth, len(rankLabel(rank)))
 	}
@@ -144,23 +145,39 @@ func printCPUMap(p *page, online string, ranks []probe.Rank) {
 }
 
 func cpuMapRow(p *page, rank probe.Rank, cells, perCell int) string {
-	// A list that does not parse, in a report from elsewhere, is drawn as empty.
-	intended, _ := affinity.ParseList(rank.Intended)
-	settled, _ := affinity.ParseList(rank.Settled)
-	marks := slices.Repeat([]string{p.dim(".")}, cells)
-	for _, layer := range []struct {
-		cpus affinity.Set
-		mark string
-	}{{intended, p.warn("o")}, {settled, p.good("#")}, {settled.Minus(intended), p.bad("!")}} {
-		for cpu := range layer.cpus.All() {
-			if cpu/perCell < cells {
-				marks[cpu/perCell] = layer.mark
+	intended, settled := listedCPUs(rank.Intended), listedCPUs(rank.Settled)
+	leastFirst := []string{p.dim("."), p.warn("o"), p.good("#"), p.bad("!")}
+	var row strings.Builder
+	for cell := range cells {
+		worst := 0
+		for cpu := cell * perCell; cpu < (cell+1)*perCell; cpu++ {
+			switch meant, used := cpu < len(intended) && intended[cpu], cpu < len(settled) && settled[cpu]; {
+			case used && !meant:
+				worst = 3
+			case used:
+				worst = max(worst, 2)
+			case meant:
+				worst = max(worst, 1)
 			}
 		}
+		if row.WriteString(leastFirst[worst]); cell%8 == 7 {
+			row.WriteByte(' ')
+		}
 	}
-	var groups []string
-	for group := range slices.Chunk(marks, 8) {
-		groups = append(groups, strings.Join(group, ""))
+	return row.String()
+}
+
+// listedCPUs says which CPUs a list holds, up to its highest. What a report from elsewhere has garbled is not drawn.
+func listedCPUs(list string) []bool {
+	var listed []bool
+	for item := range strings.SplitSeq(list, ",") {
+		from, to, _ := strings.Cut(item, "-")
+		first, firstErr := strconv.ParseUint(from, 10, cpuNumberBits)
+		last, lastErr := strconv.ParseUint(cmp.Or(to, from), 10, cpuNumberBits)
+		for cpu := int(first); firstErr == nil && lastErr == nil && cpu <= int(last); cpu++ {
+			listed = append(listed, make([]bool, max(0, cpu+1-len(listed)))...)
+			listed[cpu] = true
+		}
 	}
-	return strings.Join(groups, " ")
+	return listed
 }

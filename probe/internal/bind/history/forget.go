@@ -46,16 +46,22 @@ func (h *History) endProcess(p *Process, now time.Duration) {
 	if p.host || p.parent.host || p.rank != nil || p.alias != nil || p.hasRanks() {
 		return
 	}
-	notable := p.notable()
-	isCandidate := p.execed && p.parent.isWrapper() && p.End-p.Start > briefLife && p.parent.keptChildren < recentThreads
-	switch {
-	case (notable || isCandidate) && p.parent.keptChildren < maxKept:
+	mayBePrincipal := p.execed && p.parent.isWrapper() && p.End-p.Start > briefLife && p.parent.keptChildren < recentThreads
+	if !mayBePrincipal && !p.notable() || !h.keep(p) {
+		h.forget(p)
+	}
+}
+
+// keep reports whether p's parent has room for one more ended child.
+func (h *History) keep(p *Process) bool {
+	if p.parent.keptChildren < maxKept {
 		p.parent.keptChildren++
-		return
-	case notable && p.anyThread((*Thread).eventful):
+		return true
+	}
+	if p.rank != nil || p.anyThread((*Thread).eventful) {
 		h.LeftOut++
 	}
-	h.forget(p)
+	return false
 }
 
 func (p *Process) hasRanks() bool {
@@ -73,10 +79,10 @@ func (h *History) forget(p *Process) {
 		return
 	}
 	delete(p.parent.children, p)
-	for child := range p.children {
+	for _, child := range p.sortedChildren() {
 		child.parent, p.parent.children[child] = p.parent, struct{}{}
-		if child.ended {
-			p.parent.keptChildren++
+		if child.ended && child.rank == nil && !child.hasRanks() && !h.keep(child) {
+			h.forgetEnded(child)
 		}
 	}
 	clear(p.children)

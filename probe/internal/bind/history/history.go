@@ -170,7 +170,7 @@ func (h *History) addThread(e *affinity.Event, mask affinity.Set) *Thread {
 	if p == nil || p.ended {
 		p = h.addProcess(e, mask)
 	}
-	t := &Thread{Life: &Life{TID: e.TID, Start: e.Time}, Name: e.Name, process: p, first: mask, base: mask}
+	t := &Thread{Life: &Life{TID: e.TID, Start: e.Time}, Name: e.Name, process: p, path: path{first: mask}, base: mask}
 	h.threads[e.TID], p.live[t] = t, struct{}{}
 	if p.Main == nil || e.TID == e.PID {
 		p.Main = t
@@ -204,15 +204,16 @@ func (h *History) fork(e *affinity.Event, mask affinity.Set) {
 	if creator == nil {
 		return
 	}
-	creator.observe(mask, e.Time, e.Time)
+	// A new process may start in another cgroup, so only a thread's mask says what its creator's is.
+	if creator.process == t.process {
+		creator.observe(mask, e.Time, e.Time)
+		creator.lastChild, t.base = t.Life, creator.base
+	}
 	if creator.Mask() == mask {
 		lineage := slices.Concat(creator.Lineage(), creator.unconfirmed)
-		t.inherited = lineage[max(0, len(lineage)-maxInherited):]
-	}
-	if creator.process == t.process {
-		creator.lastChild, t.base = t.Life, creator.base
-	} else if t.process.rankRoot() != nil || t.process.Intent.By != 0 {
-		t.base = creator.base
+		t.inherited = slices.Clone(lineage[max(0, len(lineage)-maxInherited):])
+	} else if t == t.process.Main && t.process.rankRoot() == nil {
+		t.process.Intent = Intent{Mask: mask, Since: e.Time, Pool: mask}
 	}
 }
 
@@ -297,7 +298,7 @@ func (h *History) call(e *affinity.Event, mask affinity.Set) {
 	// A process that was found in mid-sweep shows its true mask only now.
 	if p := t.process; p.found && t == p.Main && e.Errno == 0 && e.Time-p.Start < longStay && pinsBriefly(e.Library) {
 		p.Intent.Mask, p.Intent.Since = t.Mask(), e.Time
-		t.first, t.steps, t.sealed = t.Mask(), nil, 0
+		t.path = path{first: t.Mask()}
 	}
 }
 

@@ -127,6 +127,10 @@ func (h *History) isTop(p *Process) bool {
 func (h *History) endInWatch(p *Process) bool {
 	switch {
 	case p.rank != nil:
+		if !h.keep(p) {
+			p.rank = nil
+			h.forgetEnded(p)
+		}
 		h.awaitMoreRanks(p.parent)
 	case p.hasRanks():
 		h.awaitMoreRanks(p)
@@ -173,7 +177,7 @@ func (h *History) closeQuietLaunchers() {
 				h.forgetEnded(child)
 			}
 		}
-		if q.ended && q.rank == nil {
+		if q.keptChildren = 0; q.ended && q.rank == nil {
 			h.forgetEnded(q.Process)
 		}
 		return true

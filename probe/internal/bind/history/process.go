@@ -161,7 +161,9 @@ func (p *Process) becomeRank(rank *Rank) bool {
 	if outer != nil && !p.parent.launched {
 		// The wrapper turns out to be a launcher, so its first child was a rank as well.
 		for sibling := range p.parent.children {
-			sibling.rank = cmp.Or(sibling.rank, sibling.alias)
+			if sibling.alias != nil {
+				sibling.rank, sibling.Intent.Pool = sibling.alias, sibling.Main.base
+			}
 		}
 	}
 	for above := p.parent; above != nil && !above.launched; above = above.parent {

@@ -14,7 +14,6 @@ const (
 	longStay = time.Second
 
 	// These keep a thread's record small, however many calls it makes.
-	maxSteps     = 16
 	maxRemarks   = 8
 	maxInherited = 4
 )
@@ -50,12 +49,6 @@ type Change struct {
 	Sibling *Life
 }
 
-// Stay is time spent on a mask that was later given up.
-type Stay struct {
-	*Change
-	Length time.Duration
-}
-
 // Life is when a thread ran. End is the end of the trace for one that outlived it.
 type Life struct {
 	TID        int
@@ -75,20 +68,14 @@ type Thread struct {
 	Narrowed *Change
 	// Outside holds the changes that the job did not make, lasting or not.
 	Outside []*Change
-	Stays   []Stay
-	// Undone is a library's call that took back a binding that the program had made itself.
-	Undone *Change
 	// Called is set once a call on the thread has succeeded.
 	Called bool
 
 	process *Process
-	first   affinity.Set
 	// base is the mask that the thread would have had without any call.
 	base      affinity.Set
 	inherited []*Change
-	steps     []*Change
-	// sealed counts the steps up to the last exec. A later call cannot take those back, only override them.
-	sealed   int
+	path
 	execTime time.Duration
 	// unconfirmed holds changes seen with no call. A call still in flight may yet explain them.
 	unconfirmed []*Change
@@ -101,12 +88,10 @@ type Thread struct {
 
 // Mask returns the thread's latest mask: once its job is over, the settled one.
 func (t *Thread) Mask() affinity.Set {
-	for _, changes := range [][]*Change{t.unconfirmed, t.steps} {
-		if len(changes) > 0 {
-			return changes[len(changes)-1].To
-		}
+	if n := len(t.unconfirmed); n > 0 {
+		return t.unconfirmed[n-1].To
 	}
-	return t.first
+	return t.maskAfter(len(t.steps))
 }
 
 // Steps returns the lasting changes to this thread, oldest first.
@@ -201,7 +186,7 @@ func (t *Thread) succeed(c *Change, online affinity.Set) {
 	t.Called = true
 	// A sweep makes good its own failures, but not those of a launcher or of other code.
 	t.Failed = slices.DeleteFunc(t.Failed, func(failed *Change) bool {
-		return failed.Time > t.execTime && (failed.Library == c.Library || failed.Library == "" || c.Library == "")
+		return failed.Time > t.execTime && sameLibrary(failed, c)
 	})
 	// A request for every CPU means "whatever is allowed".
 	if !c.Asked.SubsetOf(c.To) && !online.SubsetOf(c.Asked) {
@@ -216,53 +201,11 @@ func (t *Thread) succeed(c *Change, online affinity.Set) {
 	t.push(c)
 }
 
-// push adds a step, or closes an excursion if the step leads back to an earlier mask.
-func (t *Thread) push(c *Change) {
-	if n := len(t.steps); n > t.sealed {
-		last := t.steps[n-1]
-		if stay := c.Time - last.Time; stay > longStay && last.Cause == ByCall {
-			t.Stays = remark(t.Stays, Stay{last, stay})
-		}
-	}
-	for i := len(t.steps) - 1; i >= t.sealed; i-- {
-		if left := t.steps[i]; left.From == c.To {
-			if undoes(c, left) {
-				t.Undone, t.sealed = c, i+2
-				t.steps = append(t.steps[:i+1], c)
-				return
-			}
-			t.steps = slices.Delete(t.steps, i, len(t.steps))
-			return
-		}
-	}
-	if len(t.steps) == maxSteps {
-		// The oldest open step stays, since a sweep ends by going back to its From.
-		drop := t.sealed + 1
-		if t.sealed > maxSteps/2 {
-			drop = 0
-			t.sealed--
-		}
-		t.steps = slices.Delete(t.steps, drop, drop+1)
-	}
-	t.steps = append(t.steps, c)
-}
-
-// undoes tells a lost binding from the end of an excursion. Both return to an earlier mask, but
-// here the program bound itself, and a library that had just started a thread unbound it.
-func undoes(c, binding *Change) bool {
-	byProgram := binding.Cause == ByCall && binding.Library != "" && !isForeignCode(binding.Library) && !pinsBriefly(binding.Library)
-	return byProgram && c.Sibling != nil && isForeignCode(c.Library) && c.From.SubsetOf(c.To)
-}
-
 // exec seals the steps so far, and returns the last one since the previous exec, if there is one.
 func (t *Thread) exec(now time.Duration) *Change {
 	t.confirm()
-	var last *Change
-	if len(t.steps) > t.sealed {
-		last = t.steps[len(t.steps)-1]
-	}
-	t.sealed, t.execTime, t.lastEvent, t.lastChild = len(t.steps), now, now, nil
-	return last
+	t.execTime, t.lastEvent, t.lastChild = now, now, nil
+	return t.seal()
 }
 
 // settle is called when the job is over. It forgives a thread that was stopped in mid-sweep.
@@ -278,9 +221,7 @@ func (t *Thread) settle(now time.Duration) {
 	inSweep := func(c *Change) bool {
 		return c.Cause == ByCall && c.By.TID == t.TID && c.Asked.Len() == 1 && c.Time > t.execTime && t.End-c.Time < grace
 	}
-	for len(t.steps) > t.sealed && inSweep(t.steps[len(t.steps)-1]) {
-		t.steps = t.steps[:len(t.steps)-1]
-	}
+	t.takeBack(inSweep)
 	t.Failed = slices.DeleteFunc(t.Failed, func(failed *Change) bool {
 		return inSweep(failed) || slices.ContainsFunc(t.steps, func(step *Change) bool {
 			return step.Cause == ByCall && step.Time > failed.Time && (failed.Time > t.execTime || isBindingTool(step.By.Name))

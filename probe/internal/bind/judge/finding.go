@@ -73,6 +73,7 @@ func (f *finding) remark(text string) {
 }
 
 func (f *finding) finish() probe.Finding {
+	slices.SortFunc(f.members, inOrder)
 	var subjects []string
 	for _, m := range f.members {
 		if !slices.Contains(subjects, m.subject()) {
@@ -90,7 +91,8 @@ func (f *finding) finish() probe.Finding {
 		result.Fix = append(result.Fix, safetext.Terminal(line))
 	}
 	if len(f.evidence) > maxEvidence {
-		result.Evidence = append(f.evidence[:maxEvidence-1], fmt.Sprintf("%d more like these.", len(f.evidence)-maxEvidence+1))
+		result.Evidence = f.evidence[:maxEvidence]
+		result.Evidence[maxEvidence-1] = fmt.Sprintf("%d more like these.", len(f.evidence)-maxEvidence+1)
 	}
 	result.Evidence = append(result.Evidence, f.remarks...)
 	return result

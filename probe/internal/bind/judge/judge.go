@@ -22,8 +22,8 @@ type Facts struct {
 type member struct {
 	history.Member
 	group *history.Group
-	// launch counts the job's groups from 0.
-	launch            int
+	// launch counts the job's groups from 0, and index its members.
+	launch, index     int
 	intended, settled affinity.Set
 	expected          affinity.Set
 	bound             bool
@@ -81,7 +81,7 @@ func (j *judge) admit(group *history.Group, launch int) []*member {
 	members := make([]*member, len(group.Members))
 	anyBound := false
 	for i, from := range group.Members {
-		m := &member{Member: from, group: group, launch: launch}
+		m := &member{Member: from, group: group, launch: launch, index: len(j.members) + i}
 		m.settled, m.intended = settledMask(m.Main), j.intendedMask(m)
 		m.bound = !j.isWhole(m.settled, group.Pool) && !m.followsCpuset()
 		anyBound = anyBound || m.bound
@@ -119,7 +119,7 @@ func (m *member) followsCpuset() bool {
 func settledMask(p *history.Process) affinity.Set {
 	mask := p.Main.Mask()
 	for _, t := range p.Threads() {
-		placed := len(t.Steps()) > 0 && t.Mask().SubsetOf(p.Intent.Mask) && !p.Main.Mask().SubsetOf(t.Mask())
+		placed := len(t.Steps()) > 0 && t.Mask().Union(p.Main.Mask()).SubsetOf(p.Intent.Mask) && !p.Main.Mask().SubsetOf(t.Mask())
 		if placed || t.Busy() {
 			mask = mask.Union(t.Mask())
 		}
@@ -170,3 +170,5 @@ func (m *member) runsBeside(other *member) bool {
 	}
 	return m.Start < other.End && other.Start < m.End
 }
+
+func inOrder(a, b *member) int { return a.index - b.index }

@@ -3,8 +3,10 @@ package judge
 // This file has the rules about where members ended up, whatever took them there.
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"fabricprobe/affinity"
 	"fabricprobe/internal/prose"
@@ -102,10 +104,20 @@ func (j *judge) rivals(visit func(a, b *member)) {
 	bound := slices.DeleteFunc(slices.Clone(j.members), func(m *member) bool {
 		return !m.bound || m.Rank == nil && m.Main.Intent.By != m.Main.PID
 	})
+	lastEnd := map[*history.Group]time.Duration{}
+	for _, m := range bound {
+		lastEnd[m.group] = max(lastEnd[m.group], m.End)
+	}
+	slices.SortStableFunc(bound, func(a, b *member) int { return cmp.Compare(a.Start, b.Start) })
 	for i, a := range bound {
 		for _, b := range bound[i+1:] {
+			if b.Start > lastEnd[a.group] {
+				break // a script may launch thousands of times
+			}
 			if a.runsBeside(b) && (a.Rank != nil || a.Main.Main.Busy() && b.Main.Main.Busy()) {
-				visit(a, b)
+				pair := []*member{a, b}
+				slices.SortFunc(pair, inOrder)
+				visit(pair[0], pair[1])
 			}
 		}
 	}
@@ -129,7 +141,7 @@ func (j *judge) overlap() {
 		}
 	})
 	for _, common := range shared {
-		members := sharers[common]
+		members := slices.SortedFunc(slices.Values(sharers[common]), inOrder)
 		if j.isRoomyDomain(common, members) {
 			with := fault{rules.BindOverlap, probe.Info, "{who} share whole sockets or NUMA nodes, with a CPU or more for each.", nil}
 			j.blame(with, members...).addf("%s share %s.", capital(names(members)), cpus(common))

@@ -65,10 +65,10 @@ func caller(c *history.Change) string {
 }
 
 func (m *member) threadName(t affinity.Task) string {
-	switch {
-	case t.TID == m.Main.PID:
+	switch t.TID {
+	case m.Main.PID:
 		return "the main thread"
-	case t.TID == t.PID:
+	case t.PID:
 		return fmt.Sprintf("process %d (%s)", t.PID, t.Name)
 	}
 	return fmt.Sprintf("thread %d", t.TID)

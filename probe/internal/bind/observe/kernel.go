@@ -77,7 +77,7 @@ func Serve(in io.Reader, out io.Writer) error {
 			if tracer, err = bpf.Start(bpf.Options{All: ask.All, Cgroup: ask.Cgroup, User: uint32(user)}); err != nil {
 				return replies.Encode(reply{Error: err.Error()})
 			}
-			defer tracer.Close() //nolint:gocritic // this case is taken once
+			defer tracer.Close()
 			answer.Method = tracer.Method()
 		case ask.Follow != 0:
 			err = tracer.Follow(ask.Follow)

@@ -1,0 +1,134 @@
+package binding_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/binding"
+	"fabricprobe/probe/internal/bind/trace"
+)
+
+// sample returns a trace that the first version of the format recorded of a real MPICH job.
+func sample(tb testing.TB) string {
+	tb.Helper()
+	text, err := os.ReadFile("testdata/lost-binding-v1.trace")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return string(text)
+}
+
+func replay(t *testing.T, text string, options binding.Options) (*probe.Report, error) {
+	t.Helper()
+	return binding.Replay(t.Context(), strings.NewReader(text), options)
+}
+
+func TestReplay(t *testing.T) {
+	whole := sample(t)
+	swapped, err := binding.ParseExpect("user:1,0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		text, want string
+		options    binding.Options
+	}{
+		"as saved":          {text: whole, want: "fail overridden rank 1"},
+		"with CRLF":         {text: strings.ReplaceAll(whole, "\n", "\r\n\r\n"), want: "fail overridden rank 1"},
+		"cut short":         {text: whole[:len(whole)-10], want: "fail overridden rank 1; incomplete"},
+		"only a header":     {text: whole[:strings.IndexByte(whole, '\n')], want: "incomplete"},
+		"with expectations": {whole, "fail overridden rank 1; fail unexpected rank 0,rank 1", binding.Options{Expect: swapped}},
+	} {
+		if report, err := replay(t, c.text, c.options); err != nil {
+			t.Errorf("%s: %v", name, err)
+		} else if got := verdictOf(report); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestBadTracesNameTheirFault(t *testing.T) {
+	header, events, _ := strings.Cut(sample(t), "\n")
+	for want, text := range map[string]string{
+		"not a trace":          `{"schema": 1, "verdict": "pass"}`,
+		"use a newer":          strings.Replace(header, `"version":1`, `"version":2,"mode":7`, 1),
+		"lacks the online":     `{"format":"fabricprobe-bind-trace","version":1}`,
+		"line 2 is damaged":    header + "\n{]\n" + events,
+		"line 2 is no event":   header + "\n{}\n",
+		"is not a CPU number":  header + "\n" + `{"kind":"exit","mask":"0-99999"}` + "\n",
+		"longer than the 1 Mi": header + "\n" + strings.Repeat("x", 2<<20),
+	} {
+		if _, err := replay(t, text, binding.Options{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestParseExpect(t *testing.T) {
+	for spec, want := range map[string]string{"0-15,16-31": "[0-15 16-31]", "user:0+2,1+4-5": "[0,2 1,4-5]", "3": "[3]"} {
+		if sets, err := binding.ParseExpect(spec); err != nil || fmt.Sprint(sets) != want {
+			t.Errorf("%q gave %v, %v", spec, sets, err)
+		}
+	}
+}
+
+func TestALibrarysNameCannotBreakOutOfAFix(t *testing.T) {
+	s := newStory(trace.Command)
+	s.launch("0")[0].call("lib.so\nrm -rf ~\n", allCPUs)
+	for _, line := range s.judge(t).Findings[0].Fix {
+		if strings.Contains(line, "\n") || !strings.HasPrefix(line, "# ") {
+			t.Errorf("%q would run", line)
+		}
+	}
+}
+
+func TestTheTracerTakesNothingButItsProtocol(t *testing.T) {
+	for _, input := range []string{"/etc/shadow\n", strings.Repeat(" ", 1<<20)} {
+		var out bytes.Buffer
+		if err := binding.ServeTracer(strings.NewReader(input), &out); err == nil || out.Len() > 0 {
+			t.Errorf("%.20q gave %v and %q", input, err, &out)
+		}
+	}
+	t.Setenv("SUDO_UID", "4294967295")
+	if err := binding.ServeTracer(strings.NewReader("{}\n"), nil); err == nil {
+		t.Error("the ID that stands for any user was accepted")
+	}
+}
+
+// judgeImprovised puts well-formed events in any order, as a damaged or lossy trace may.
+func judgeImprovised(t *testing.T, mode byte, script []byte) {
+	t.Helper()
+	s := newStory([]trace.Mode{trace.Command, trace.Copies, trace.Attach, trace.Watch}[mode%4])
+	s.header.Topology.Cores = s.header.Topology.Cores[:2]
+	s.improvise(script)
+	report := s.judge(t)
+	if diff := cmp.Diff(report, s.judge(t)); diff != "" {
+		t.Errorf("two replays of %q differ:\n%s", script, diff)
+	}
+	for _, f := range report.Findings {
+		if f.Summary == "" || len(f.Subjects) == 0 || f.Severity != probe.Info && len(f.Fix) == 0 {
+			t.Errorf("%+v", f)
+		}
+	}
+}
+
+func TestEventsInAnyOrder(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	for round := range 120 {
+		script := make([]byte, 3*(10+round%150))
+		_, _ = random.Read(script)
+		judgeImprovised(t, byte(round), script)
+	}
+}
+
+func FuzzEvents(f *testing.F) {
+	f.Add(byte(0), []byte("any bytes make a story of some kind, and more bytes a longer one"))
+	f.Fuzz(func(t *testing.T, mode byte, script []byte) { judgeImprovised(t, mode, script) })
+}

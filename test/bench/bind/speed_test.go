@@ -1,0 +1,117 @@
+//go:build bench
+
+package bind_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/bindjob"
+)
+
+const rounds = 9
+
+// numbers runs a script that prints only numbers.
+func numbers(t *testing.T, site bindjob.Site, script string) []float64 {
+	t.Helper()
+	result := site.Run(t, "set -e\n"+script)
+	var values []float64
+	for word := range strings.FieldsSeq(result.Stdout) {
+		value, err := strconv.ParseFloat(word, 64)
+		if err != nil {
+			t.Fatalf("%v", result)
+		}
+		values = append(values, value)
+	}
+	if result.Status != 0 || len(values) == 0 {
+		t.Fatalf("%v", result)
+	}
+	return values
+}
+
+// interleave runs the scripts in turn, so that a busy spell slows them alike, and returns each one's sorted readings.
+func interleave(t *testing.T, site bindjob.Site, scripts ...string) [][]float64 {
+	t.Helper()
+	readings := make([][]float64, len(scripts))
+	for range rounds {
+		for i, script := range scripts {
+			readings[i] = append(readings[i], numbers(t, site, script)[0])
+		}
+	}
+	for _, list := range readings {
+		slices.Sort(list)
+	}
+	return readings
+}
+
+func TestCostOfATracedCall(t *testing.T) {
+	const job = "work time-calls=20000"
+	ns := interleave(t, bindjob.Host(t), job, "fabricprobe bind --fail-on incomplete -- "+job,
+		"strace -f --seccomp-bpf -e trace=sched_setaffinity -o /dev/null "+job)
+	plain, ours, strace := ns[0][rounds/2], ns[1][rounds/2], ns[2][rounds/2]
+	fmt.Printf("sched_setaffinity, median of %d: %.2f µs untraced, %.2f µs traced, %.2f µs under strace; ratio %.3f (target: at most 0.2)\n",
+		rounds, plain/1000, ours/1000, strace/1000, ours/strace)
+	if ours > strace/5 {
+		t.Error("a traced call costs more than a fifth of what it does under strace")
+	}
+}
+
+func TestCostToOtherSystemCalls(t *testing.T) {
+	const job = "taskset -c $B work time-getppid=300"
+	site := bindjob.Host(t)
+	header, _, _ := strings.Cut(site.Run(t, "fabricprobe bind --save trace -- true; cat trace").Stdout, "\n")
+	ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job)
+	plain, ours := ns[0][0], ns[1][0]
+	fmt.Printf("getppid, best of %d: %.0f ns untraced, %.0f ns traced; %.0f ns more", rounds, plain, ours, ours-plain)
+	if !strings.Contains(header, `"method":"syscall tracepoints"`) {
+		fmt.Println(" (no target: the syscall tracepoints do not attach here)")
+		return
+	}
+	fmt.Println(" (target: at most 100)")
+	if ours-plain > 100 {
+		t.Error("other system calls slow by more than 100 ns")
+	}
+}
+
+func TestABurstLosesNothing(t *testing.T) {
+	const calls = 100_000
+	site := bindjob.Host(t)
+	for name, script := range map[string]string{
+		"one thread":          "audit -- work time-calls=100000",
+		"eight processes":     "audit -- bash -c 'for _ in {1..8}; do work time-calls=12500 & done; wait'",
+		"the audit is paused": "audit -- bash -c 'kill -STOP $PPID; work time-calls=100000; kill -CONT $PPID'",
+	} {
+		result := site.Run(t, script)
+		report, err := probe.ReadReport(strings.NewReader(result.Stdout[max(0, strings.Index(result.Stdout, "{")):]))
+		if err != nil {
+			t.Fatalf("%v\n%v", err, result)
+		}
+		fmt.Printf("burst of %d calls, %s: %d seen, %d lost (target: none)\n", calls, name, report.Trace.Calls, report.Trace.Lost)
+		if report.Trace.Calls != calls || report.Trace.Lost != 0 {
+			t.Error("calls went missing")
+		}
+	}
+}
+
+func TestAWatchHoldsFlatMemory(t *testing.T) {
+	site := bindjob.Host(t)
+	if os.Geteuid() != 0 {
+		t.Skip("changing users and namespaces needs root")
+	}
+	// The namespace keeps the machine's other work out. The first 20,000 let the heap reach its working size.
+	kib := numbers(t, site, `export -f await; unshare -pf --mount-proc bash -ec '
+		fabricprobe bind --watch --fail-on incomplete --json -o report.json 2>err & await err watching
+		for _ in {1..6}; do work processes=20000; sleep 1.5; awk "/RssAnon/ {print \$2}" /proc/$!/status; done
+		kill $!; wait $!; sed -n "s/.*\"jobs\": //p" report.json'`)
+	first, last, jobs := kib[0]/1024, kib[5]/1024, kib[6]
+	fmt.Printf("--watch heap: %.1f MiB after 20,000 processes, %.1f MiB after 100,000 more, %.0f jobs judged; %+.1f MiB (target: at most +4)\n",
+		first, last, jobs, last-first)
+	if last-first > 4 || jobs < 6 {
+		t.Errorf("memory is not flat, or jobs were missed: %v", kib)
+	}
+}
