@@ -122,7 +122,13 @@ func Meant(name string) string {
 	return ""
 }
 
+// guessedNames are what people write from memory, or by analogy with UCX.
+var guessedNames = map[string]string{"IB_TRAFFIC_CLASS": "IB_TC", "IB_SERVICE_LEVEL": "IB_SL", "BUFFER_SIZE": "BUFFSIZE", "NET_DEVICES": "IB_HCA"}
+
 func nearestNCCL(rest string) string {
+	if found := guessedNames[rest]; found != "" {
+		return NCCL + found
+	}
 	if found := nearest(rest, ncclNames()); found != "" {
 		return NCCL + found
 	}

@@ -49,8 +49,10 @@ func slipFor(typed, right string) bool {
 	const shortWord, longWord = 4, 9
 	shorter := min(len(typed), len(right))
 	switch {
-	case slices.Contains(spelledOut[right], typed) || typed == right+"S":
+	case slices.Contains(spelledOut[right], typed) || typed == right+"S" || typed+"S" == right:
 		return true
+	case typed == "" || typed[0] != right[0]: // BCOPY is not ZCOPY, nor CACHE RCACHE.
+		return false
 	case shorter >= shortWord && (strings.HasPrefix(typed, right) || strings.HasPrefix(right, typed)):
 		return true
 	case len(right) < shortWord:

@@ -24,7 +24,9 @@ type judge struct {
 	nccl, ucx []jobenv.Choice
 	// rails are the fabric ports that the job could take.
 	rails []facts.Port
-	gpus  int
+	// railList names them as NCCL_IB_HCA and UCX_NET_DEVICES do.
+	railList string
+	gpus     int
 
 	findings  []probe.Finding
 	unchecked []probe.Unchecked
@@ -37,6 +39,7 @@ func Judge(report *probe.Report, nodes []*jobenv.Settings) {
 	for i, s := range nodes {
 		rails := slices.DeleteFunc(s.Fabric().Active(), func(p facts.Port) bool { return !s.Usable(p) })
 		all[i] = &judge{Settings: s, all: all, nccl: s.NCCLPorts(), ucx: s.UCXPorts(), rails: rails, gpus: len(s.Fabric().Tree().GPUs())}
+		all[i].railList = strings.Join(facts.PortNames(rails), ",")
 	}
 	for _, j := range all {
 		j.run()

@@ -71,11 +71,8 @@ func describePorts(ports []facts.Port) string {
 	return strings.Join(kinds, "; ")
 }
 
-func (j *judge) railList() string { return strings.Join(facts.PortNames(j.rails), ",") }
-
 func (j *judge) railListsDiffer() bool {
-	own := j.railList()
-	return slices.ContainsFunc(j.all, func(other *judge) bool { return len(other.rails) > 0 && other.railList() != own })
+	return slices.ContainsFunc(j.all, func(other *judge) bool { return len(other.rails) > 0 && other.railList != j.railList })
 }
 
 func (j *judge) ncclSelection() {
@@ -93,13 +90,10 @@ func (j *judge) ncclSelection() {
 	if layer := j.rails[0].LinkLayer; slices.ContainsFunc(m.extra, func(p facts.Port) bool { return p.LinkLayer != layer }) {
 		evidence = append(evidence, "NCCL cannot connect an InfiniBand port to an Ethernet one.")
 	}
-	fix := j.set(variable, "="+j.railList())
+	fix := j.set(variable, "="+j.railList)
 	if j.railListsDiffer() {
-		fix = []string{
-			prose.Advice("The fabric ports' names differ between nodes, so no one list fits. As root on this node:"),
-			"touch /etc/nccl.conf && sed -i '/^NCCL_IB_HCA=/d' /etc/nccl.conf",
-			prose.Command("echo %s >> /etc/nccl.conf", variable+"=="+j.railList()),
-		}
+		fix = append([]string{prose.Advice("The fabric ports' names differ between nodes, so no one list fits. As root on this node:")},
+			prose.SetInNCCLConf(variable, "="+j.railList)...)
 		if current, set := j.Get(variable); set && current.Origin != jobenv.SystemConf {
 			fix = append(fix, j.unset(variable))
 		}
@@ -149,7 +143,7 @@ func (j *judge) ucxSelection() {
 		severity, evidence = probe.Info, append(evidence, "That is fine if each rank is given a port of its own.")
 	}
 	evidence = append(evidence, m.evidence(j.rails)...)
-	fix := j.set(variable, j.railList())
+	fix := j.set(variable, j.railList)
 	if j.railListsDiffer() {
 		fix = []string{j.unset(variable), prose.Advice("The fabric ports' names differ between nodes, and UCX finds the fast ones by itself.")}
 	}

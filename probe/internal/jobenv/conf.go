@@ -30,6 +30,10 @@ func (f confFile) parse(version Version) (settings []Setting, slips []Slip) {
 		slip("Every setting", "is ignored, since the file is UTF-16 or binary", "Save the file as plain ASCII.")
 		return nil, slips
 	}
+	if len(f.lines) == 1 && strings.Contains(f.lines[0], "\r"+envnames.NCCL) {
+		slip("Every setting", "is lost, since its lines end in carriage returns alone", "Convert the file to Unix line ends.")
+		return nil, slips
+	}
 	for _, line := range f.lines {
 		if len(settings)+len(slips) >= maxConfSettings {
 			break

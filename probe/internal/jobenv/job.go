@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -63,7 +64,6 @@ type Job struct {
 	// variables come before userConf, and that before each node's /etc/nccl.conf.
 	variables  []Setting
 	userConf   confFile
-	systemConf confFile
 	ucxConf    []Setting
 	slips      []Slip
 	version    Version
@@ -98,6 +98,9 @@ func Read(ctx context.Context, options Options) (*Job, error) {
 func (j *Job) readVariables(user *user) error {
 	if j.Options.PID != 0 {
 		j.Notes = append(j.Notes, fmt.Sprintf("The settings are those that process %d started with. What it has set since cannot be seen.", j.Options.PID))
+	}
+	if j.Options.PID == 0 && os.Getenv("SUDO_UID") != "" {
+		j.Notes = append(j.Notes, "sudo drops NCCL and UCX variables from the environment. Run without it, or with sudo -E.")
 	}
 	if j.Options.Launch == "" {
 		for _, name := range slices.Sorted(maps.Keys(user.variables)) {
@@ -161,9 +164,6 @@ func (j *Job) readFiles(ctx context.Context, user *user) {
 	} else if user.home != "" {
 		name := path.Join(user.home, ".nccl.conf")
 		j.userConf = confFile{name, strings.Split(read(name, false), "\n")}
-	}
-	if !j.Options.Elsewhere {
-		j.systemConf = confFile{SystemConf, strings.Split(read(SystemConf, false), "\n")}
 	}
 
 	dirs := []string{user.home}

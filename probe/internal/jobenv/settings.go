@@ -28,7 +28,7 @@ type Settings struct {
 func (j *Job) On(ctx context.Context, node *facts.Node, fabric facts.Fabric) *Settings {
 	s := &Settings{Job: j, Node: node, Version: j.versionOn(node), fabric: fabric}
 	user, userSlips := j.userConf.parse(s.Version)
-	system, systemSlips := j.systemConf.parse(s.Version)
+	system, systemSlips := confFile{SystemConf, node.Host.NCCLConf}.parse(s.Version)
 	s.Slips = slices.Concat(j.slips, userSlips, systemSlips)
 	winners := map[string]Setting{}
 	for _, setting := range slices.Concat(j.variables, user, system, j.ucxConf) {

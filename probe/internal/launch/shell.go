@@ -102,6 +102,12 @@ func (s *shell) visit(node syntax.Node) bool {
 		if node.Else != nil {
 			s.visit(node.Else)
 		}
+	case *syntax.BinaryCmd:
+		if node.Op != syntax.OrStmt && !isTest(node.X) {
+			return true // such as `cd run && export ...`, whose first part is meant to succeed
+		}
+		syntax.Walk(node.X, s.visit)
+		s.branch([]*syntax.Stmt{node.Y})
 	case *syntax.CaseItem:
 		s.branch(node.Stmts)
 	case *syntax.WordIter:
@@ -109,6 +115,16 @@ func (s *shell) visit(node syntax.Node) bool {
 	case *syntax.Word:
 	default:
 		return true
+	}
+	return false
+}
+
+func isTest(statement *syntax.Stmt) bool {
+	switch command := statement.Cmd.(type) {
+	case *syntax.TestClause, *syntax.ArithmCmd:
+		return true
+	case *syntax.CallExpr:
+		return len(command.Args) > 0 && slices.Contains([]string{"[", "test"}, command.Args[0].Lit())
 	}
 	return false
 }
