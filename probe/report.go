@@ -42,6 +42,7 @@ type Report struct {
 	Fabric
 	Binding
 	Environment
+	Load
 }
 
 // NewReport starts the report of a command.
