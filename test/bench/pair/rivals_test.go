@@ -79,8 +79,8 @@ func onlyLink(t *testing.T, output string) probe.Link {
 	return report.Links[0]
 }
 
-// shape is how the bare loop drives its QP, which is 128 deep like the others'.
-type shape struct{ postList, cqMod int }
+// shape is how the bare loop drives its QP.
+type shape struct{ depth, postList, cqMod int }
 
 // bare returns the bare loop's Mpps. Like fabricprobe, it sends small messages inline.
 func (n nodes) bare(t *testing.T, size int, s shape, duration time.Duration) float64 {
@@ -93,7 +93,7 @@ func (n nodes) bare(t *testing.T, size int, s shape, duration time.Duration) flo
 	if size <= n.Client.Devices[0].MaxInline {
 		inline = 1
 	}
-	args := fmt.Sprintln(size, inline, 128, s.postList, s.cqMod, duration.Seconds())
+	args := fmt.Sprintln(size, inline, s.depth, s.postList, s.cqMod, duration.Seconds())
 	output, err := n.Fabric.Command(n.Client, program, strings.Fields(args)...).CombinedOutput()
 	mpps, parseErr := strconv.ParseFloat(strings.TrimSpace(string(output)), 64)
 	if err != nil || parseErr != nil {

@@ -37,12 +37,12 @@ func messageRates(t *testing.T, tab *table) {
 	n := startNodes(t, simdev.Instant)
 	for _, row := range []struct {
 		flags              string
-		shapes             []shape // the bare loop tries each, where the flags leave a choice
+		shapes             []shape // the bare loop tries each, within what the flags leave open
 		ofBare, ofPerftest float64
 	}{
-		{"", []shape{{8, 128}, {16, 64}, {16, 128}, {32, 128}, {64, 64}}, 0.85, 6},
-		{"-l 1", []shape{{1, 16}, {1, 32}, {1, 64}, {1, 128}}, 0.8, 3},
-		{"-l 32 -Q 32", []shape{{32, 32}}, 0, 0.9},
+		{"", []shape{{128, 16, 64}, {512, 8, 128}, {512, 16, 128}, {512, 32, 128}, {512, 64, 128}}, 0.85, 6},
+		{"-l 1", []shape{{128, 1, 32}, {512, 1, 64}, {512, 1, 128}}, 0.8, 3},
+		{"-l 32 -Q 32", []shape{{128, 32, 32}, {512, 32, 32}}, 0, 0.9},
 	} {
 		var best figures
 		for range rounds {
@@ -76,7 +76,7 @@ func pacedReadings(t *testing.T, tab *table) {
 			best.fabricprobe = max(best.fabricprobe, link.Bandwidth[0].Gbps)
 			best.perftest = max(best.perftest, n.WriteBandwidth(t, "-N", "-q", strconv.Itoa(qps), "-n", strconv.Itoa(writes/qps)).Gbps)
 			if qps == 1 {
-				best.bare = max(best.bare, n.bare(t, size, shape{1, 1}, runTime)*size*8/1e3)
+				best.bare = max(best.bare, n.bare(t, size, shape{128, 1, 1}, runTime)*size*8/1e3)
 			}
 		}
 		tab.add(t, fmt.Sprintf("Paced, 64 KiB, Gb/s -q %d", qps), best, within(best.fabricprobe, gbps, 1, "400"))
