@@ -11,8 +11,9 @@ enum {
 	SIGNAL_EVERY = FP_PINGPONG_DEPTH / 2,
 	SPINS_PER_CHECK = 4096,
 	POLLS_PER_CHECK = 256,
-	// After this long the peer may be waiting for this very CPU.
-	YIELD_AFTER_NS = 50000,
+	// A peer this late may be waiting for this very CPU. Yielding sooner would hand a whole time
+	// slice to any other process that wants it.
+	YIELD_AFTER_NS = 1000000,
 };
 
 static uint8_t next_mark(uint8_t mark) { return mark >= LAST_MARK - 1 ? 1 : mark + 1; }
@@ -90,7 +91,7 @@ static uint8_t await_mark(struct fp_pingpong *game, uint8_t one, uint8_t other, 
 			return 0;
 		if (!first_check)
 			first_check = now;
-		else if (now - first_check > YIELD_AFTER_NS)
+		if (game->polite || now - first_check > YIELD_AFTER_NS)
 			sched_yield();
 	}
 }

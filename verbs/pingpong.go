@@ -49,6 +49,9 @@ func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) 
 	return &PingPong{device: flow.QP.device, game: game, patience: patience}, nil
 }
 
+// BePolite makes each wait give way, for a CPU that the other end shares.
+func (p *PingPong) BePolite() { p.game.polite = true }
+
 // Lead plays rounds until it has played count or duration has passed, and at least one. It calls
 // record with each round trip, in batches between which no round is timed.
 func (p *PingPong) Lead(ctx context.Context, count uint64, duration time.Duration, record func(time.Duration)) error {

@@ -19,16 +19,19 @@ func toFault(err error, device *verbs.Device) error {
 		return nil
 	}
 	fault := wire.AsFault(err)
-	if call, ok := errors.AsType[*verbs.CallError](err); ok {
+	call, isCall := errors.AsType[*verbs.CallError](err)
+	completion, isCompletion := errors.AsType[*verbs.CompletionError](err)
+	switch {
+	case isCall:
 		fault.Kind, fault.Message = kindOfCall(call), call.Name+": "+call.Errno.Error()
 		fault.Device, fault.Call, fault.Errno = call.Device, call.Name, int(call.Errno)
-	} else if completion, ok := errors.AsType[*verbs.CompletionError](err); ok {
+	case isCompletion:
 		fault.Kind, fault.Status = wire.Completion, completion.Status
-	} else if errors.Is(err, verbs.ErrStalled) {
+	case errors.Is(err, verbs.ErrStalled):
 		fault.Kind = wire.Stalled
-	} else if errors.Is(err, verbs.ErrNoLibrary) {
+	case errors.Is(err, verbs.ErrNoLibrary):
 		fault.Kind = wire.NoLibrary
-	} else if errors.Is(err, syscall.ENOMEM) {
+	case errors.Is(err, syscall.ENOMEM):
 		fault.Kind = wire.NoMemory
 	}
 	if fault.Kind == wire.NoMemory && fault.Call != "" {

@@ -37,6 +37,9 @@ func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (repl
 		return reply, err
 	}
 	defer game.Close()
+	if l.seats.crowded {
+		game.BePolite()
+	}
 
 	pinning, err := l.seats.run(1, func(int) (err error) {
 		if !request.Leads {

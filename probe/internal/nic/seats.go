@@ -68,7 +68,7 @@ func coresFirst(cpus affinity.Set, t affinity.Topology) []int {
 
 // run calls work on that many threads, each on its own seat, starting them together. The first error wins.
 func (s seats) run(threads int, work func(thread int) error) (wire.Pinning, error) {
-	var pinning wire.Pinning
+	pinning := wire.Pinning{Crowded: s.crowded}
 	var firstErr error
 	var mutex sync.Mutex
 	var seated, done sync.WaitGroup

@@ -88,6 +88,9 @@ func (c *Client) Close() { c.Abandon(ErrHungUp) }
 // Lost is closed when the connection is.
 func (c *Client) Lost() <-chan struct{} { return c.alive.Done() }
 
+// Err returns the LostError once the connection is lost, and nil until then.
+func (c *Client) Err() error { return context.Cause(c.alive) }
+
 // Call implements End.
 func (c *Client) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
 	if op != Ping.Name { // A heartbeat must not queue behind long requests.
@@ -121,7 +124,7 @@ func (c *Client) Call(ctx context.Context, op string, body json.RawMessage) (jso
 	case reply := <-waiter: // It answered, then hung up.
 		return reply.result()
 	default:
-		return nil, context.Cause(c.alive)
+		return nil, c.Err()
 	}
 }
 

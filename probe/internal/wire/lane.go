@@ -227,6 +227,8 @@ type Pinning struct {
 	CPUs affinity.Set `json:"cpus,omitzero"`
 	// Far is set when the process may use no free CPU next to the NIC.
 	Far bool `json:"far,omitempty"`
+	// Crowded is set when the node ran more loops than it has CPUs for.
+	Crowded bool `json:"crowded,omitempty"`
 	// Unpinned says why a thread was not, or did not stay, on its CPU.
 	Unpinned string `json:"unpinned,omitempty"`
 }

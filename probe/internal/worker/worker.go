@@ -108,7 +108,7 @@ func stuck(pong wire.Pong, patience time.Duration) error {
 // Call implements wire.End.
 func (p *Process) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
 	reply, err := p.client.Call(ctx, op, body)
-	if _, lost := errors.AsType[*wire.LostError](err); !lost {
+	if _, lost := errors.AsType[*wire.LostError](err); !lost || ctx.Err() != nil { // The context may have ended for another end's loss.
 		return reply, err
 	}
 	if fault, ok := errors.AsType[*wire.Fault](err); ok {

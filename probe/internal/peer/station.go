@@ -1,0 +1,71 @@
+// Package peer joins the two ends of a pair test: it serves this node to a caller, and reaches a
+// far end over the network or over a command's standard streams.
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	"fabricprobe/probe/internal/nic"
+	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/wire"
+)
+
+// Station is this node as one end of a test: its NICs, and the node probe's facts. It must be closed.
+type Station struct {
+	*nic.Agent
+	handlers wire.Handlers
+}
+
+// NewStation returns a station that gives up on a verbs call after patience.
+func NewStation(patience time.Duration) *Station {
+	s := &Station{Agent: nic.NewAgent(patience), handlers: wire.Handlers{}}
+	var reading sync.Mutex // One at a time, since each read starts a process.
+	wire.Facts.Answer(s.handlers, func(ctx context.Context, _ wire.Nothing) (json.RawMessage, error) {
+		reading.Lock()
+		defer reading.Unlock()
+		node, err := source.LiveWith(ctx, s.Survey)
+		if err != nil {
+			return nil, err
+		}
+		return source.EncodeSnapshot(node)
+	})
+	return s
+}
+
+// Call implements wire.End.
+func (s *Station) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
+	if handler, ok := s.handlers[op]; ok {
+		return handler(ctx, body)
+	}
+	return s.Agent.Call(ctx, op, body)
+}
+
+// Usable returns an error if the node has no libibverbs or no RDMA device. A device that is broken
+// or stuck is no error, since a test reports it as a finding.
+func Usable(inventory wire.Inventory) error {
+	switch fault := inventory.Fault; {
+	case len(inventory.Devices) > 0:
+		return nil
+	case fault == nil:
+		return fmt.Errorf("%s has no RDMA device that libibverbs can use: `fabricprobe node` there says what it has", inventory.Host)
+	case fault.Kind == wire.NoLibrary:
+		return fmt.Errorf("on %s, %w: install rdma-core", inventory.Host, fault)
+	case fault.Kind == wire.Stuck || fault.Kind == wire.Crashed:
+		return nil
+	default:
+		return fmt.Errorf("%s has no RDMA device that libibverbs can use: %w", inventory.Host, fault)
+	}
+}
+
+// CheckThisNode returns an error if this node could not take part in a test.
+func CheckThisNode(ctx context.Context) error {
+	inventory := nic.Survey(ctx)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return Usable(inventory)
+}
