@@ -4,7 +4,22 @@ import "fmt"
 
 // Fabric is the part of a report that pair adds.
 type Fabric struct {
+	// Links starts with the rails, and goes on with the other pairs of ports, which get the reach test only.
 	Links []Link `json:"links,omitzero"`
+	// Settings make a job use the rails that work.
+	Settings []NodeSettings `json:"settings,omitempty"`
+}
+
+// NodeSettings are the environment variables for one node.
+type NodeSettings struct {
+	Host      string     `json:"host"`
+	Variables []Variable `json:"variables"`
+}
+
+// Variable is one environment variable.
+type Variable struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
 }
 
 // LinkStatus is the outcome of testing a link.
@@ -23,16 +38,21 @@ type Link struct {
 	Local  LinkEnd    `json:"local"`
 	Remote LinkEnd    `json:"remote"`
 	Status LinkStatus `json:"status"`
+	// Rail numbers the links whose ports were matched with each other, and is nil for the rest.
+	Rail *int `json:"rail,omitempty"`
 	// Loopback is set when one port talks to itself, so that no cable or switch is tested.
 	Loopback bool `json:"loopback,omitempty"`
 	// Transport is "InfiniBand", "RoCE v1" or "RoCE v2".
 	Transport string `json:"transport"`
 	MTU       int    `json:"mtu"`
 	// CeilingGbps is the most that the hardware on the path can carry, or nil if that is unknown.
-	CeilingGbps *float64    `json:"ceiling_gbps"`
-	LimitedBy   string      `json:"limited_by"`
-	Bandwidth   []Bandwidth `json:"bandwidth"`
-	Latency     []Latency   `json:"latency"`
+	CeilingGbps *float64 `json:"ceiling_gbps"`
+	LimitedBy   string   `json:"limited_by"`
+	// The GPU ceiling is that of the same path to the GPUs' memory.
+	GPUCeilingGbps *float64    `json:"gpu_ceiling_gbps,omitempty"`
+	GPULimitedBy   string      `json:"gpu_limited_by,omitempty"`
+	Bandwidth      []Bandwidth `json:"bandwidth"`
+	Latency        []Latency   `json:"latency"`
 }
 
 // LinkEnd is one port of a link, and how it was addressed.
@@ -42,8 +62,13 @@ type LinkEnd struct {
 	Port     int    `json:"port"`
 	GIDIndex int    `json:"gid_index"`
 	// Address is the GID on RoCE, and the LID on InfiniBand.
-	Address  string  `json:"address,omitempty"`
-	RateGbps float64 `json:"rate_gbps,omitempty"`
+	Address   string  `json:"address,omitempty"`
+	PKeyIndex *int    `json:"pkey_index,omitempty"`
+	PCI       string  `json:"pci,omitempty"`
+	RateGbps  float64 `json:"rate_gbps,omitempty"`
+	// GPU is the PCI address of the GPU whose memory was tested, and Registration is "dma-buf" or "peermem".
+	GPU          string `json:"gpu,omitempty"`
+	Registration string `json:"registration,omitempty"`
 	// CPUs are those that the loops were pinned to, and MemoryNode is the NUMA node that held the buffers.
 	CPUs       string `json:"cpus,omitempty"`
 	MemoryNode *int   `json:"memory_node,omitempty"`
@@ -55,8 +80,19 @@ func (e LinkEnd) PortName() string { return fmt.Sprintf("%s:%d", e.Device, e.Por
 // Memory says where a test's buffers were.
 type Memory string
 
-// HostMemory is the CPU's memory.
-const HostMemory Memory = "host"
+// The kinds of memory.
+const (
+	HostMemory Memory = "host"
+	GPUMemory  Memory = "gpu"
+)
+
+// Name returns the kind as a sentence has it.
+func (m Memory) Name() string {
+	if m == GPUMemory {
+		return "GPU"
+	}
+	return string(m)
+}
 
 // Direction says which way the data went, as the local end sees it.
 type Direction string
@@ -77,6 +113,8 @@ type Bandwidth struct {
 	Gbps      float64   `json:"gbps"`
 	Mpps      float64   `json:"mpps"`
 	PerQPGbps []float64 `json:"per_qp_gbps"`
+	// AllRails is set when the other rails were loaded at the same time.
+	AllRails bool `json:"all_rails,omitempty"`
 	// Writes, over all QPs, took Seconds from the first post to the last completion.
 	Writes  uint64  `json:"writes"`
 	Seconds float64 `json:"seconds"`

@@ -58,3 +58,58 @@ func (c choiceFlag) Set(text string) error {
 	*c.value = text
 	return nil
 }
+
+// countFlag is a whole number above zero. It stays zero, for "pick one", unless the flag is given.
+type countFlag[T int | uint64] struct{ value *T }
+
+func (countFlag[T]) Type() string     { return "N" }
+func (c countFlag[T]) String() string { return blankIfZero(c.value) }
+
+func (c countFlag[T]) Set(text string) error {
+	n, err := strconv.ParseUint(text, 10, 62)
+	if err != nil || n == 0 {
+		return errors.New("want a whole number above zero")
+	}
+	*c.value = T(n)
+	return nil
+}
+
+func blankIfZero[T int | uint64](value *T) string {
+	if value == nil || *value == 0 {
+		return ""
+	}
+	return fmt.Sprint(*value)
+}
+
+// indexFlag is a whole number from zero up. It stays nil unless the flag is given.
+type indexFlag struct{ value **int }
+
+func (indexFlag) Type() string     { return "N" }
+func (i indexFlag) String() string { return blankIfZero(*i.value) }
+
+func (i indexFlag) Set(text string) error {
+	n, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return errors.New("want a whole number from 0 up")
+	}
+	*i.value = new(int(n))
+	return nil
+}
+
+// sizeFlag is a number of bytes. K, M and G are powers of 1024, as in perftest.
+type sizeFlag int
+
+func (*sizeFlag) Type() string     { return "BYTES" }
+func (s *sizeFlag) String() string { return blankIfZero((*int)(s)) }
+
+func (s *sizeFlag) Set(text string) error {
+	digits := strings.TrimRight(text, "KMGkmgiBb ")
+	shifts := map[string]int{"": 0, "B": 0, "K": 10, "KIB": 10, "M": 20, "MIB": 20, "G": 30, "GIB": 30}
+	shift, known := shifts[strings.ToUpper(strings.TrimSpace(text[len(digits):]))]
+	n, err := strconv.ParseUint(digits, 10, 32)
+	if err != nil || !known || n == 0 {
+		return errors.New("want a size above zero, such as 4096, 64K or 1MiB")
+	}
+	*s = sizeFlag(n << shift)
+	return nil
+}

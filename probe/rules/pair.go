@@ -18,12 +18,37 @@ var (
 		Why:    "Connections come up and small messages pass, so the job starts, then hangs at its first large transfer.",
 		Fix:    "Raise the MTU of every switch port on the path to that of the hosts, or lower the MTU of both hosts.",
 	})
+	PairRailsIsolated = define(Rule{
+		Name:   "pair.rails-isolated",
+		Title:  "each rail works, but ports on different rails cannot reach each other",
+		Checks: "Tries every fabric port against every other. It is an info, and a failure under --from-env if the job sets NCCL_CROSS_NIC=1.",
+		Why:    "Separate rails are a valid design, but a job that sends from one rail to another hangs.",
+		Fix:    "Set NCCL_CROSS_NIC=0 and cable the rails in the same order on every node, or route between the rails.",
+	})
+	PairPacketLoss = define(Rule{
+		Name:  "pair.packet-loss",
+		Title: "packets are lost under load",
+		Checks: "Warns if either port's sequence-error or time-out counters grow during the tests, by at least 3 and by one for every 100,000 packets. " +
+			"Fails if the link also misses its ceiling.",
+		Why: "RC sends everything after a lost packet again, so a loss of 2% costs most of the speed, and a burst of loss ends the job.",
+		Fix: "With damaged packets, replace the cable. Otherwise look for drops on the switches, and on RoCE use the lossless traffic class.",
+	})
+	PairPlacement = define(Rule{
+		Name:  "pair.placement",
+		Title: "the test's own loop could not run next to the NIC",
+		Checks: "Each loop is pinned to a CPU next to its NIC, and reads its mask back before and after it runs. " +
+			"It is an info if the pinning did not hold, or if the process may use no such CPU.",
+		Why: "A loop on the far socket reads a higher latency and a lower message rate than the NIC can give.",
+		Fix: "Give fabricprobe the whole node: under Slurm, --exclusive --cpu-bind=none.",
+	})
 	PairSlow = define(Rule{
-		Name:   "pair.slow",
-		Title:  "a link carries less than it should",
-		Checks: "Fails if a link's best bandwidth in either direction is under --min-gbps, and again when measured a second time.",
-		Why:    "A collective runs at the pace of its slowest link.",
-		Fix:    "Run `fabricprobe node` on both ends for a degraded PCIe link or port rate, then check the cable and the switch port.",
+		Name:  "pair.slow",
+		Title: "a link carries less than it should",
+		Checks: "Fails if, after warm-up and in two runs, writes of 64 KiB or more carry under 80% of the path's ceiling, or under --min-gbps. " +
+			"A path with no ceiling gets a warning under 40% of its sibling rails. So does a rail that loses a fifth of its speed when all run at once, " +
+			"unless a shared PCIe link accounts for it. A reading taken while the test's own loop was starved of CPU is unchecked.",
+		Why: "A collective runs at the pace of its slowest link.",
+		Fix: "Run `fabricprobe node` on both ends for a degraded PCIe link or port rate, then check the cable and the switch port.",
 	})
 	PairUnevenQPs = define(Rule{
 		Name:   "pair.uneven-qps",

@@ -1,0 +1,117 @@
+package pair
+
+import (
+	"fmt"
+
+	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/rules"
+)
+
+// chooseGPUs gives a rail each NIC's nearest GPU, if GPU memory is to be tested and both are free.
+func (s *session) chooseGPUs(t *trial) {
+	asked := s.options.Memory == probe.GPUMemory || s.options.GPU != nil
+	if s.options.Memory == probe.HostMemory {
+		return
+	}
+	var gpus [2]*pcie.Function
+	for at, side := range t.sides {
+		// Software cannot reach a GPU, so unless asked there is nothing to find out.
+		if gpus[at] = s.gpuFor(side.port); gpus[at] == nil || side.software() && !asked {
+			return
+		}
+	}
+	for at, side := range t.sides {
+		if obstacle := s.gpuObstacle(side.end.node, gpus[at]); obstacle != "" {
+			t.gpuSkipped = fmt.Sprintf("GPU %s on %s %s", gpus[at].Address, side.end.host(), obstacle)
+			return
+		}
+	}
+	t.gpus = gpus
+}
+
+// gpuFor shares equally near GPUs out among the NICs, as a job's ranks would.
+func (s *session) gpuFor(p port) *pcie.Function {
+	tree := p.end.tree
+	gpus := tree.GPUs()
+	if s.options.GPU != nil {
+		return gpus[*s.options.GPU]
+	}
+	// A container has only some of the node's GPUs.
+	if ours := filter(gpus, func(gpu *pcie.Function) bool { return p.end.node.NVIDIA.GPU(gpu.Address) != nil }); len(ours) > 0 {
+		gpus = ours
+	}
+	if len(gpus) == 0 {
+		return nil
+	}
+	if nic := p.function(); nic != nil {
+		nearest := tree.Distance(nic, tree.Nearest(nic, gpus))
+		gpus = filter(gpus, func(gpu *pcie.Function) bool { return tree.Distance(nic, gpu) == nearest })
+	}
+	return gpus[p.position()%len(gpus)]
+}
+
+// gpuObstacle returns words that follow the GPU's name, or "" if it may be tested.
+func (s *session) gpuObstacle(node *facts.Node, function *pcie.Function) string {
+	gpu := node.NVIDIA.GPU(function.Address)
+	switch {
+	case gpu == nil:
+		return "is not one that NVIDIA's driver offers this process"
+	case facts.Unusable(gpu) != "":
+		return facts.Unusable(gpu)
+	case facts.InUse(gpu) != "" && !s.options.Force:
+		return facts.InUse(gpu) + "; --force tests it anyway"
+	default:
+		return ""
+	}
+}
+
+func (j *judgement) gpuMemory(t *trial) {
+	if t.gpuSkipped != "" {
+		j.skip(rules.GPUDirect, t, t.gpuSkipped)
+	}
+	f := t.gpuFailure
+	if f == nil {
+		return
+	}
+	side := t.sides[f.at]
+	if f.fault != nil && f.fault.Kind == wire.GPUDirect {
+		return // See gpuDirect.
+	}
+	c := t.explain(f)
+	switch {
+	case f.fault != nil && f.fault.Device == string(t.gpus[f.at].Address):
+		c.rule, c.subjects = rules.GPUStuck, []string{f.fault.Device}
+		c.fix = []string{prose.Advice("Look for Xid errors on %s, then reset the GPU or reboot:", side.end.host()), "dmesg | grep -i xid"}
+	case t.downEnd() < 0 && (f.damage != nil || f.fault.Kind == wire.Completion || f.fault.Kind == wire.Stalled):
+		if f.damage == nil {
+			c.rule = rules.GPUDirect
+		}
+		c.host, c.place, c.subjects = "", t.String(), t.portNames()
+		if c.what = "writes work in host memory and fail in GPU memory, so the fabric is not at fault"; f.damage != nil {
+			c.what = "bytes arrive intact in host memory and damaged in GPU memory"
+		}
+		t.blameGPUPath(&c)
+	}
+	j.causes = append(j.causes, c)
+}
+
+// gpuDirect names the piece that each node lacks for its NICs to register GPU memory.
+func (j *judgement) gpuDirect(rails []*trial) {
+	for at, e := range j.ends {
+		var failures []gpurules.DirectFailure
+		for _, t := range rails {
+			if f := t.gpuFailure; f != nil && f.at == at && f.fault != nil && f.fault.Kind == wire.GPUDirect {
+				failures = append(failures, gpurules.DirectFailure{GPU: t.gpus[at].Address, Device: t.sides[at].device.Name, Fault: f.fault})
+			}
+		}
+		for _, finding := range gpurules.Direct(e.node, failures...) {
+			finding.Host = e.host()
+			j.report.Findings = append(j.report.Findings, finding)
+		}
+	}
+}

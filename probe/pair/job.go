@@ -1,0 +1,113 @@
+package pair
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/envrules"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/rules"
+)
+
+// job is the NCCL settings that a test borrows. A nil job lends none.
+type job struct {
+	*jobenv.Job
+	settings [2]*jobenv.Settings
+	notes    []string
+}
+
+func (s *session) readJob(ctx context.Context) error {
+	if !s.options.FromEnv {
+		return nil
+	}
+	read, err := jobenv.Read(ctx, jobenv.Options{Launch: s.options.Launch, PID: s.options.PID, NCCLVersion: s.options.NCCLVersion})
+	s.job = &job{Job: read}
+	return err
+}
+
+// applyJob takes the ports that NCCL would, and its QP count, traffic class and SL. Flags win.
+func (s *session) applyJob(ctx context.Context) (err error) {
+	if s.job == nil {
+		return nil
+	}
+	for at, e := range s.ends {
+		node, fabric := e.node, e.fabric(s.options.Fabric)
+		if at == local && s.options.PID != 0 {
+			if node, err = source.Live(ctx, s.options.PID); err != nil {
+				return err
+			}
+			fabric = node.Fabric(s.options.Fabric)
+		}
+		s.job.settings[at] = s.job.On(ctx, node, fabric)
+		if err := s.job.lendPorts(at, e); err != nil {
+			return err
+		}
+	}
+	link, o := s.job.settings[local].Link(), &s.options
+	o.QPs, o.TrafficClass, o.SL = cmp.Or(o.QPs, link.QPs), cmp.Or(o.TrafficClass, link.TrafficClass), cmp.Or(o.SL, link.SL)
+	s.job.notes = append(s.job.notes, fmt.Sprintf("The test used the job's NICs and GIDs, with traffic class %d, SL %d and a QP count of %d.", o.TrafficClass, o.SL, o.QPs))
+	return cmp.Or(
+		wire.Within("NCCL_IB_QPS_PER_CONNECTION", o.QPs, 1, wire.MaxQPs), wire.Within("NCCL_IB_TC", o.TrafficClass, 0, 255),
+		wire.Within("NCCL_IB_SL", o.SL, 0, 15), o.check(),
+	)
+}
+
+func (j *job) lendPorts(at int, e *end) error {
+	choices := j.settings[at].NCCLPorts()
+	switch {
+	case e.named:
+		return nil
+	case len(choices) == 0:
+		j.notes = addNew(j.notes, fmt.Sprintf("NCCL would use no RDMA port on %s, so the test took its fabric ports.", e.host()))
+		return nil
+	}
+	e.chosen = nil
+	for _, choice := range choices {
+		e.chosen = append(e.chosen, choice.Name())
+	}
+	return e.usePorts()
+}
+
+// addressing returns what the flags, and then the job, set for a pair of ports.
+func (s *session) addressing(from, to port) addressing {
+	given := s.options.addressing()
+	if s.job == nil {
+		return given
+	}
+	flags := given
+	for at, p := range []port{from, to} {
+		settings := s.job.settings[at]
+		ports := settings.Node.Ports(settings.Fabric().Tree())
+		i := slices.IndexFunc(ports, func(known facts.Port) bool { return known.Name() == p.name() })
+		if i >= 0 && p.IsEthernet() && flags.gidIndex == [2]*int{} {
+			given.gidIndex[at] = new(settings.NCCLChoice(ports[i]).GIDIndex)
+		}
+		if flags.pkeyIndex == [2]*int{} {
+			given.pkeyIndex[at] = new(settings.Link().PKeyIndex)
+		}
+	}
+	return given
+}
+
+func (j *job) crossesRails() bool { return j != nil && j.settings[local].Link().CrossNIC == 1 }
+
+func (s *session) judgeJob(report *probe.Report) {
+	if s.job == nil {
+		return
+	}
+	nodes := s.job.settings[:]
+	if s.self {
+		nodes = nodes[:1]
+	}
+	envrules.Judge(report, nodes)
+	if s.matched && s.wholeFabric() { // The reach test has shown what the routing tables only suggest.
+		report.Findings = slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == rules.EnvCrossNIC.Name })
+	}
+	report.Notes = slices.Concat(report.Notes, s.job.notes, envrules.Notes(nodes))
+}

@@ -1,0 +1,204 @@
+package pair
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
+	"fabricprobe/probe"
+	"fabricprobe/probe/rules"
+)
+
+var (
+	// lossCounters grow when a packet is lost. Duplicates are not among them, since a slow acknowledgement causes those too.
+	lossCounters = []string{
+		"packet_seq_err", "out_of_sequence", "implied_nak_seq_err", "local_ack_timeout_err",
+		"rcvd_seq_err", "out_of_seq_request", // Soft-RoCE
+	}
+	damageCounters     = []string{"symbol_error", "port_rcv_errors", "rx_icrc_encapsulated", "local_link_integrity_errors"}
+	congestionCounters = []string{"np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"}
+	troubleCounters    = slices.Concat(damageCounters, congestionCounters, []string{
+		"link_downed", "link_error_recovery", "port_xmit_discards", "req_transport_retries_exceeded", "roce_adp_retrans",
+		"retry_exceeded_err", "completer_retry_err",
+	})
+)
+
+// grew returns the most that any of the counters grew at either end. One event moves several, so a sum would overstate it.
+func (t *trial) grew(counters []string) (most uint64) {
+	for at := range t.sides {
+		growth := t.growth(at)
+		for _, name := range counters {
+			most = max(most, growth[name])
+		}
+	}
+	return most
+}
+
+// packets returns how many the timed writes took.
+func (t *trial) packets() (total uint64) {
+	for _, r := range t.readings {
+		total += r.Writes() * uint64((r.size+t.mtu-1)/t.mtu)
+	}
+	return total
+}
+
+// lossy reports whether enough was lost to cost speed: RC sends everything after a lost packet again.
+func (t *trial) lossy() bool {
+	const fewest, oneIn = 3, 100_000
+	losses := t.grew(lossCounters)
+	return losses >= fewest && losses >= t.packets()/oneIn
+}
+
+func (t *trial) packetLoss() cause {
+	c := t.between(rules.PairPacketLoss, probe.Warn, "packets are lost and sent again")
+	t.noteCounters(&c)
+	for _, r := range t.headlines(false) {
+		c.notef("%s: %s.", t.describeReading(r), prose.Rate(r.gbps()))
+	}
+	switch {
+	case t.grew(damageCounters) > 0:
+		c.fix = []string{prose.Advice("Packets arrive damaged. Clean and reseat the cable of the port that counted the errors, then replace it.")}
+	case t.sides[local].IsInfiniBand():
+		c.fix = []string{prose.Advice("A link between switches is dropping packets. This lists the ports with errors:"), "ibqueryerrors"}
+	default:
+		c.fix = []string{
+			prose.Advice("If this flood from %s loses packets too, a cable or port between the switches is bad. If not, the queue of traffic "+
+				"class %d overflows: turn on PFC or ECN for it, or test the lossless class with --tclass.", t.sides[local].end.host(), t.trafficClass),
+			prose.Command("ping -f -c 1000 -I %s %s", t.sides[local].gid.Address.String(), t.sides[remote].gid.Address.String()),
+		}
+	}
+	return c
+}
+
+func (t *trial) describeReading(r *reading) string {
+	return fmt.Sprintf("%v to %v, %s writes in %s memory", t.sides[r.sender].port, t.sides[1-r.sender].port, prose.Bytes(int64(r.size)), r.memory.Name())
+}
+
+// slowness is how a rail's headline readings stand against their marks.
+type slowness struct {
+	// slow readings missed their mark twice. starved ones missed it for want of CPU, and unconfirmed ones were not repeated.
+	slow, starved, unconfirmed []*reading
+}
+
+func (s *session) slowness(t *trial) (found slowness) {
+	for _, r := range t.headlines(false) {
+		switch mark := s.passMark(t, r, railsOf(s.trials)); {
+		case !mark.misses(r.gbps()):
+		case !mark.misses(r.unstarvedGbps()):
+			found.starved = append(found.starved, r)
+		case r.other == nil:
+			found.unconfirmed = append(found.unconfirmed, r)
+		default:
+			found.slow = append(found.slow, r)
+		}
+	}
+	return found
+}
+
+func (s *session) slowCause(t *trial, slow []*reading) cause {
+	c := t.between(rules.PairSlow, probe.Warn, "the link is slower than it should be")
+	for _, r := range slow {
+		mark := s.passMark(t, r, railsOf(s.trials))
+		if mark.severity == probe.Fail {
+			c.severity = probe.Fail
+		}
+		c.notef("%s: %s, and %s in another run, against %s.", t.describeReading(r), prose.Rate(r.gbps()), prose.Rate(*r.other), mark.basis)
+	}
+	t.noteCounters(&c)
+	hostIsFine := slices.ContainsFunc(t.readings, func(r *reading) bool { return r.memory == probe.HostMemory }) &&
+		!slices.ContainsFunc(slow, func(r *reading) bool { return r.memory == probe.HostMemory })
+	switch ceiling := t.ceiling(slow[0].memory); {
+	case ceiling.gbps > 0 && s.options.MinGbps > ceiling.gbps:
+		c.fix = []string{prose.Advice("The hardware cannot reach --min-gbps: %s allows %s.", ceiling.by, prose.Rate(ceiling.gbps))}
+	case hostIsFine:
+		c.what = "only GPU memory is slow, so the fabric is not at fault"
+		t.blameGPUPath(&c)
+	case t.grew(congestionCounters) > 0:
+		c.what = "the link is slow because the fabric signals congestion"
+		c.fix = []string{prose.Advice("Other traffic crowds a link on the path, or ECN marks too early. Test again while the fabric is quiet; " +
+			"if it stays slow, raise the switches' ECN thresholds.")}
+	default:
+		c.fix = t.slowSuspects(slow[0])
+	}
+	return c
+}
+
+// slowSuspects lists what the evidence leaves, each with the test that tells it apart.
+func (t *trial) slowSuspects(r *reading) []string {
+	sender, receiver := t.sides[r.sender], t.sides[1-r.sender]
+	fix := []string{
+		prose.Advice("No error or congestion was counted. These causes remain:"),
+		prose.Advice("One NIC, its cable, or a rate limit on its port: test %v and %v each against a third node.", sender.port, receiver.port),
+		prose.Advice("One slow path between the switches: with --qps 16, only some QPs are slow."),
+	}
+	for at, side := range t.sides {
+		path, _ := t.pciePath(at, r.memory)
+		if gbps, _ := path.Ceiling(); gbps == 0 && !side.software() {
+			return append(fix, prose.Advice("A narrow PCIe link, which could not be read on %s: run `fabricprobe node` as root on its host.", side.end.host()))
+		}
+	}
+	return fix
+}
+
+// blameGPUPath names what stands between each NIC and its GPU.
+func (t *trial) blameGPUPath(c *cause) {
+	c.fix = nil
+	for at, side := range t.sides {
+		path, placed := t.pciePath(at, probe.GPUMemory)
+		if !placed {
+			continue
+		}
+		gpu := t.gpus[at].Address
+		c.subjects = addNew(c.subjects, string(gpu))
+		c.notef("%v is %v to GPU %s, and ACS on the way is %s.", side.port, path.Distance, gpu, path.ACS())
+		if ports := path.Redirecting(); len(ports) > 0 {
+			c.fix = addNew(c.fix, prose.Advice("ACS sends the traffic through the CPU. On %s, if it is no pass-through host:", side.end.host()))
+			for _, port := range ports {
+				c.subjects, c.fix = addNew(c.subjects, string(port.Address)), addNew(c.fix, port.ClearACSCommand())
+			}
+		} else if path.Distance >= pcie.PHB && path.Distance != pcie.Unplaced {
+			c.fix = append(c.fix, prose.Advice("On %s the traffic crosses the CPU. Put the NIC and the GPU on one PCIe switch.", side.end.host()))
+		}
+	}
+	if len(c.fix) == 0 {
+		c.fix = []string{prose.Advice("Run `fabricprobe gpu` on both nodes, which measures each GPU's own link under load. " +
+			"In a VM, check ACS and ATS on its host.")}
+	}
+}
+
+// unevenQPs looks only at runs long enough for every QP to have had its share.
+func (t *trial) unevenQPs() (cause, bool) {
+	const fewestWrites = 256
+	c := t.between(rules.PairUnevenQPs, probe.Info, "some QPs carry under half of what the others do")
+	for _, r := range t.headlines(false) {
+		rates := r.perQPGbps()
+		var slow []string
+		for qp, gbps := range rates {
+			if gbps < median(rates)/2 && r.size >= judgedSize && r.Writes() >= fewestWrites*uint64(len(rates)) {
+				slow = append(slow, strconv.Itoa(qp))
+			}
+		}
+		if len(slow) > 0 {
+			c.notef("%s: QP %s fell as low as %s, against a median of %s.", t.describeReading(r), prose.List(slow), prose.Rate(slices.Min(rates)), prose.Rate(median(rates)))
+		}
+	}
+	c.fix = []string{prose.Advice("Each QP is hashed onto one of several paths. If some are slow in every run, " +
+		"look for errors or congestion on the uplinks between the two leaf switches.")}
+	return c, len(c.evidence) > 0
+}
+
+func (c crowding) cause() cause {
+	t := c.trial
+	found := t.between(rules.PairSlow, probe.Warn, "the link is fast alone, and slow when all rails run at once")
+	found.fix = []string{prose.Advice("The rails share something that no PCIe link accounts for: an oversubscribed uplink between the switches, " +
+		"or a node's memory bandwidth. Two nodes on one leaf switch tell these apart.")}
+	if c.uplink != nil {
+		found = t.sides[c.at].on(rules.PCIeSharedUplink, probe.Info, fmt.Sprintf("rails that run at once fill the PCIe link of %s between them", c.uplink.Address))
+		found.subjects = append(found.subjects, string(c.uplink.Address))
+		found.fix = []string{prose.Advice("Nothing is broken. These ports together cannot carry more than that link does.")}
+	}
+	found.notef("%s: %s alone, and %s beside the other rails.", t.describeReading(c.together), prose.Rate(c.alone.gbps()), prose.Rate(c.together.gbps()))
+	return found
+}

@@ -1,0 +1,138 @@
+package pair
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/wire"
+)
+
+// Test is one of the things that a pair test can do.
+type Test string
+
+// The reach test always runs, since the others need to know which ports connect.
+const (
+	Reach     Test = "reach"
+	Bandwidth Test = "bw"
+	Latency   Test = "lat"
+)
+
+// Options says what to test. Whatever is zero or nil is picked from the hardware.
+type Options struct {
+	// Devices and RemoteDevices name the ports to test at each end: devices (mlx5_0), ports (mlx5_0:1),
+	// interfaces or PCI addresses. Fabric names them for both ends. Port keeps only local ports of that number.
+	Devices, RemoteDevices, Fabric []string
+	Port                           int
+
+	GIDIndex, RemoteGIDIndex, PKeyIndex *int
+	MTU, SL, TrafficClass               int
+	// QPTimeout sets the wait for an acknowledgement to 4.096 µs × 2^QPTimeout.
+	QPTimeout *int
+
+	// Tests is all of them by default.
+	Tests []Test
+	// Size is in bytes. AllSizes sweeps the powers of two from 2 bytes to 8 MiB.
+	Size     int
+	AllSizes bool
+	// Direction is Send or Receive for that one alone, or Both for the two at once. By default it
+	// sends and then receives, but only sends if Size, AllSizes, Iterations or Duration is set.
+	Direction probe.Direction
+	// Iterations counts the writes on each QP. It and Duration are for each measurement.
+	Iterations                    uint64
+	Duration                      time.Duration
+	QPs, TxDepth, PostList, CQMod int
+
+	// Memory tests only that kind. By default it is the host's, and then a GPU's where both ends have a free one.
+	Memory probe.Memory
+	// GPU is the index, by PCI address, of the GPU to use at both ends in place of each NIC's nearest.
+	GPU *int
+
+	// FromEnv takes the ports, GIDs, traffic class, SL, pkey and QP count that the options above leave
+	// open from a job's NCCL settings: those of Launch, a command line that is parsed and never run, of the
+	// running process PID, or else of this process. NCCLVersion is the job's, such as 2.21.5.
+	FromEnv             bool
+	Launch, NCCLVersion string
+	PID                 int
+
+	// MinGbps replaces the pass mark that the hardware gives.
+	MinGbps float64
+	// SkipVerify leaves out the payload checks.
+	SkipVerify bool
+	// Force loads ports and GPUs that a job is using.
+	Force bool
+
+	// Progress, if set, is told of each step.
+	Progress func(string)
+}
+
+func (o Options) runs(test Test) bool { return len(o.Tests) == 0 || slices.Contains(o.Tests, test) }
+
+// check names the flags, since those are what most users see.
+func (o Options) check() error {
+	for _, test := range o.Tests {
+		if test != Reach && test != Bandwidth && test != Latency {
+			return fmt.Errorf("--test has %q, and takes reach, bw and lat", test)
+		}
+	}
+	if o.MTU != 0 {
+		if err := wire.ValidMTU("--mtu", o.MTU); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(
+		ifSet("--port", o.Port, rdma.MaxPorts), ifSet("--size", o.Size, wire.MaxSize), ifSet("--qps", o.QPs, wire.MaxQPs),
+		ifSet("--tx-depth", o.TxDepth, wire.MaxDepth), ifSet("--post-list", o.PostList, wire.MaxPostList),
+		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount), ifSet("--duration", o.Duration, wire.MaxDuration),
+		wire.Within("--sl", o.SL, 0, 15), wire.Within("--tclass", o.TrafficClass, 0, 255),
+		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
+		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31), ifGiven("--gpu", o.GPU, 255),
+		o.checkTogether(),
+	)
+}
+
+func ifSet[T int | uint64 | time.Duration](flag string, value, most T) error {
+	if value == 0 {
+		return nil
+	}
+	return wire.Within(flag, value, 1, most)
+}
+
+func ifGiven(flag string, value *int, most int) error {
+	if value == nil {
+		return nil
+	}
+	return wire.Within(flag, *value, 0, most)
+}
+
+func (o Options) checkTogether() error {
+	queued := max(o.QPs, 1) * max(o.TxDepth, o.PostList)
+	switch {
+	case !slices.Contains([]probe.Direction{"", probe.Send, probe.Receive, probe.Both}, o.Direction):
+		return fmt.Errorf("there is no direction %q", o.Direction)
+	case !slices.Contains([]probe.Memory{"", probe.HostMemory, probe.GPUMemory}, o.Memory):
+		return fmt.Errorf("there is no memory %q", o.Memory)
+	case !(o.MinGbps >= 0) || math.IsInf(o.MinGbps, 0):
+		return fmt.Errorf("--min-gbps is %v, and must be a rate above zero", o.MinGbps)
+	case o.MinGbps > 0 && !o.runs(Bandwidth):
+		return errors.New("--min-gbps needs the bw test")
+	case o.GPU != nil && o.Memory == probe.HostMemory:
+		return errors.New("--gpu and --memory host contradict each other")
+	case !o.FromEnv && (o.Launch != "" || o.PID != 0 || o.NCCLVersion != ""):
+		return errors.New("--launch, --pid and --nccl-version go with --from-env")
+	case o.AllSizes && o.Size != 0:
+		return errors.New("give --size or --all-sizes, not both")
+	case o.Iterations != 0 && o.Duration != 0:
+		return errors.New("give --iters or --duration, not both")
+	case o.TxDepth != 0 && o.PostList > o.TxDepth:
+		return fmt.Errorf("--post-list %d does not fit --tx-depth %d", o.PostList, o.TxDepth)
+	case queued > wire.MaxQueued:
+		return fmt.Errorf("--qps times --tx-depth (or --post-list) is %d, and must be at most %d", queued, wire.MaxQueued)
+	}
+	return nil
+}

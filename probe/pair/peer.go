@@ -1,0 +1,72 @@
+package pair
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"fabricprobe/probe/internal/peer"
+	"fabricprobe/probe/internal/wire"
+)
+
+// Peer says where the far end of a test is. Set exactly one of Address, SSH, Via and Self.
+type Peer struct {
+	// Address is the HOST[:PORT] of a running server, with which the caller shares Secret.
+	Address, Secret string
+	// SSH is a host to start the far end on with ssh.
+	SSH string
+	// Via is a command that runs the words after it on the far node, such as kubectl exec -i POD --.
+	Via []string
+	// Program is the far node's fabricprobe, for SSH and Via. By default it is found on the PATH there.
+	Program string
+	// Self tests between this node's own NICs.
+	Self bool
+}
+
+func (p Peer) check() error {
+	ways := 0
+	for _, given := range []bool{p.Address != "", p.SSH != "", len(p.Via) > 0, p.Self} {
+		if given {
+			ways++
+		}
+	}
+	switch {
+	case ways != 1:
+		return errors.New("name one far end: HOST, --ssh HOST, --via CMD or --self")
+	case p.SSH != "":
+		return peer.CheckHost(p.SSH)
+	case p.Program != "" && len(p.Via) == 0:
+		return errors.New("--remote-path goes with --ssh or --via")
+	case p.Address == "":
+		return nil
+	}
+	if _, err := peer.HostPort(p.Address); err != nil {
+		return err
+	}
+	if p.Secret == "" {
+		return errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh")
+	}
+	_, err := wire.NewSecret(p.Secret)
+	return err
+}
+
+func (p Peer) connect(ctx context.Context, patience time.Duration) (*wire.Client, error) {
+	program := cmp.Or(p.Program, "fabricprobe")
+	switch {
+	case p.SSH != "":
+		// No terminal and no escape character, since the streams are binary. The far shell splits the words again.
+		connectTimeout := fmt.Sprintf("-oConnectTimeout=%.0f", wire.HandshakeLimit.Seconds())
+		return peer.Start(ctx, peer.Command{
+			Name: "ssh " + p.SSH, Prefix: []string{"ssh", "-T", connectTimeout, "--", p.SSH}, Program: program, Shell: true,
+		}, patience)
+	case len(p.Via) > 0:
+		return peer.Start(ctx, peer.Command{Name: p.Via[0], Prefix: p.Via, Program: program}, patience)
+	}
+	secret, err := wire.NewSecret(p.Secret)
+	if err != nil {
+		return nil, err
+	}
+	return peer.Dial(ctx, p.Address, secret, patience)
+}

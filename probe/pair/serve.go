@@ -1,0 +1,63 @@
+package pair
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+
+	"fabricprobe/probe/internal/peer"
+	"fabricprobe/probe/internal/wire"
+)
+
+// DefaultPort is the TCP port that a server listens on, and a caller connects to, unless told another.
+const DefaultPort = peer.DefaultPort
+
+// ServeOptions says how Serve takes callers.
+type ServeOptions struct {
+	// Listen is [HOST][:PORT]. By default it is DefaultPort on every address.
+	Listen string
+	// Secret must have at least 32 characters.
+	Secret string
+	// Once makes Serve return after one test.
+	Once bool
+	// Ready, if set, is called with the address once callers can connect.
+	Ready func(net.Addr)
+	// Log, if set, is told of each caller.
+	Log func(string)
+}
+
+// NewSecret returns a random secret.
+func NewSecret() string { return wire.RandomSecretText() }
+
+// Serve is the far end of tests, one at a time, until ctx ends. Only callers that know the secret learn anything.
+func Serve(ctx context.Context, options ServeOptions) error {
+	secret, err := wire.NewSecret(options.Secret)
+	if err != nil {
+		return err
+	}
+	address, err := peer.HostPort(options.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	if err := peer.CheckThisNode(ctx); err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	if options.Ready != nil {
+		options.Ready(listener.Addr())
+	}
+	server := peer.Server{Secret: secret, Once: options.Once, Log: options.Log}
+	return server.Serve(ctx, listener)
+}
+
+// ServeStreams is the far end of one test, for a caller that started this process with Peer.SSH or Peer.Via.
+func ServeStreams(ctx context.Context, in io.Reader, out io.Writer) error {
+	if err := peer.CheckThisNode(ctx); err != nil {
+		return err
+	}
+	return peer.ServeStreams(ctx, in, out)
+}
