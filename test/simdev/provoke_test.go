@@ -18,16 +18,19 @@ var provokeProgram = sync.OnceValues(func() (string, error) {
 	return simdev.Compile(provokeSources, "testdata/provoke", "-libverbs")
 })
 
+// anyMemlock keeps the tests apart from the machine's own limit.
+const anyMemlock = 1 << 30
+
 // roceNode has the two devices that provoke connects.
 func roceNode(mode simdev.Mode, faults ...simdev.Fault) simdev.Config {
-	return simdev.Config{Node: "n1", Mode: mode, Faults: faults, Devices: []simdev.Device{
+	return simdev.Config{Node: "n1", Mode: mode, Memlock: anyMemlock, Faults: faults, Devices: []simdev.Device{
 		simdev.RoCEDevice("near", "10.0.0.1", "fd00::1"),
 		simdev.RoCEDevice("far", "10.0.0.2", "fd00::2"),
 	}}
 }
 
 func infiniBandNode(mode simdev.Mode) simdev.Config {
-	node := simdev.Config{Node: "n1", Mode: mode, Devices: []simdev.Device{
+	node := simdev.Config{Node: "n1", Mode: mode, Memlock: anyMemlock, Devices: []simdev.Device{
 		simdev.InfiniBandDevice("near", 7),
 		simdev.InfiniBandDevice("far", 9),
 	}}

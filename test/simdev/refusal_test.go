@@ -1,6 +1,9 @@
 package simdev_test
 
 import (
+	"fmt"
+	"os"
+	"strconv"
 	"testing"
 
 	"fabricprobe/test/simdev"
@@ -147,7 +150,10 @@ func TestMemlockLimitCoversTheWholeProcess(t *testing.T) {
 	enough.Memlock, short.Memlock = twoBuffers, twoBuffers-1
 	outcome{args: "write", prints: "delivered"}.check(t, enough)
 	outcome{args: "write", prints: "errno 12 from ibv_reg_mr", refusal: "memlock limit"}.check(t, short)
-	outcome{args: "write rlimit_memlock=262144", prints: "delivered"}.check(t, roceNode(simdev.Strict))
-	outcome{args: "write rlimit_memlock=200000", prints: "errno 12 from ibv_reg_mr", refusal: "memlock limit of 200000"}.
-		check(t, roceNode(simdev.Strict))
+
+	byRlimit := roceNode(simdev.Strict)
+	byRlimit.Memlock = 0
+	onePageEach := fmt.Sprintf("write buffer=%d rlimit_memlock=", os.Getpagesize())
+	outcome{args: onePageEach + strconv.Itoa(2*os.Getpagesize()), prints: "delivered"}.check(t, byRlimit)
+	outcome{args: onePageEach + strconv.Itoa(2*os.Getpagesize()-1), prints: "errno 12 from ibv_reg_mr", refusal: "memlock limit"}.check(t, byRlimit)
 }

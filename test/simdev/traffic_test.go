@@ -38,10 +38,10 @@ func TestPacedRates(t *testing.T) {
 		"slow QP":           {"qps=3", []simdev.Fault{simdev.SlowQP{Device: "far", QP: 2, Gbps: 40}}, []float64{180, 40, 180}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// The queues hold 85 ms of writes. A busy machine can keep the program away for longer, so it has several tries.
+			// The queues hold 0.7 s of writes. A busy machine could keep the program away for longer, so it has several tries.
 			var got string
-			for range 20 {
-				got = provoke(t, simdev.NewFabric(t), roceNode(simdev.Paced, c.faults...), "rates depth=32768 window_ms=30 "+c.args)
+			for range 10 {
+				got = provoke(t, simdev.NewFabric(t), roceNode(simdev.Paced, c.faults...), "rates buffer=0x100000 depth=32768 window_ms=150 "+c.args)
 				if within(strings.Fields(got), c.want, 0.003) {
 					return
 				}

@@ -12,7 +12,9 @@
 
 #define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
 
-enum { BUFFER_SIZE = 1 << 17, FIRST_PSN = 77 };
+#define BUFFER_SIZE knob("buffer", 1 << 17)
+
+enum { FIRST_PSN = 77 };
 enum { NEAR, FAR }; // the first and second device
 
 struct address {
