@@ -40,6 +40,7 @@ type Report struct {
 	Inventory
 	Topology
 	Fabric
+	Allocation
 	Binding
 	Environment
 	Load

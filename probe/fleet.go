@@ -1,0 +1,76 @@
+package probe
+
+import "fmt"
+
+// Allocation is the part of a report that fleet adds, beside Links and Comparison.
+type Allocation struct {
+	Fleet *Fleet `json:"fleet,omitempty"`
+}
+
+// Fleet is what became of each node of an allocation.
+type Fleet struct {
+	// Launcher is "slurm", "openmpi", "mpich" or "torchrun".
+	Launcher string `json:"launcher"`
+	// Rounds counts the rounds of disjoint pairs, and Tests the pair tests that gave a result.
+	Rounds int `json:"rounds"`
+	Tests  int `json:"tests"`
+	// Nodes are in order of rank.
+	Nodes []FleetNode `json:"nodes"`
+	// Exclude is the bad and the missing nodes as a Slurm hostlist.
+	Exclude string `json:"exclude,omitempty"`
+	// Drain holds the scontrol commands that would drain them.
+	Drain []string `json:"drain,omitempty"`
+}
+
+// Standing is the judgement on one node or port of a fleet.
+type Standing string
+
+// The standings.
+const (
+	StandingOK Standing = "ok"
+	// StandingBad is a node or port that is itself at fault.
+	StandingBad Standing = "bad"
+	// StandingSuspect failed its tests, but the fault may be its partner's or the fabric's.
+	StandingSuspect Standing = "suspect"
+	// StandingUntested has no test that could be judged.
+	StandingUntested Standing = "untested"
+	// StandingMissing is a node that never joined, died or froze.
+	StandingMissing Standing = "missing"
+	// StandingDown is a port that is not active.
+	StandingDown Standing = "down"
+)
+
+// FleetNode is one node of an allocation.
+type FleetNode struct {
+	Rank int `json:"rank"`
+	// Host is the launcher's name for the node, or "rank N" for a missing one that it does not name.
+	Host   string   `json:"host"`
+	Status Standing `json:"status"`
+	// Rules names the findings that make the node bad or missing.
+	Rules []string `json:"rules,omitempty"`
+	// Ports holds the fabric ports, in order of rail.
+	Ports []FleetPort `json:"ports"`
+}
+
+// FleetPort is one fabric port, and the sum of its tests.
+type FleetPort struct {
+	Device string `json:"device"`
+	Port   int    `json:"port"`
+	// Rail counts from 0, and is the same for the ports that play one role on their nodes.
+	Rail   int      `json:"rail"`
+	Status Standing `json:"status"`
+	GUID   string   `json:"guid,omitempty"`
+	PCI    string   `json:"pci,omitempty"`
+	// Slot is the firmware's name for the slot that holds the card.
+	Slot string `json:"slot,omitempty"`
+	// Gbps is the slower direction of the port's best test in host memory, and CeilingGbps that
+	// test's ceiling. Each is null if unknown.
+	Gbps        *float64 `json:"gbps"`
+	CeilingGbps *float64 `json:"ceiling_gbps"`
+	// Passed and Failed count its tests. A good port fails beside a bad partner.
+	Passed int `json:"passed"`
+	Failed int `json:"failed"`
+}
+
+// PortName returns the port as findings name it, such as mlx5_0:1.
+func (p FleetPort) PortName() string { return fmt.Sprintf("%s:%d", p.Device, p.Port) }
