@@ -40,6 +40,12 @@ type Fail struct {
 // NoRelaxedOrdering makes a registration that asks for relaxed ordering fail with EINVAL.
 type NoRelaxedOrdering struct{ Device string }
 
+// NoDMABuf makes ibv_reg_dmabuf_mr fail with EPROTONOSUPPORT, as on a kernel older than 5.12.
+type NoDMABuf struct{ Device string }
+
+// NoPeerMemory makes ibv_reg_mr fail with EFAULT on GPU memory, as without a peer-memory module.
+type NoPeerMemory struct{ Device string }
+
 // DeadPath loses every write to or from a port, from After the QP connected. Writes end with
 // status 12 when the QP's retries run out, or, if Silent, never.
 type DeadPath struct {
@@ -95,6 +101,10 @@ func (f NoRelaxedOrdering) record() faultRecord {
 	return faultRecord{kind: "no-relaxed-ordering", device: f.Device}
 }
 
+func (f NoDMABuf) record() faultRecord { return faultRecord{kind: "no-dma-buf", device: f.Device} }
+
+func (f NoPeerMemory) record() faultRecord { return faultRecord{kind: "no-peermem", device: f.Device} }
+
 func (f DeadPath) record() faultRecord {
 	record := faultRecord{kind: "dead", device: f.Device, port: f.Port, qp: f.QP, after: f.After.Nanoseconds()}
 	if f.Silent {
@@ -149,7 +159,7 @@ func (r faultRecord) check(c Config) error {
 		if r.verb == "ibv_get_device_list" && r.device != "" {
 			return errors.New("ibv_get_device_list takes no device")
 		}
-	case "no-relaxed-ordering":
+	case "no-relaxed-ordering", "no-dma-buf", "no-peermem":
 	default:
 		if c.Mode == Instant {
 			return errors.New("the instant mode has no path to damage")

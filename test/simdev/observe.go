@@ -50,7 +50,20 @@ type MR struct {
 	Length int
 	Access Access
 	Zeroed bool // every byte was 0 when it was registered
+	Memory Memory
 }
+
+// Memory says where a region is, and how it was registered.
+type Memory string
+
+// The kinds of memory.
+const (
+	HostMemory Memory = ""
+	PeerMemory Memory = "peermem"
+	// DMABuf came as a descriptor that the kernel calls a dma-buf, and StandInDMABuf as a stand-in driver's plain file.
+	DMABuf        Memory = "dma-buf"
+	StandInDMABuf Memory = "stand-in dma-buf"
+)
 
 // QP records a queue pair that reached RTR, with its latest attributes.
 type QP struct {

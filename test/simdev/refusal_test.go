@@ -38,7 +38,7 @@ func TestEveryModeRefusesABadSetUp(t *testing.T) {
 		{args: "write mr_access=2", prints: "errno 22 from ibv_reg_mr", refusal: "needs local write"},
 		{args: "write protection=0", prints: "errno 14 from ibv_reg_mr", refusal: "not host memory"},
 		{args: "dmabuf offset=8", prints: "errno 22 from ibv_reg_dmabuf_mr", refusal: "page offset"},
-		{args: "dmabuf", prints: "errno 95 from ibv_reg_dmabuf_mr"},
+		{args: "dmabuf", prints: "errno 9 from ibv_reg_dmabuf_mr"},
 		{args: "free-parent free_pd=1", prints: "errno 16 from ibv_dealloc_pd", refusal: "still has QPs or MRs"},
 		{args: "free-parent free_cq=1", prints: "errno 16 from ibv_destroy_cq", refusal: "still has QPs"},
 		{args: "free-parent", prints: "errno 16 from ibv_close_device", refusal: "still has PDs or CQs"},

@@ -1,4 +1,4 @@
-// The only file that touches a program's buffers. Another kind of memory needs a case here, and a way to register it.
+// The only file that touches a program's host memory. GPU memory goes through gpu.c.
 #include <sys/uio.h>
 
 #include "sim.h"
@@ -15,11 +15,35 @@ int copy_from_host(void *to, uint64_t from, size_t length)
 	return outcome(process_vm_readv(self->pid, &local, 1, &remote, 1, 0), length);
 }
 
-// copy_to_region needs no help from the region's owner. The last word lands last, since programs poll it.
-int copy_to_region(const struct process *owner, const struct region *region, uint64_t iova, uint64_t from, size_t length)
+int copy_from(void *to, struct source from, size_t length)
 {
-	char *to = (char *)(region->address + (iova - region->iova));
+	return from.on_gpu ? gpu_copy(from.address, to, length, false) : copy_from_host(to, from.address, length);
+}
+
+// copy_to_process needs no help from the owner. The last word lands last, since programs poll it.
+int copy_to_process(const struct process *owner, uint64_t address, uint64_t from, size_t length)
+{
+	char *to = (char *)address;
 	size_t tail = MIN(length, sizeof(uint64_t)), body = length - tail;
 	struct iovec local = {(void *)from, length}, remote[] = {{to, body}, {to + body, tail}};
 	return outcome(process_vm_writev(owner->pid, &local, 1, remote, 2, 0), length);
+}
+
+int copy_to_region(struct process *owner, const struct region *region, uint64_t iova, struct source from, size_t length)
+{
+	uint64_t to = region->address + (iova - region->iova);
+	if (!from.on_gpu && !region->on_gpu)
+		return copy_to_process(owner, to, from.address, length);
+	char *chunk = allocate(1, MIN(length, STAGING_SIZE));
+	int error = 0;
+	for (size_t done = 0, size; done < length && !error; done += size) {
+		size = MIN(length - done, STAGING_SIZE);
+		error = copy_from(chunk, source_at(from, done), size);
+		if (!error && region->on_gpu)
+			error = mailbox_send(owner, to + done, (uintptr_t)chunk, size);
+		else if (!error)
+			error = copy_to_process(owner, to + done, (uintptr_t)chunk, size);
+	}
+	free(chunk);
+	return error;
 }

@@ -19,22 +19,22 @@ struct backlog {
 	char inline_data[];
 };
 
-static int copy_part(struct qp *qp, const struct region *target, uint64_t iova, uint64_t source, uint64_t length)
+static int copy_part(struct qp *qp, const struct region *target, uint64_t iova, struct source source, uint64_t length)
 {
 	return length ? copy_to_region(qp->peer_process, target, iova, source, length) : 0;
 }
 
-static int copy_bytes(struct qp *qp, const struct region *target, uint64_t iova, uint64_t source, uint32_t from, uint32_t to)
+static int copy_bytes(struct qp *qp, const struct region *target, uint64_t iova, struct source source, uint32_t from, uint32_t to)
 {
 	uint64_t flip = MIN(qp->end->damage.flip_offset, qp->peer->damage.flip_offset);
 	if (flip < from || flip >= to)
-		return copy_part(qp, target, iova + from, source + from, to - from);
+		return copy_part(qp, target, iova + from, source_at(source, from), to - from);
 	uint8_t byte = 0;
-	int error = copy_from_host(&byte, source + flip, 1);
+	int error = copy_from(&byte, source_at(source, flip), 1);
 	byte = ~byte;
-	error = error ?: copy_part(qp, target, iova + from, source + from, flip - from);
-	error = error ?: copy_part(qp, target, iova + flip, (uintptr_t)&byte, 1);
-	return error ?: copy_part(qp, target, iova + flip + 1, source + flip + 1, to - flip - 1);
+	error = error ?: copy_part(qp, target, iova + from, source_at(source, from), flip - from);
+	error = error ?: copy_part(qp, target, iova + flip, (struct source){.address = (uintptr_t)&byte}, 1);
+	return error ?: copy_part(qp, target, iova + flip + 1, source_at(source, flip + 1), to - flip - 1);
 }
 
 // deliver copies bytes [from, to) of a write that has passed its checks, unless an MR has gone since.
@@ -44,7 +44,9 @@ void deliver(struct qp *qp, const struct write *write, uint32_t from, uint32_t t
 	const struct region *origin = write->is_inline ? NULL : find_region(self, write->lkey);
 	if (from == to || !target || (!origin && !write->is_inline))
 		return;
-	uint64_t source = origin ? origin->address + (write->local - origin->iova) : write->local;
+	struct source source = {.address = write->local};
+	if (origin)
+		source = (struct source){origin->address + (write->local - origin->iova), origin->on_gpu};
 	qp->peer->landings++; // before the bytes, so that whoever sees them sees this too
 	target->copies++;
 	int error = target->key == write->rkey ? copy_bytes(qp, target, write->remote, source, from, to) : 0;

@@ -3,6 +3,7 @@
 #define SIMDEV_FABRIC_H
 
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -66,12 +67,26 @@ struct region {
 	_Atomic uint32_t copies; // under way into it
 	uint32_t pd, access;
 	uint64_t iova, address, length;
+	uint64_t pinned; // bytes charged against the memlock limit
+	bool on_gpu;
+};
+
+enum { STAGING_SIZE = 1 << 20 };
+
+// A mailbox is how a peer has a process copy into its own GPU memory.
+struct mailbox {
+	pthread_mutex_t lock; // held by the sender
+	_Atomic uint32_t asked, served;
+	uint64_t staging; // where the bytes wait, in the owner's host memory
+	uint64_t address, length;
+	int error;
 };
 
 struct process {
 	_Atomic uint64_t serial;
 	pid_t pid;
 	uint32_t endpoints_used, regions_used; // what the slot's next owner must wipe
+	struct mailbox mailbox;
 	struct endpoint endpoints[MAX_OBJECTS];
 	struct region regions[MAX_OBJECTS];
 };

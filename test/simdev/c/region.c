@@ -70,16 +70,18 @@ static uint64_t page_span(uint64_t address, uint64_t length)
 }
 
 // inspect faults the pages in, as pinning does, and reads them all.
-static int inspect(uint64_t address, uint64_t length, bool *zeroed)
+static int inspect(struct source memory, uint64_t length, bool *zeroed)
 {
 	enum { CHUNK = 1 << 16 };
-	madvise((void *)(address - address % getpagesize()), page_span(address, length), MADV_POPULATE_WRITE);
+	uint64_t address = memory.address;
+	if (!memory.on_gpu)
+		madvise((void *)(address - address % getpagesize()), page_span(address, length), MADV_POPULATE_WRITE);
 	char *chunk = allocate(1, CHUNK);
 	int error = 0;
 	*zeroed = true;
 	for (uint64_t done = 0; done < length && !error; done += CHUNK) {
 		size_t size = MIN(length - done, CHUNK);
-		error = copy_from_host(chunk, address + done, size);
+		error = copy_from(chunk, source_at(memory, done), size);
 		*zeroed = *zeroed && chunk[0] == 0 && memcmp(chunk, chunk + 1, size - 1) == 0;
 	}
 	free(chunk);
@@ -90,7 +92,7 @@ static int inspect(uint64_t address, uint64_t length, bool *zeroed)
 static int publish(const struct device *device, const struct region *wanted, uint32_t *key)
 {
 	static uint32_t serial;
-	uint64_t span = page_span(wanted->address, wanted->length), limit = memlock_limit();
+	uint64_t span = wanted->pinned, limit = memlock_limit();
 	if (pinned_bytes + span > limit)
 		return refuse(device, "ibv_reg_mr", ENOMEM, "%" PRIu64 " bytes pinned would exceed the memlock limit of %" PRIu64,
 			      pinned_bytes + span, limit);
@@ -111,7 +113,7 @@ static int publish(const struct device *device, const struct region *wanted, uin
 static void withdraw(struct region *region)
 {
 	pthread_mutex_lock(&table_lock);
-	pinned_bytes -= page_span(region->address, region->length);
+	pinned_bytes -= region->pinned;
 	region->key = 0;
 	pthread_mutex_unlock(&table_lock);
 	// No byte may land after this returns. The wait is bounded because the sender may have been killed mid-copy.
@@ -119,40 +121,63 @@ static void withdraw(struct region *region)
 		usleep(500);
 }
 
-static struct ibv_mr *register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+// check_request returns what any way of registering would refuse the request with.
+static int check_request(struct device *device, const char *verb, const struct region *wanted)
+{
+	unsigned access = wanted->access;
+	if ((access & IBV_ACCESS_RELAXED_ORDERING) && find_fault(device, "no-relaxed-ordering", 0, 0))
+		return EINVAL;
+	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(device, verb, EINVAL, "remote write access needs local write access");
+	if (wanted->length == 0)
+		return refuse(device, verb, EINVAL, "the region is empty");
+	if ((wanted->iova - wanted->address) % getpagesize())
+		return refuse(device, verb, EINVAL, "iova and address differ in their page offset");
+	return 0;
+}
+
+static struct ibv_mr *add_region(struct ibv_pd *pd, const char *verb, const struct region *wanted, const char *memory)
+{
+	struct device *device = device_of(pd->context);
+	int error = check_request(device, verb, wanted);
+	if (error)
+		return fail_with(error);
+	if (wanted->on_gpu)
+		mailbox_open();
+	uint32_t key = 0;
+	pthread_mutex_lock(&table_lock);
+	error = publish(device, wanted, &key);
+	pthread_mutex_unlock(&table_lock);
+	if (error)
+		return fail_with(error);
+	bool zeroed;
+	if (inspect((struct source){wanted->address, wanted->on_gpu}, wanted->length, &zeroed)) {
+		withdraw(find_region(self, key));
+		return fail_with(refuse(device, verb, EFAULT, "the region is not host memory, nor a GPU's"));
+	}
+
+	struct ibv_mr *mr = allocate(1, sizeof *mr);
+	*mr = (struct ibv_mr){
+		.context = pd->context, .pd = pd, .addr = (void *)wanted->address, .length = wanted->length, .lkey = key, .rkey = key};
+	((struct pd *)pd)->children++;
+	log_count(device, "mrs", 1);
+	log_event("mr", device, "\"length\":%" PRIu64 ",\"access\":%u,\"zeroed\":%s,\"memory\":\"%s\"", wanted->length, wanted->access,
+		  zeroed ? "true" : "false", memory);
+	return mr;
+}
+
+static struct ibv_mr *register_memory(struct ibv_pd *pd, void *pointer, size_t length, uint64_t iova, unsigned access)
 {
 	static const char verb[] = "ibv_reg_mr";
 	struct device *device = device_of(pd->context);
 	if (verb_fault(device, verb))
 		return NULL;
-	if ((access & IBV_ACCESS_RELAXED_ORDERING) && find_fault(device, "no-relaxed-ordering", 0, 0))
-		return fail_with(EINVAL);
-	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return fail_with(refuse(device, verb, EINVAL, "remote write access needs local write access"));
-	if (length == 0)
-		return fail_with(refuse(device, verb, EINVAL, "the region is empty"));
-	if ((iova - (uintptr_t)address) % getpagesize())
-		return fail_with(refuse(device, verb, EINVAL, "iova and address differ in their page offset"));
-
-	struct region wanted = {.pd = pd->handle, .access = access, .iova = iova, .address = (uintptr_t)address, .length = length};
-	uint32_t key = 0;
-	pthread_mutex_lock(&table_lock);
-	int error = publish(device, &wanted, &key);
-	pthread_mutex_unlock(&table_lock);
-	if (error)
-		return fail_with(error);
-	bool zeroed;
-	if (inspect(wanted.address, length, &zeroed)) {
-		withdraw(find_region(self, key));
-		return fail_with(refuse(device, verb, EFAULT, "the region is not host memory"));
-	}
-
-	struct ibv_mr *mr = allocate(1, sizeof *mr);
-	*mr = (struct ibv_mr){.context = pd->context, .pd = pd, .addr = address, .length = length, .lkey = key, .rkey = key};
-	((struct pd *)pd)->children++;
-	log_count(device, "mrs", 1);
-	log_event("mr", device, "\"length\":%zu,\"access\":%u,\"zeroed\":%s", length, access, zeroed ? "true" : "false");
-	return mr;
+	uint64_t address = (uintptr_t)pointer;
+	struct region wanted = {.pd = pd->handle, .access = access, .iova = iova, .address = address, .length = length,
+				.pinned = page_span(address, length), .on_gpu = on_gpu(address, length)};
+	if (wanted.on_gpu && find_fault(device, "no-peermem", 0, 0))
+		return fail_with(EFAULT);
+	return add_region(pd, verb, &wanted, wanted.on_gpu ? "peermem" : "");
 }
 
 // Like the real one, this entry point drops the optional access flags.
@@ -169,16 +194,27 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t 
 	return register_memory(pd, address, length, iova, access);
 }
 
-// The device has no dma-buf support, and says so as a real one would.
+// A dma-buf is the exporter's memory, and so is not charged against the memlock limit.
 EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
 {
-	(void)length, (void)fd, (void)access;
 	struct device *device = device_of(pd->context);
 	if (verb_fault(device, __func__))
 		return NULL;
+	if (find_fault(device, "no-dma-buf", 0, 0))
+		return fail_with(EPROTONOSUPPORT);
 	if ((iova - offset) % getpagesize())
 		return fail_with(refuse(device, __func__, EINVAL, "iova and dma-buf offset differ in their page offset"));
-	return fail_with(EOPNOTSUPP);
+	struct dma_buf buffer;
+	int error = find_dma_buf(fd, &buffer);
+	if (error == EBADF) // NCCL and UCX probe for support in this way.
+		return fail_with(error);
+	if (error)
+		return fail_with(refuse(device, __func__, error, "the descriptor is no dma-buf that this process exported"));
+	if (offset > buffer.length || length > buffer.length - offset)
+		return fail_with(refuse(device, __func__, EINVAL, "the region leaves the dma-buf"));
+	struct region wanted = {
+		.pd = pd->handle, .access = access, .iova = iova, .address = buffer.address + offset, .length = length, .on_gpu = true};
+	return add_region(pd, __func__, &wanted, buffer.from_kernel ? "dma-buf" : "stand-in dma-buf");
 }
 #endif
 

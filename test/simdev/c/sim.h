@@ -193,9 +193,31 @@ struct region *find_region(struct process *owner, uint32_t key);
 bool region_covers(const struct region *region, uint64_t iova, uint64_t length);
 
 // copy.c
+struct source {
+	uint64_t address; // in this process
+	bool on_gpu;
+};
+
+static inline struct source source_at(struct source source, uint64_t offset)
+{
+	return (struct source){source.address + offset, source.on_gpu};
+}
+
 int copy_from_host(void *to, uint64_t from, size_t length);
-int copy_to_region(const struct process *owner, const struct region *region, uint64_t iova, uint64_t from,
-		   size_t length);
+int copy_from(void *to, struct source from, size_t length);
+int copy_to_process(const struct process *owner, uint64_t address, uint64_t from, size_t length);
+int copy_to_region(struct process *owner, const struct region *region, uint64_t iova, struct source from, size_t length);
+
+// gpu.c
+struct dma_buf {
+	uint64_t address, length;
+	bool from_kernel; // as against a stand-in's plain file
+};
+bool on_gpu(uint64_t address, uint64_t length);
+int gpu_copy(uint64_t address, void *host, size_t length, bool to_gpu);
+int find_dma_buf(int fd, struct dma_buf *found);
+void mailbox_open(void);
+int mailbox_send(struct process *owner, uint64_t address, uint64_t from, size_t length);
 
 // async.c
 void raise_event(struct context *context, enum ibv_event_type type, void *object);
@@ -238,6 +260,7 @@ bool backlog_tick(struct qp *qp);
 void engine_run(struct context *context, sim_time now);
 
 // thread.c
+pthread_t spawn(void *(*run)(void *), void *argument);
 void thread_start(struct context *context);
 void thread_stop(struct context *context);
 

@@ -50,18 +50,24 @@ static void *run(void *argument)
 	return NULL;
 }
 
-// The caller holds the context's lock.
-void thread_start(struct context *context)
+pthread_t spawn(void *(*work)(void *), void *argument)
 {
-	if (context->thread_started)
-		return;
+	pthread_t thread;
 	sigset_t all, old;
 	sigfillset(&all); // the program's signals are not ours to take
 	pthread_sigmask(SIG_SETMASK, &all, &old);
-	int error = pthread_create(&context->thread, NULL, run, context);
+	int error = pthread_create(&thread, NULL, work, argument);
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	if (error)
 		die("start a thread: %s", strerror(error));
+	return thread;
+}
+
+// The caller holds the context's lock.
+void thread_start(struct context *context)
+{
+	if (!context->thread_started)
+		context->thread = spawn(run, context);
 	context->thread_started = true;
 }
 

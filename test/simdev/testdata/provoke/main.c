@@ -42,9 +42,9 @@ static void drop_privileges(void)
 
 int main(int argc, char **argv)
 {
-	const struct scenario *lists[] = {misuse_scenarios, traffic_scenarios};
+	const struct scenario *lists[] = {misuse_scenarios, traffic_scenarios, gpu_scenarios};
 	setlinebuf(stdout);
-	for (int i = 0; i < 2 && argc > 1; i++) {
+	for (int i = 0; i < 3 && argc > 1; i++) {
 		for (const struct scenario *scenario = lists[i]; scenario->name; scenario++) {
 			if (strcmp(scenario->name, argv[1]) != 0)
 				continue;

@@ -38,7 +38,7 @@ struct scenario {
 	const char *name;
 	void (*run)(void);
 };
-extern const struct scenario misuse_scenarios[], traffic_scenarios[];
+extern const struct scenario misuse_scenarios[], traffic_scenarios[], gpu_scenarios[];
 
 _Noreturn void give_up(const char *what);
 long knob(const char *name, long otherwise);
