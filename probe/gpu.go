@@ -63,6 +63,15 @@ type Registration struct {
 	Route string `json:"route"`
 }
 
+// NVIDIADriver describes the driver. What the source does not say is left out.
+type NVIDIADriver struct {
+	Version string `json:"version,omitempty"`
+	// CUDA is the newest release that the driver runs.
+	CUDA string `json:"cuda,omitempty"`
+	// Module is "open" or "proprietary".
+	Module string `json:"module,omitempty"`
+}
+
 // GPUState is what NVML adds to the description of a GPU. What the GPU lacks or NVML does not say is left out.
 type GPUState struct {
 	// Index is the GPU's number in nvidia-smi.

@@ -20,6 +20,7 @@ type Node struct {
 	Versions   map[string]string `json:"versions,omitempty"`
 	PeerMemory []string          `json:"peer_memory,omitempty"`
 	NetPlugins []string          `json:"net_plugins,omitempty"`
+	NVIDIA     *NVIDIADriver     `json:"nvidia,omitempty"`
 	GPUs       []PCIDevice       `json:"gpus"`
 	NICs       []PCIDevice       `json:"nics"`
 	Ports      []Port            `json:"ports"`
@@ -32,6 +33,8 @@ type PCIDevice struct {
 	Model string `json:"model"`
 	// Link is what the device's own link gives under load, such as "Gen5 x16".
 	Link string `json:"link,omitempty"`
+	// GPUState is nil unless this is a GPU that NVML described.
+	*GPUState
 }
 
 // Port is one RDMA port.

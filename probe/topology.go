@@ -6,6 +6,17 @@ type Topology struct {
 	Tree []PCIFunction `json:"tree,omitzero"`
 	// Paths holds each pair of GPUs and NICs once, unless the source does not place them.
 	Paths []PCIPath `json:"paths,omitzero"`
+	// NVLinks holds each pair of GPUs that NVLink joins. It is nil if the source has nothing from NVML.
+	NVLinks []NVLinkPath `json:"nvlinks,omitzero"`
+}
+
+// NVLinkPath is the NVLinks between two GPUs, direct or through NVSwitches.
+type NVLinkPath struct {
+	A     string `json:"a"`
+	B     string `json:"b"`
+	Links int    `json:"links"`
+	// Gbps is their signalling rate in each direction, if NVML gives it.
+	Gbps float64 `json:"gbps,omitempty"`
 }
 
 // PCIRole says what a function is.
@@ -59,7 +70,7 @@ type PCILink struct {
 type PCIPath struct {
 	A string `json:"a"`
 	B string `json:"b"`
-	// Class is PIX, PXB, PHB, NODE or SYS, as in nvidia-smi topo.
+	// Class is PIX, PXB, PHB, NODE or SYS, as in nvidia-smi topo. It and the fields below are of the PCIe path.
 	Class string `json:"class"`
 	// ACS is clear, redirect or unknown. Redirecting lists the ports that redirect.
 	ACS         string   `json:"acs"`

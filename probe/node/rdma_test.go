@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/rdma"
@@ -61,7 +62,12 @@ func TestHealthyMachinesPass(t *testing.T) {
 		"mlx5_0 mlx5_1 mlx5_4 mlx5_5":                             second,
 		"":                                                        machine.Boot(machine.New("bare")),
 	} {
-		report := inspect(t, node.Options{From: archiveOf(t, n)})
+		report := inspect(t, node.Options{From: snapshotOf(t, n, func(read *facts.Node) {
+			read.NVIDIA.Listed = true
+			for _, gpu := range read.Tree().GPUs() {
+				read.NVIDIA.GPUs = append(read.NVIDIA.GPUs, gpuinfo.GPU{Address: string(gpu.Address)})
+			}
+		})})
 		if report.Verdict != probe.VerdictPass || fabricOf(report) != want {
 			t.Errorf("%s: %s on the fabric %q, want pass on %q: %+v %+v", n.Name, report.Verdict, fabricOf(report), want, report.Findings, report.Unchecked)
 		}

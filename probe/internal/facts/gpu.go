@@ -42,6 +42,8 @@ type NVIDIA struct {
 	GPUs   []gpuinfo.GPU  `json:"gpus,omitempty"`
 	// Withheld lists the GPUs that a container, a cgroup or the driver's own settings keep from this process.
 	Withheld []pcie.Address `json:"withheld,omitempty"`
+	// OffBus lists the GPUs that only NVML shows. They stand among the node's PCI functions too, with no place in the tree.
+	OffBus []pcie.Address `json:"off_bus,omitempty"`
 
 	Trouble       DriverTrouble `json:"trouble,omitempty"`
 	TroubleDetail string        `json:"trouble_detail,omitempty"`
@@ -111,14 +113,10 @@ func NVIDIAOnBus(tree *pcie.Tree) []*pcie.Function {
 	return slices.DeleteFunc(slices.Clone(tree.GPUs()), func(f *pcie.Function) bool { return f.Vendor != nvidia || f.PassedThrough() })
 }
 
-// GPULabel returns such as GPU0: a GPU's rank on the bus, after which come those that only NVML shows.
-func (n *NVIDIA) GPULabel(tree *pcie.Tree, address pcie.Address) string {
-	gpus := tree.GPUs()
-	if rank := slices.IndexFunc(gpus, func(f *pcie.Function) bool { return f.Address == address }); rank >= 0 {
+// GPULabel returns such as GPU0, by rank on the bus. In a container that differs from NVML's index.
+func GPULabel(tree *pcie.Tree, address pcie.Address) string {
+	if rank := slices.IndexFunc(tree.GPUs(), func(f *pcie.Function) bool { return f.Address == address }); rank >= 0 {
 		return fmt.Sprintf("GPU%d", rank)
-	}
-	if gpu := n.GPU(address); gpu != nil {
-		return fmt.Sprintf("GPU%d", len(gpus)+gpu.Index)
 	}
 	return "GPU"
 }
@@ -140,7 +138,7 @@ func (n *NVIDIA) Find(tree *pcie.Tree, name string) (*gpuinfo.GPU, error) {
 		if gpu.Address == "" {
 			continue
 		}
-		label := n.GPULabel(tree, pcie.Address(gpu.Address))
+		label := GPULabel(tree, pcie.Address(gpu.Address))
 		if gpu.Address == string(wanted) || label == "GPU"+strings.TrimPrefix(strings.ToUpper(name), "GPU") || name != "" && strings.EqualFold(name, gpu.UUID) {
 			return &n.GPUs[i], nil
 		}

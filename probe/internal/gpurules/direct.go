@@ -94,16 +94,21 @@ func (j judge) explain(failure DirectFailure) (causes []cause, evidence []string
 func (j judge) directRuledOut(fabric facts.Fabric) {
 	// EFA reaches GPU memory through a hook of its own.
 	ports := slices.DeleteFunc(hardwarePorts(fabric), func(port facts.Port) bool { return port.Device.Driver == "efa" })
-	if len(ports) == 0 || !j.node.Host.PeerMemory.Known || len(j.node.Host.PeerMemory.List) > 0 {
+	peerMemory := j.node.Host.PeerMemory
+	if len(ports) == 0 && (j.node.RDMAUnread == "" || len(j.tree.NICs()) == 0) || len(peerMemory.List) > 0 {
 		return
 	}
 	var ruledOut []string
 	var blocker cause
 	var s setting
 	for _, function := range facts.NVIDIAOnBus(j.tree) {
-		s = j.setting(function.Address, ports[0].Device.Name)
-		if obstacles := slices.Concat(s.exportObstacles(), s.importObstacles()); len(obstacles) > 0 && !s.isGeForce() {
+		s = j.setting(function.Address, "")
+		switch obstacles := slices.Concat(s.exportObstacles(), s.importObstacles()); {
+		case s.isGeForce(): // Nothing can be done about it.
+		case len(obstacles) > 0 && peerMemory.Known:
 			ruledOut, blocker = append(ruledOut, string(function.Address)), joinCauses(obstacles)
+		case j.Flavour == "" || !peerMemory.Known:
+			j.skip(rules.GPUDirect, "the source does not say which NVIDIA modules are loaded; `fabricprobe gpu` tries both routes", string(function.Address))
 		}
 	}
 	if len(ruledOut) > 0 {

@@ -131,10 +131,8 @@ func (j judge) absentFromNVML() (absent []*pcie.Function) {
 
 func (j judge) absentFromBus() {
 	var absent []string
-	for _, gpu := range j.GPUs {
-		if gpu.Address != "" && gpu.Failure == "" && j.tree.Function(pcie.Address(gpu.Address)) == nil {
-			absent = append(absent, gpu.Address)
-		}
+	for _, address := range j.OffBus {
+		absent = append(absent, string(address))
 	}
 	switch {
 	case len(absent) == 0:

@@ -93,7 +93,10 @@ func (j judge) readOn(rule rules.Rule, topic gpuinfo.Topic) []*gpuinfo.GPU {
 
 // name returns such as "GPU0 (0000:19:00.0)".
 func (j judge) name(address string) string {
-	return fmt.Sprintf("%s (%s)", j.GPULabel(j.tree, pcie.Address(address)), address)
+	if j.tree.Function(pcie.Address(address)) == nil {
+		return "GPU " + address
+	}
+	return fmt.Sprintf("%s (%s)", facts.GPULabel(j.tree, pcie.Address(address)), address)
 }
 
 // agree returns GPUs as the subject of a verb, in the form that fits their number.
@@ -103,7 +106,7 @@ func (j judge) agree(addresses []string, one, many string) string {
 	}
 	labels := make([]string, len(addresses))
 	for i, address := range addresses {
-		labels[i] = j.GPULabel(j.tree, pcie.Address(address))
+		labels[i] = facts.GPULabel(j.tree, pcie.Address(address))
 	}
 	return prose.List(labels) + " " + many
 }

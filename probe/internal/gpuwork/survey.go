@@ -98,6 +98,7 @@ func (inv *Inventory) note(err error) {
 func (inv Inventory) AddTo(node *facts.Node) {
 	inv.nvidia.Flavour = node.NVIDIA.Flavour
 	node.NVIDIA = inv.nvidia
+	addOffBus(node)
 	if !inv.nvidia.Listed || len(inv.nvidia.Stuck) > 0 {
 		return
 	}
@@ -106,6 +107,23 @@ func (inv Inventory) AddTo(node *facts.Node) {
 			node.NVIDIA.Withheld = append(node.NVIDIA.Withheld, gpu.Address)
 		}
 	}
+}
+
+// addOffBus lets topo, diff and pair see the GPUs of a sandbox that hides the PCI bus.
+func addOffBus(node *facts.Node) {
+	const nvidia, class3D = 0x10de, 0x0302
+	tree := node.Tree()
+	for _, gpu := range node.NVIDIA.GPUs {
+		address, err := pcie.ParseAddress(gpu.Address)
+		if err != nil || tree.Function(address) != nil {
+			continue
+		}
+		link := &pcie.Link{Speed: pcie.Gen(gpu.Link.Gen), Width: gpu.Link.Width, MaxSpeed: pcie.Gen(gpu.Link.MaxGen), MaxWidth: gpu.Link.MaxWidth}
+		node.NVIDIA.OffBus = append(node.NVIDIA.OffBus, address)
+		node.PCI.Functions = append(node.PCI.Functions,
+			pcie.Function{Address: address, Vendor: nvidia, Class: class3D, Name: gpu.Model, Driver: "nvidia", Type: pcie.Endpoint, Link: link})
+	}
+	slices.SortFunc(node.PCI.Functions, func(a, b pcie.Function) int { return a.Address.Compare(b.Address) })
 }
 
 func (e *engine) list(context.Context, wire.Nothing) (list listing, _ error) {

@@ -15,7 +15,8 @@ func Describe(node *facts.Node, fabric facts.Fabric) *probe.Node {
 		Origin: string(node.Origin), Product: host.Product, Platform: string(host.Platform), IOMMU: string(host.IOMMU),
 		CPUs: node.CPU.Online.Len(), NUMANodes: len(node.CPU.NodesOf(node.CPU.Online)),
 		Versions: host.Versions, PeerMemory: host.PeerMemory.List, NetPlugins: host.NetPlugins.List,
-		GPUs: describeFunctions(tree, tree.GPUs()), NICs: describeFunctions(tree, tree.NICs()), Ports: []probe.Port{},
+		NVIDIA: describeNVIDIA(&node.NVIDIA), GPUs: describeGPUs(&node.NVIDIA, tree),
+		NICs: describeFunctions(tree, tree.NICs()), Ports: []probe.Port{},
 	}
 	for _, port := range node.Ports(tree) {
 		chosen := slices.ContainsFunc(fabric.Ports, func(p facts.Port) bool { return p.Port == port.Port })

@@ -7,6 +7,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/gpurules"
 	"fabricprobe/probe/internal/pcierules"
 	"fabricprobe/probe/internal/rdmarules"
 )
@@ -17,6 +18,7 @@ func Judge(report *probe.Report, node *facts.Node, fabric facts.Fabric, earlier 
 	report.Findings = append(report.Findings, findings...)
 	report.Unchecked = append(report.Unchecked, unchecked...)
 	rdmarules.Judge(report, node, fabric)
+	gpurules.Judge(report, node, fabric, earlier)
 	if earlier != nil {
 		rdmarules.JudgeGrowth(report, node, earlier, fabric)
 	}

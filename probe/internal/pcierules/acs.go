@@ -31,7 +31,7 @@ func (j *judge) pairs(yield func(pair) bool) {
 	})
 	for i, gpu := range peers {
 		for _, peer := range peers[i+1:] {
-			if gpu.IsGPU() && !yield(pair{gpu, peer}) {
+			if gpu.IsGPU() && j.node.NVIDIA.NVLinks(gpu.Address, peer.Address) == 0 && !yield(pair{gpu, peer}) {
 				return
 			}
 		}

@@ -53,7 +53,7 @@ func gather(ctx context.Context, host, view fs.FS, libraryPath []string) *facts.
 	})
 	readers.Go(func() {
 		node.Name = readHostName(host)
-		node.Host = readHost(host)
+		node.Host, node.NVIDIA.Flavour = readHost(host), readModuleFlavour(host)
 		readLibraries(view, libraryPath, &node.Host)
 		node.Host.NCCLConf = readNCCLConf(view)
 		node.CPU, _ = affinity.ReadTopology(host) // no rule depends on it

@@ -130,6 +130,16 @@ func readPeerMemory(fsys fs.FS) facts.Names {
 	return modules
 }
 
+func readModuleFlavour(fsys fs.FS) facts.ModuleFlavour {
+	switch banner := readText(fsys, "proc/driver/nvidia/version"); {
+	case strings.Contains(banner, "Open Kernel Module"):
+		return facts.OpenModule
+	case strings.Contains(banner, "Kernel Module"):
+		return facts.ProprietaryModule
+	}
+	return ""
+}
+
 func readHostName(fsys fs.FS) string {
 	for _, name := range []string{"proc/sys/kernel/hostname", "etc/hostname", "sos_commands/host/hostname"} {
 		if text := readText(fsys, name); text != "" && !strings.Contains(text, "\n") {

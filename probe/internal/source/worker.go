@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/gpuwork"
 	"fabricprobe/probe/internal/nic"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/internal/worker"
@@ -49,11 +50,11 @@ func Open(ctx context.Context, name string) (*facts.Node, error) {
 	return Load(ctx, name)
 }
 
-// Live reads the running machine, and asks libibverbs what it can open. With a pid other than 0,
+// Live reads the running machine, and asks libibverbs and NVML what they find. With a pid other than 0,
 // it instead reads devices, GIDs, addresses, libraries and limits as that process sees them.
 func Live(ctx context.Context, pid int) (*facts.Node, error) {
 	if pid != 0 {
-		return askWorker(ctx, pid)
+		return readWithGPUs(ctx, pid)
 	}
 	return LiveWith(ctx, nic.Survey)
 }
@@ -63,13 +64,24 @@ func Live(ctx context.Context, pid int) (*facts.Node, error) {
 func LiveWith(ctx context.Context, survey func(context.Context) wire.Inventory) (*facts.Node, error) {
 	surveyed := make(chan wire.Inventory, 1)
 	go func() { surveyed <- survey(ctx) }()
-	node, err := askWorker(ctx, 0)
+	node, err := readWithGPUs(ctx, 0)
 	inventory := <-surveyed
 	if err != nil {
 		return nil, err
 	}
 	mergeSurvey(node, inventory, os.Getpid())
 	return node, nil
+}
+
+func readWithGPUs(ctx context.Context, jobPID int) (*facts.Node, error) {
+	surveyed := make(chan gpuwork.Inventory, 1)
+	go func() { surveyed <- gpuwork.Survey(ctx) }()
+	node, err := askWorker(ctx, jobPID)
+	gpus := <-surveyed
+	if err == nil {
+		gpus.AddTo(node)
+	}
+	return node, err
 }
 
 func askWorker(ctx context.Context, jobPID int) (*facts.Node, error) {

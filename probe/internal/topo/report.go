@@ -12,7 +12,7 @@ import (
 
 // Report returns the tree and the paths of the node that l was made from.
 func (l *Layout) Report(node *facts.Node) probe.Topology {
-	return probe.Topology{Tree: l.branches(node), Paths: l.paths()}
+	return probe.Topology{Tree: l.branches(node), Paths: l.paths(), NVLinks: l.nvlinks(&node.NVIDIA)}
 }
 
 // Notes say what the layout had to assume, and which of the user's names it could not use.
@@ -112,6 +112,22 @@ func (l *Layout) paths() []probe.PCIPath {
 		for _, b := range devices[i+1:] {
 			if path := l.Tree.Path(a.Function, b.Function); path.Distance != pcie.Unplaced {
 				paths = append(paths, describePath(a, b, path))
+			}
+		}
+	}
+	return paths
+}
+
+func (l *Layout) nvlinks(nvidia *facts.NVIDIA) []probe.NVLinkPath {
+	if !nvidia.Listed {
+		return nil
+	}
+	paths := []probe.NVLinkPath{}
+	for i, a := range l.GPUs {
+		for _, b := range l.GPUs[i+1:] {
+			if links := nvidia.NVLinks(a.Address, b.Address); links > 0 {
+				gbps := tenths(nvidia.NVLinkGbps(a.Address, b.Address))
+				paths = append(paths, probe.NVLinkPath{A: string(a.Address), B: string(b.Address), Links: links, Gbps: gbps})
 			}
 		}
 	}

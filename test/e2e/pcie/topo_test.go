@@ -80,7 +80,8 @@ func TestTheReportsMachines(t *testing.T) {
 
 		r := report(t, command, string(twoPorts().Tar(t)), 0)
 		wantFindings(t, r, "info pcie.ports-exceed-link [0000:41:00.0 0000:41:00.1]", "info gpu.far-nic [0000:01:00.0 0000:81:00.0]")
-		if r.Verdict != probe.VerdictPass {
+		// Only node has rules that need NVML, which an archive lacks.
+		if want := map[string]probe.Verdict{"node": probe.VerdictIncomplete, "topo": probe.VerdictPass}[command]; r.Verdict != want {
 			t.Errorf("%s: the verdict on two ports is %s: %+v", command, r.Verdict, r.Unchecked)
 		}
 	}

@@ -16,6 +16,7 @@ func init() { sections = append(sections, printInventory) }
 func printInventory(p *page, r *probe.Report) {
 	if r.Node != nil {
 		printPorts(p, r.Node.Ports)
+		printGPUs(p, r.Node)
 		printMachine(p, r.Node)
 	}
 	if r.Comparison != nil {

@@ -14,9 +14,11 @@ func init() { sections = append(sections, printTopology) }
 
 // topology indexes a report's tree and paths.
 type topology struct {
-	functions  map[string]*probe.PCIFunction
-	children   map[string][]*probe.PCIFunction
-	paths      map[[2]string]probe.PCIPath
+	functions map[string]*probe.PCIFunction
+	children  map[string][]*probe.PCIFunction
+	paths     map[[2]string]probe.PCIPath
+	// nvlinks is nil if NVML was not read.
+	nvlinks    map[[2]string]int
 	gpus, nics []*probe.PCIFunction
 	findings   []probe.Finding
 	// domain is left off the addresses when all of them have it.
@@ -67,13 +69,19 @@ func newTopology(r *probe.Report) *topology {
 	for _, path := range r.Paths {
 		t.paths[[2]string{path.A, path.B}], t.paths[[2]string{path.B, path.A}] = path, path
 	}
+	if r.NVLinks != nil {
+		t.nvlinks = map[[2]string]int{}
+	}
+	for _, path := range r.NVLinks {
+		t.nvlinks[[2]string{path.A, path.B}], t.nvlinks[[2]string{path.B, path.A}] = path.Links, path.Links
+	}
 	return t
 }
 
 func (t *topology) short(address string) string { return strings.TrimPrefix(address, t.domain) }
 
 var distanceLegend = []struct{ class, meaning string }{
-	{"PIX", "one switch or card"}, {"PXB", "several switches"}, {"PHB", "one host bridge"},
+	{"NV", "that many NVLinks"}, {"PIX", "one switch or card"}, {"PXB", "several switches"}, {"PHB", "one host bridge"},
 	{"NODE", "one NUMA node"}, {"SYS", "across NUMA nodes"},
 	{"*", "ACS redirects"}, {"?", "not in the source"},
 }
@@ -116,14 +124,20 @@ func (t *topology) printMatrix(p *page) {
 			legend = append(legend, entry.class+": "+entry.meaning)
 		}
 	}
-	p.wrap("  ", strings.Join(legend, "; ")+". NVLink is not shown.")
+	caveat := ""
+	if t.nvlinks == nil && len(t.gpus) > 1 {
+		caveat = " NVLink is unknown without NVML."
+	}
+	p.wrap("  ", strings.Join(legend, "; ")+"."+caveat)
 }
 
 func (t *topology) cell(p *page, a, b *probe.PCIFunction) string {
 	path, placed := t.paths[[2]string{a.Address, b.Address}]
-	switch {
+	switch links := t.nvlinks[[2]string{a.Address, b.Address}]; {
 	case a == b:
 		return p.dim("-")
+	case links > 0:
+		return p.good(fmt.Sprintf("NV%d", links))
 	case !placed:
 		return "?"
 	case path.ACS == "redirect":
