@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, soak, bench]
+  build-tags: [lab, soak, bench, gpu]
   allow-parallel-runners: true
 
 issues:

@@ -18,7 +18,7 @@ tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 -ldflags=$(LA
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: build run check test soak bench lint clean help
+.PHONY: build run check test soak bench test-gpu lint clean help
 
 build: ## build bin/fabricprobe
 	@.ci/install build
@@ -50,10 +50,16 @@ bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of
 	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags bench -p 1 -timeout 1h $(call tagged,bench,./test/bench/$(AREA)),-v)
 
+# The test binary is kept, so that it can be copied with bin/fabricprobe to a GPU machine that has no Go.
+test-gpu: build ## the tests that need an NVIDIA GPU
+	@.ci/install simdev
+	go test -c -tags gpu -ldflags=$(LAZY) -o bin/gpu.test ./test/e2e/gpu
+	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.timeout 10m
+
 lint: ## linters, and that go.mod and the generated files are current
 	@.ci/install $(filter build generate,$(PACKAGE_LISTS))
 	go mod tidy -diff
-	go vet -tags lab,soak,bench ./...
+	go vet -tags lab,soak,bench,gpu ./...
 	go tool -modfile=.ci/tools/go.mod golangci-lint run
 	.ci/check-generated
 
@@ -61,4 +67,4 @@ clean: ## remove what was built; the lab's kernels stay in ~/.cache/fabricprobe-
 	rm -rf bin dist
 
 help: ## this list
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

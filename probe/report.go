@@ -42,6 +42,7 @@ type Report struct {
 	Fabric
 	Allocation
 	Binding
+	GPUTests
 	Environment
 	Load
 }

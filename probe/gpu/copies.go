@@ -1,0 +1,117 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/gpuwork"
+	"fabricprobe/probe/internal/wire"
+)
+
+// cutShort says why the run has been stopped, or returns "".
+func cutShort(ctx context.Context) string {
+	if ctx.Err() == nil {
+		return ""
+	}
+	return "the test was stopped: " + context.Cause(ctx).Error()
+}
+
+// copyWithHost tests one GPU at a time, since several may share an uplink.
+func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*gpuinfo.GPU) []gpurules.HostTest {
+	tests := make([]gpurules.HostTest, len(gpus))
+	var targets []gpuwork.Target
+	for i, gpu := range gpus {
+		tests[i] = gpurules.HostTest{GPU: pcie.Address(gpu.Address), Skipped: r.whyLeftAlone(gpu)}
+		if tests[i].Skipped == "" {
+			targets = append(targets, r.target(tests[i].GPU))
+		}
+	}
+	if len(targets) == 0 {
+		return tests
+	}
+	r.announce("opening %s", prose.Count(len(targets), "GPU"))
+	known := copier.Prepare(ctx, targets)
+	for i := range tests {
+		switch test := &tests[i]; {
+		case test.Skipped != "":
+		case gpurules.StopsAll(known) || known != nil && wire.AsFault(known).Device == string(test.GPU):
+			test.Err = known
+		default:
+			r.announce("copying between the host and %s", r.label(test.GPU))
+			if test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU)); gpurules.StopsAll(test.Err) {
+				known = test.Err
+			} else if test.Err != nil {
+				test.Skipped = cutShort(ctx)
+			}
+		}
+	}
+	if slices.ContainsFunc(tests, gpurules.HostTest.Sound) {
+		r.note("Each copy is %s and each rate the best of a few batches, with one test running at a time.", prose.Bytes(gpuwork.CopySize))
+	}
+	return tests
+}
+
+// copyBetweenGPUs tests each ordered pair. A GPU whose copy hung or failed is left out from then on:
+// it may be wedged, and each further pair would cost the same wait.
+func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostTests []gpurules.HostTest) []gpurules.PeerTest {
+	var tests []gpurules.PeerTest
+	for _, from := range hostTests {
+		for _, to := range hostTests {
+			if from.GPU != to.GPU {
+				tests = append(tests, gpurules.PeerTest{From: from.GPU, To: to.GPU, Skipped: cmp.Or(whyUnfit(from), whyUnfit(to))})
+			}
+		}
+	}
+	// The nearest go first, so that the pair which a bad switch port is blamed on is the one behind it.
+	order := make([]*gpurules.PeerTest, len(tests))
+	for i := range tests {
+		order[i] = &tests[i]
+	}
+	slices.SortStableFunc(order, func(a, b *gpurules.PeerTest) int {
+		return cmp.Compare(r.distance(a.From, a.To), r.distance(b.From, b.To))
+	})
+
+	broken := map[pcie.Address]bool{}
+	for _, test := range order {
+		if test.Skipped == "" && (broken[test.From] || broken[test.To]) {
+			test.Skipped = leftAfterFailure
+		}
+		if test.Skipped = cmp.Or(test.Skipped, cutShort(ctx)); test.Skipped != "" {
+			continue
+		}
+		r.announce("copying from %s to %s", r.label(test.From), r.label(test.To))
+		if test.Flow, test.Err = copier.Peer(ctx, r.target(test.From), r.target(test.To)); test.Err != nil {
+			test.Skipped, broken[test.From], broken[test.To] = cutShort(ctx), true, true
+		}
+	}
+	return tests
+}
+
+const leftAfterFailure = "a GPU is left alone once a copy on it has gone wrong"
+
+// whyUnfit says why a GPU takes no part in the later tests, or returns "".
+func whyUnfit(test gpurules.HostTest) string {
+	switch {
+	case test.Sound() || test.Skipped != "":
+		return test.Skipped
+	case gpurules.StopsAll(test.Err):
+		return "CUDA did not start: " + test.Err.Error()
+	case test.Err != nil && !gpuwork.Hung(test.Err) && !wire.IsFault(test.Err, wire.CallFailed):
+		return test.Err.Error()
+	}
+	return leftAfterFailure
+}
+
+func (r *run) distance(a, b pcie.Address) pcie.Distance {
+	tree := r.fabric.Tree()
+	first, second := tree.Function(a), tree.Function(b)
+	if first == nil || second == nil {
+		return pcie.Unplaced
+	}
+	return tree.Distance(first, second)
+}

@@ -1,0 +1,98 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/nic"
+	"fabricprobe/probe/internal/wire"
+)
+
+// trialSize is one GPU page. Registration sends nothing, so a port that a job is using loses nothing by it.
+const trialSize = 2 << 20
+
+// register tries each GPU's memory with its near NICs.
+func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurules.HostTest, pairs []gpurules.PeerTest) []gpurules.RegistrationTest {
+	ports := slices.CompactFunc(slices.Clone(r.fabric.Ports), func(a, b facts.Port) bool { return a.Device == b.Device })
+	noPort := r.whyNoPort()
+	if len(gpus) > 0 && len(ports) == 0 && noPort == "" {
+		r.note("There is no RDMA device, so GPUDirect RDMA was not tried.")
+	}
+	byGPU := make([][]gpurules.RegistrationTest, len(gpus))
+	var testers sync.WaitGroup
+	for i, gpu := range gpus {
+		why := cmp.Or(noPort, whyUnfit(gpu))
+		if slices.ContainsFunc(pairs, func(p gpurules.PeerTest) bool { return p.Err != nil && (p.From == gpu.GPU || p.To == gpu.GPU) }) {
+			why = cmp.Or(why, cutShort(ctx), leftAfterFailure)
+		}
+		switch {
+		case len(ports) == 0 && noPort == "":
+		case why != "":
+			byGPU[i] = []gpurules.RegistrationTest{{GPU: gpu.GPU, Skipped: why}}
+		default:
+			r.announce("registering GPU memory")
+			testers.Go(func() {
+				for _, port := range r.nearPorts(gpu.GPU, ports, i, len(gpus)) {
+					byGPU[i] = append(byGPU[i], r.tryRegistration(ctx, agent, gpu.GPU, port, i))
+				}
+			})
+		}
+	}
+	testers.Wait()
+	return slices.Concat(byGPU...)
+}
+
+// whyNoPort says why there are NICs to try and no port to try them by, or returns "".
+func (r *run) whyNoPort() string {
+	switch {
+	case len(r.fabric.Ports) > 0:
+		return ""
+	case r.fabric.Named:
+		return "--fabric names no port of this node"
+	case r.node.RDMAUnread != "":
+		return r.node.RDMAUnread
+	case len(r.fabric.Tree().NICs()) > 0:
+		return "the NICs have no RDMA device; `fabricprobe node` says why"
+	}
+	return ""
+}
+
+// nearPorts returns those that share a switch with the GPU. Where the nearest are all further off, or
+// the tree is hidden, it shares them out among the GPUs, so that each is tried and none many times.
+func (r *run) nearPorts(gpu pcie.Address, ports []facts.Port, rank, gpus int) []facts.Port {
+	distance := func(port facts.Port) pcie.Distance { return r.distance(gpu, pcie.Address(port.Device.PCI)) }
+	least := distance(slices.MinFunc(ports, func(a, b facts.Port) int { return cmp.Compare(distance(a), distance(b)) }))
+	near := slices.DeleteFunc(slices.Clone(ports), func(port facts.Port) bool { return distance(port) > max(least, pcie.PXB) })
+	if least <= pcie.PXB {
+		return near
+	}
+	var share []facts.Port
+	for i := rank % len(near); i < len(near); i += gpus {
+		share = append(share, near[i])
+	}
+	return share
+}
+
+func (r *run) tryRegistration(ctx context.Context, agent *nic.Agent, gpu pcie.Address, port facts.Port, laneID int) gpurules.RegistrationTest {
+	test := gpurules.RegistrationTest{GPU: gpu, Device: port.Device.Name, Distance: r.distance(gpu, pcie.Address(port.Device.PCI))}
+	if why := r.node.Access.LibraryError; why != "" {
+		test.Skipped = why
+		return test
+	}
+	lane := wire.Lane{Device: port.Device.Name, ID: laneID}
+	reply, err := wire.Open.Ask(ctx, agent, wire.OpenRequest{
+		Lane: lane, Layout: wire.Layout{MaxSize: trialSize, Slots: 1}, Port: port.Number, QPs: 1, Depth: 1, Receives: true, GPU: gpu,
+	})
+	if err == nil {
+		_, err = wire.Close.Ask(ctx, agent, lane)
+	}
+	if test.Route, test.Err = reply.Registration, err; err != nil {
+		test.Route, test.Skipped = "", cutShort(ctx)
+	}
+	return test
+}

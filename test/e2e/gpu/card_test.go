@@ -1,0 +1,123 @@
+//go:build gpu
+
+package gpu_test
+
+import (
+	"embed"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/harness"
+	"fabricprobe/test/simdev"
+)
+
+// These tests load a real GPU, and run one at a time. They need nvidia-smi and a C compiler, but not Go.
+
+//go:embed testdata/plain
+var plainSources embed.FS
+
+// freeCard returns the address of a real GPU that nothing is using.
+func freeCard(t *testing.T) string {
+	t.Helper()
+	for _, gpu := range report(t, nil, "node").Node.GPUs {
+		if gpu.GPUState != nil && len(gpu.PIDs) == 0 && (gpu.MIG == nil || !*gpu.MIG) {
+			return gpu.PCI
+		}
+	}
+	t.Fatal("this machine has no free NVIDIA GPU")
+	return ""
+}
+
+func timed(t *testing.T, limit time.Duration, args ...string) *probe.Report {
+	t.Helper()
+	start := time.Now()
+	result := fabricprobe(t, nil, append(args, "--json")...)
+	took := time.Since(start)
+	if t.Logf("%s took %.2f s; the target is %v", args[0], took.Seconds(), limit); took > limit {
+		t.Error("that is too slow")
+	}
+	return parse(t, result)
+}
+
+func TestCardNodeIsQuickAndRaisesNoAlarm(t *testing.T) {
+	freeCard(t)
+	got := timed(t, time.Second, "node")
+	t.Log("\n" + fabricprobe(t, nil, "node").Stdout)
+	expectFaults(t, got)
+	for _, u := range got.Unchecked {
+		if strings.HasPrefix(u.Rule, "gpu.") {
+			t.Errorf("NVML left a rule unchecked: %+v", u)
+		}
+	}
+}
+
+func TestCardCopiesAsFastAsAPlainLoop(t *testing.T) {
+	const target, rounds = 0.98, 3
+	card := freeCard(t)
+	plain, err := simdev.Compile(plainSources, "testdata/plain", "-ldl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var ours, theirs [2]float64
+	for range rounds {
+		got := timed(t, 5*time.Second, "gpu", "--gpu", card)
+		expectFaults(t, got)
+		copies := got.HostCopies[0]
+		ours = [2]float64{max(ours[0], copies.ToGPUGbps/8), max(ours[1], copies.FromGPUGbps/8)}
+
+		loop := harness.Command{Path: plain, Args: []string{card}}
+		if copies.CPUs != "" {
+			loop = harness.Command{Path: "taskset", Args: []string{"-c", copies.CPUs, plain, card}}
+		}
+		var to, from float64
+		result := loop.Run(t)
+		if _, err := fmt.Sscan(result.Stdout, &to, &from); err != nil {
+			t.Fatal(result)
+		}
+		theirs = [2]float64{max(theirs[0], to), max(theirs[1], from)}
+	}
+	t.Log("\n" + fabricprobe(t, nil, "gpu", "--gpu", card).Stdout)
+	for i, way := range []string{"to the GPU", "from the GPU"} {
+		ratio := ours[i] / theirs[i]
+		t.Logf("%s: fabricprobe %.2f GB/s, plain loop %.2f GB/s, ratio %.3f; the target is %.2f", way, ours[i], theirs[i], ratio, target)
+		if ratio < target || ratio > 1.1 {
+			t.Error("the two disagree")
+		}
+	}
+}
+
+func TestCardInUseIsLeftAlone(t *testing.T) {
+	card := freeCard(t)
+	// The stuck registration keeps a CUDA context open on the card.
+	holder := simdev.NewFabric(t).Command(simulatedNICs(simdev.Hang{Verb: "ibv_reg_dmabuf_mr"}, simdev.Hang{Verb: "ibv_reg_mr"}),
+		harness.Binary(t), "gpu", "--gpu", card, "--fabric", "mlx5_0")
+	if err := holder.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		_ = holder.Process.Signal(syscall.SIGTERM)
+		_ = holder.Wait()
+		awaitUse(t, card, false)
+	}()
+	time.Sleep(4 * time.Second) // Its copies come first, in another process.
+	awaitUse(t, card, true)
+	got := report(t, nil, "gpu", "--gpu", card)
+	if mustContain(t, words(got), "is in use by process"); got.HostCopies[0].Status != probe.CopySkipped {
+		t.Errorf("%+v", got.HostCopies)
+	}
+}
+
+func awaitUse(t *testing.T, card string, inUse bool) {
+	t.Helper()
+	for start := time.Now(); time.Since(start) < 10*time.Second; time.Sleep(100 * time.Millisecond) {
+		if slices.ContainsFunc(report(t, nil, "node").Node.GPUs, func(gpu probe.PCIDevice) bool { return gpu.PCI == card && len(gpu.PIDs) > 0 }) == inUse {
+			return
+		}
+	}
+	t.Fatalf("the card did not come to be in use: %v", inUse)
+}

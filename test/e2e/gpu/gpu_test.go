@@ -1,0 +1,220 @@
+package gpu_test
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/fakegpu"
+	"fabricprobe/test/simdev"
+)
+
+// No real machine has this PCI domain, so the stand-ins never meet a real GPU.
+const gpu0, gpu1 = "fffe:01:00.0", "fffe:02:00.0"
+
+type change = func(*fakegpu.Config)
+
+func standIns(t *testing.T, changes ...change) *fakegpu.Driver {
+	t.Helper()
+	config := fakegpu.Config{GPUs: []fakegpu.GPU{fakegpu.H100(gpu0), fakegpu.H100(gpu1)}}
+	for _, change := range changes {
+		change(&config)
+	}
+	return fakegpu.Install(t, config)
+}
+
+func planted(faults ...fakegpu.Fault) change {
+	return func(c *fakegpu.Config) { c.Faults = faults }
+}
+
+func second(edit func(*fakegpu.GPU)) change {
+	return func(c *fakegpu.Config) { edit(&c.GPUs[1]) }
+}
+
+func bridged(c *fakegpu.Config) {
+	c.GPUs[0].NVLinks, c.GPUs[0].PeerGbps = slices.Repeat([]string{gpu1}, 12), 2050
+	c.GPUs[1].NVLinks, c.GPUs[1].PeerGbps = slices.Repeat([]string{gpu0}, 12), 2050
+}
+
+func TestTextOfAHealthyRun(t *testing.T) {
+	t.Parallel()
+	env := slices.Concat(standIns(t, bridged).Env(), simdev.NewFabric(t).Env(simulatedNICs()), []string{"CUDA_VISIBLE_DEVICES=0"})
+	result := fabricprobe(t, env, "gpu", "--fabric", "mlx5_0,mlx5_1")
+	t.Log("simulated:\n" + result.Stdout)
+	mustContain(t, result.Stdout, gpu1+"  Gen5 x16  53.2 GB/s  54.2 GB/s  56.4 GB/s    94%  ok", "256.2", "NV12 (ceiling 318.8 GB/s)", "mlx5_1  dma-buf")
+	if result.Status != 0 || result.Stderr != "" {
+		t.Error(result)
+	}
+	for line := range strings.Lines(result.Stdout) {
+		if utf8.RuneCountInString(line) > 101 {
+			t.Errorf("over 100 columns: %s", line)
+		}
+	}
+}
+
+func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
+	const eccError, unknownError, mismatch, nvmlMismatch, gpuLost = 214, 999, 803, 18, 15
+	both := gpu0 + "," + gpu1
+	for _, c := range []struct {
+		name   string
+		change change
+		faults []string
+		// outcomes lists the status of each host copy, and then of each peer copy.
+		outcomes string
+		says     string
+	}{
+		{"slow", second(func(g *fakegpu.GPU) { g.DownloadGbps = 100 }), []string{"gpu.copy-slow " + gpu1}, "ok slow ok ok", "gives 12.5 GB/s back"},
+		{"failed", planted(fakegpu.Fail(fakegpu.Upload, eccError).On(gpu0)), []string{"gpu.copy-failed " + gpu0}, "failed ok skipped skipped", "CUDA_ERROR_ECC_UNCORRECTABLE"},
+		{"corrupt upload", planted(fakegpu.FlipByte(fakegpu.Upload, 32<<20-1).On(gpu1)), []string{"gpu.copy-failed " + gpu1}, "ok corrupt skipped skipped", "to the GPU, 1 byte of 32 MiB came out wrong, the first at offset 33554431"},
+		{"corrupt download", planted(fakegpu.FlipByte(fakegpu.Download, 0).On(gpu1)), []string{"gpu.copy-failed " + gpu1}, "ok corrupt skipped skipped", "from the GPU, 1 byte"},
+		{"stuck copy", planted(fakegpu.Hang(fakegpu.Download).On(gpu0)), []string{"gpu.stuck " + gpu0}, "stuck ok skipped skipped", "cuMemcpyAsync did not return"},
+		{"stuck while opening", planted(fakegpu.Hang("cuMemAlloc").On(gpu0)), []string{"gpu.stuck " + gpu0}, "stuck ok skipped skipped", "cuMemAlloc did not return"},
+		{"crash", planted(fakegpu.Crash(fakegpu.Upload).On(gpu0)), []string{"gpu.stuck " + gpu0}, "failed ok skipped skipped", "segmentation fault"},
+		{"stuck peer copy", planted(fakegpu.Hang(fakegpu.PeerCopy)), []string{"gpu.peer-copy " + both}, "ok ok stuck skipped", "NCCL_P2P_DISABLE"},
+		{"failed peer copy", planted(fakegpu.Fail(fakegpu.PeerCopy, eccError).Between(gpu1, gpu0)), []string{"gpu.peer-copy " + both}, "ok ok ok failed", "ECC"},
+		{"corrupt peer copy", planted(fakegpu.FlipByte(fakegpu.PeerCopy, 9).Between(gpu0, gpu1)), []string{"gpu.peer-copy " + both}, "ok ok corrupt ok", "offset 9"},
+		{"slow NVLink", func(c *fakegpu.Config) { bridged(c); c.GPUs[1].PeerGbps = 400 }, []string{"gpu.copy-slow " + both}, "ok ok ok slow", "50.0 GB/s of a possible 318.7"},
+		{"no peer access", second(func(g *fakegpu.GPU) { g.NoPeerAccess = true }), nil, "ok ok unsupported unsupported", ""},
+		{"MIG", second(func(g *fakegpu.GPU) { g.MIG = true }), nil, "ok skipped skipped skipped", "split into MIG instances"},
+		{"integrated", second(func(g *fakegpu.GPU) { g.Integrated = true }), nil, "ok skipped skipped skipped", "shares the host's memory"},
+		{"old driver", func(c *fakegpu.Config) { c.Old = true }, nil, "ok ok ok ok", "too old to have nvmlDeviceGetNvLinkState"},
+		{"no libcuda", func(c *fakegpu.Config) { c.NoCUDA = true }, nil, "skipped skipped skipped skipped", "libcuda cannot be loaded"},
+		{"no UVM", planted(fakegpu.Fail("cuInit", unknownError)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "nvidia-modprobe"},
+		{"CUDA mismatch", planted(fakegpu.Fail("cuInit", mismatch)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "differ in version"},
+		{"NVML mismatch", planted(fakegpu.Fail("nvmlInit", nvmlMismatch)), []string{"gpu.driver"}, "", "differ in version"},
+		{"lost GPU", planted(fakegpu.Fail("nvmlDeviceGetBAR1MemoryInfo", gpuLost).On(gpu1)), []string{"gpu.missing " + gpu1}, "ok skipped skipped skipped", "GPU is lost"},
+		{"Fabric Manager", second(func(g *fakegpu.GPU) { g.FabricState = fakegpu.FabricInProgress }), []string{"gpu.fabric-manager " + gpu1}, "skipped skipped skipped skipped", "SYSTEM_NOT_READY"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			args := []string{"gpu"}
+			if strings.HasPrefix(c.name, "stuck") {
+				args = append(args, "--timeout", "8") // A call is given up on after half of it.
+			}
+			got := report(t, standIns(t, c.change).Env(), args...)
+			expectFaults(t, got, c.faults...)
+			mustContain(t, words(got), c.says)
+			var outcomes []string
+			for _, test := range got.HostCopies {
+				outcomes = append(outcomes, string(test.Status))
+			}
+			for _, test := range got.PeerCopies {
+				outcomes = append(outcomes, string(test.Status))
+			}
+			if strings.Join(outcomes, " ") != c.outcomes {
+				t.Errorf("got %q, want %q", outcomes, c.outcomes)
+			}
+		})
+	}
+}
+
+func TestAGPUInUseIsLeftAloneUnlessForced(t *testing.T) {
+	for says, busy := range map[string]change{
+		"is in use by process 4242; --force": second(func(g *fakegpu.GPU) { g.PID = 4242 }),
+		"cannot be seen from here":           second(func(g *fakegpu.GPU) { g.MemoryUsed = 30 << 30 }),
+		"may be in use":                      planted(fakegpu.Fail("nvmlDeviceGetComputeRunningProcesses", 999).On(gpu1)),
+	} {
+		t.Run(says, func(t *testing.T) {
+			t.Parallel()
+			driver := standIns(t, busy)
+			got := report(t, slices.Concat(driver.Env(), simdev.NewFabric(t).Env(simulatedNICs())), "gpu")
+			mustContain(t, words(got), says)
+			if opened := driver.Opened(); got.Verdict != probe.VerdictIncomplete || !slices.Equal(opened, []string{gpu0}) {
+				t.Errorf("%s, having opened %v", got.Verdict, opened)
+			}
+			if got = report(t, driver.Env(), "gpu", "--force", "--gpu", gpu1); got.HostCopies[0].Status != probe.CopyOK {
+				t.Errorf("forced: %+v", got.HostCopies)
+			}
+		})
+	}
+}
+
+func TestChoosingGPUs(t *testing.T) {
+	t.Parallel()
+	driver := standIns(t)
+	for _, bad := range []string{"--gpu=", "--gpu=99", "--gpu=-1", "--gpu=" + gpu0 + ",", "--gpu=\x1b[2J"} {
+		if result := fabricprobe(t, driver.Env(), "gpu", bad); result.Status != 2 || !strings.Contains(result.Stderr, "--gpu") || strings.Contains(result.Stderr, "\x1b") {
+			t.Errorf("%q: %s", bad, result)
+		}
+	}
+	got := report(t, driver.Env(), "gpu", "--gpu", "GPU-00000000-0000-0000-0000-000000000001,0000FFFE:02:00.0")
+	if opened := driver.Opened(); len(got.HostCopies) != 1 || !slices.Equal(opened, []string{gpu1}) {
+		t.Errorf("%+v, having opened %v", got.HostCopies, opened)
+	}
+}
+
+func TestRegistrationRoutes(t *testing.T) {
+	noDMABuf, noPeerMemory := simdev.NoDMABuf{}, simdev.NoPeerMemory{}
+	for _, c := range []struct {
+		name   string
+		export bool
+		faults []simdev.Fault
+		route  string
+		says   string
+	}{
+		{"both", true, nil, "dma-buf", ""},
+		{"dma-buf alone", true, []simdev.Fault{noPeerMemory}, "dma-buf", ""},
+		{"the NIC takes no dma-buf", true, []simdev.Fault{noDMABuf}, "peermem", ""},
+		{"the GPU gives no dma-buf", false, nil, "peermem", ""},
+		{"neither, for the NIC", true, []simdev.Fault{noDMABuf, noPeerMemory}, "", "ibv_reg_dmabuf_mr failed with EPROTONOSUPPORT"},
+		{"neither, for the GPU", false, []simdev.Fault{noPeerMemory}, "", "CUDA_ERROR_NOT_SUPPORTED"},
+		{"a crash", true, []simdev.Fault{simdev.Crash{Verb: "ibv_reg_dmabuf_mr"}}, "", "hangs or crashes"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			fabric, driver := simdev.NewFabric(t), standIns(t, second(func(g *fakegpu.GPU) { g.NoDMABuf = !c.export }))
+			got := report(t, slices.Concat(driver.Env(), fabric.Env(simulatedNICs(c.faults...))), "gpu", "--gpu", gpu1, "--fabric", "mlx5_1")
+			if want := []probe.Registration{{GPU: gpu1, Device: "mlx5_1", Route: c.route}}; !slices.Equal(got.Registrations, want) {
+				t.Errorf("got %+v, want %+v", got.Registrations, want)
+			}
+			if mustContain(t, words(got), c.says); c.route == "" {
+				expectFaults(t, got, "gpu.direct "+gpu1+",mlx5_1")
+			} else {
+				expectFaults(t, got)
+			}
+			if refusals := fabric.Refusals(); len(refusals) > 0 {
+				t.Error(refusals)
+			}
+		})
+	}
+}
+
+func TestInventoryReachesNodeTopoAndSnapshots(t *testing.T) {
+	t.Parallel()
+	driver, snapshot := standIns(t, bridged, second(func(g *fakegpu.GPU) { g.PID = 4242 })), filepath.Join(t.TempDir(), "node.json")
+	live := fabricprobe(t, driver.Env(), "node", "--save", snapshot)
+	t.Log("simulated:\n" + live.Stdout)
+	for _, text := range []string{live.Stdout, fabricprobe(t, nil, "node", "--from", snapshot).Stdout} {
+		mustContain(t, text, gpu1+"  Gen1 x16", "128 GiB", "12/12", "process 4242", "NVIDIA H100 80GB HBM3", "CUDA 12.8")
+	}
+	mustContain(t, fabricprobe(t, nil, "topo", "--from", snapshot).Stdout, "NV12", "NV: that many NVLinks")
+	if opened := driver.Opened(); len(opened) > 0 {
+		t.Errorf("node made a CUDA context on %v", opened)
+	}
+}
+
+func TestNodeOutlivesNVML(t *testing.T) {
+	for _, c := range []struct {
+		fault      fakegpu.Fault
+		want, says string
+	}{
+		{fakegpu.Hang("nvmlInit"), "gpu.stuck", "nvmlInit did not return"},
+		{fakegpu.Hang("nvmlDeviceGetPcieReplayCounter").On(gpu1), "gpu.stuck " + gpu1, "nvmlDeviceGetPcieReplayCounter did not return"},
+		{fakegpu.Crash("nvmlDeviceGetCount"), "gpu.stuck", "segmentation fault"},
+	} {
+		t.Run(c.says, func(t *testing.T) {
+			t.Parallel()
+			got := report(t, standIns(t, planted(c.fault)).Env(), "node", "--timeout", "4")
+			mustContain(t, words(got), c.says)
+			got.Findings = slices.DeleteFunc(got.Findings, func(f probe.Finding) bool { return !strings.HasPrefix(f.Rule, "gpu.") })
+			expectFaults(t, got, c.want)
+			described := slices.ContainsFunc(got.Node.GPUs, func(gpu probe.PCIDevice) bool { return gpu.PCI == gpu0 && gpu.GPUState != nil })
+			if described != strings.HasSuffix(c.want, gpu1) {
+				t.Errorf("the sound GPU is described: %v", described)
+			}
+		})
+	}
+}
