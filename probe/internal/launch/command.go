@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
-
-	"fabricprobe/probe/internal/envnames"
 )
 
 var (
@@ -86,7 +84,7 @@ func (c *command) scan(words []string) {
 // option reads one option, and returns how many of the words after it were its own.
 func (c *command) option(tool, word string, rest []string) (taken int) {
 	name, argument, joined := strings.Cut(strings.TrimLeft(word, "-"), "=")
-	if len(name) > 1 && (name[0] == 'x' || name[0] == 'e') && envnames.Ours(name[1:]) { // -xNAME=value
+	if len(name) > 1 && (name[0] == 'x' || name[0] == 'e') && ours(name[1:]) { // -xNAME=value
 		name, argument, joined = name[:1], strings.TrimLeft(word, "-")[1:], true
 	}
 	if !joined && len(rest) > 0 {
@@ -114,12 +112,12 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 
 func namesOurs(setting string) bool {
 	name, _, _ := strings.Cut(setting, "=")
-	return envnames.Ours(name)
+	return ours(name)
 }
 
 func (c *command) mpiOption(name, argument string, rest []string, taken int) int {
 	if c.program != "" {
-		if variable, _, _ := strings.Cut(argument, "="); (name == "x" || name == "genv" || name == "env") && envnames.Ours(variable) {
+		if variable, _, _ := strings.Cut(argument, "="); (name == "x" || name == "genv" || name == "env") && ours(variable) {
 			c.Slips = append(c.Slips, Slip{variable, "stands after the program " + c.program + ", which gets it as an argument", "Move it before the program."})
 			return taken
 		}
@@ -165,7 +163,7 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 // setting takes NAME=value, or a NAME to pass on from the shell.
 func (c *command) setting(word string) {
 	name, text, hasValue := strings.Cut(word, "=")
-	if !envnames.Ours(name) {
+	if !ours(name) {
 		return
 	}
 	c.passed[name] = true
@@ -226,7 +224,7 @@ func (c *command) slurmExport(list string) {
 				"Export it before the launch, and leave it out of --export.",
 			})
 		}
-		if previous = ""; hasValue && envnames.Ours(name) {
+		if previous = ""; hasValue && ours(name) {
 			previous = name
 		}
 		c.setting(item)

@@ -137,6 +137,7 @@ func TestRefusals(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("A=(-x NCCL_DEBUG=${B:-1}); mpirun -mca a b \"${A[@]}\" ./app : -genv UCX_TLS rc")
 	f.Add("#SBATCH --export=ALL,NCCL_NET='a,b'\nif a; then export NCCL_ALGO=$((1+2)); fi\nsrun bash -c 'env -u X docker run -e UCX_TLS=a'")
+	f.Add("mpirun -x NCCL_$NAME")
 	f.Fuzz(func(t *testing.T, text string) {
 		job, _ := Parse(text, map[string]string{"NCCL_DEBUG": "WARN"})
 		for name, value := range job.Vars {

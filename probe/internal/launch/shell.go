@@ -22,6 +22,9 @@ const maxExpanded = 4 << 20
 
 var errTooLarge = errors.New("its variables expand to too much text")
 
+// ours leaves out names that are themselves put together at run time.
+func ours(name string) bool { return !strings.Contains(name, unknownMark) && envnames.Ours(name) }
+
 // variable is one of the shell's.
 type variable struct {
 	text      string
@@ -218,7 +221,7 @@ func (s *shell) call(call *syntax.CallExpr) {
 		for _, a := range call.Assigns {
 			s.assign(a, true)
 		}
-		s.start(words, call.Pos().Line(), slices.ContainsFunc(call.Assigns, func(a *syntax.Assign) bool { return envnames.Ours(a.Name.Value) }))
+		s.start(words, call.Pos().Line(), slices.ContainsFunc(call.Assigns, func(a *syntax.Assign) bool { return ours(a.Name.Value) }))
 		s.vars = saved
 	}
 }
@@ -228,7 +231,7 @@ func (s *shell) call(call *syntax.CallExpr) {
 func (s *shell) environment(bareList bool) map[string]Value {
 	vars := map[string]Value{}
 	for name, v := range s.vars {
-		if v.list != nil || !envnames.Ours(name) || !v.exported && !bareList && !envnames.Read(name) {
+		if v.list != nil || !ours(name) || !v.exported && !bareList && !envnames.Read(name) {
 			continue
 		}
 		value := v.value()
