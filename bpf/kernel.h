@@ -14,6 +14,7 @@ typedef __u32 __wsum;
 typedef _Bool bool;
 #define true 1
 #define false 0
+#define UNUSED __attribute__((unused))
 
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_core_read.h>

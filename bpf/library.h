@@ -21,6 +21,22 @@ struct search {
 	} file;
 };
 
+// The search is kept off the stack. Before Linux 6.6 the verifier walks a callback once, and
+// cuts out the branches that the stack's first values do not take.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct search));
+} searches SEC(".maps");
+
+static __always_inline struct search *own_search(void)
+{
+	__u32 slot = 0;
+
+	return bpf_map_lookup_elem(&searches, &slot);
+}
+
 static __always_inline bool starts_with(__u64 head, const char *prefix, int length)
 {
 	__u64 wanted = 0;
@@ -42,11 +58,13 @@ static __always_inline bool is_go_between(__u64 head)
 	return starts_with(head, "libhwloc", 8) || starts_with(head, "libnuma.", 8);
 }
 
-static long name_mapping(struct task_struct *task __attribute__((unused)), struct vm_area_struct *vma,
-			 struct search *search)
+static long name_mapping(struct task_struct *task UNUSED, struct vm_area_struct *vma, void *context UNUSED)
 {
+	struct search *search = own_search();
 	struct file *file = BPF_CORE_READ(vma, vm_file);
 
+	if (!search)
+		return 0;
 	search->is_code = file && (BPF_CORE_READ(vma, vm_flags) & VM_EXEC);
 	if (search->is_code)
 		file_name(search->file.text, file);
@@ -63,15 +81,16 @@ static __always_inline bool may_be_code(struct search *search)
 
 enum { SEARCH_ON, SEARCH_DONE };
 
-static long search_step(__u32 turn __attribute__((unused)), struct search *search)
+static long search_step(__u32 turn UNUSED, void *context UNUSED)
 {
+	struct search *search = own_search();
 	struct draft *draft = draft_of(KIND_CALL);
 
-	if (!draft)
+	if (!search || !draft)
 		return SEARCH_DONE;
 	search->is_code = false;
 	if (may_be_code(search) &&
-	    bpf_find_vma(bpf_get_current_task_btf(), search->address, name_mapping, search, 0) == -EBUSY) {
+	    bpf_find_vma(bpf_get_current_task_btf(), search->address, name_mapping, NULL, 0) == -EBUSY) {
 		// Another thread is changing the mappings. Going deeper would blame the wrong file.
 		if (++search->busy_tries < MAX_BUSY_TRIES)
 			return SEARCH_ON;
@@ -102,7 +121,10 @@ static long search_step(__u32 turn __attribute__((unused)), struct search *searc
 
 static __always_inline void name_caller(struct pt_regs *regs)
 {
-	struct search search = { .stack = regs->sp, .address = return_address(regs) };
+	struct search *search = own_search();
 
-	bpf_loop(MAX_STACK_WORDS + MAX_BUSY_TRIES, search_step, &search, 0);
+	if (!search)
+		return;
+	*search = (struct search){ .stack = regs->sp, .address = return_address(regs) };
+	bpf_loop(MAX_STACK_WORDS + MAX_BUSY_TRIES, search_step, NULL, 0);
 }

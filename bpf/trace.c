@@ -78,7 +78,7 @@ int on_exec(__u64 *args)
 }
 
 SEC("tp_btf/sched_process_exit")
-int on_exit(void *args __attribute__((unused)))
+int on_exit(void *args UNUSED)
 {
 	struct task_struct *task = current_task();
 	struct draft *draft = is_traced(task) ? new_draft(KIND_EXIT) : NULL;

@@ -74,6 +74,7 @@ const (
 	traceMapEvents          = "events"
 	traceMapMembers         = "members"
 	traceMapRoots           = "roots"
+	traceMapSearches        = "searches"
 	traceProgOnAnyEntry     = "on_any_entry"
 	traceProgOnAnyExit      = "on_any_exit"
 	traceProgOnAnyExitBasic = "on_any_exit_basic"
@@ -155,6 +156,7 @@ type traceMapSpecs struct {
 	Events     *ebpf.MapSpec `ebpf:"events"`
 	Members    *ebpf.MapSpec `ebpf:"members"`
 	Roots      *ebpf.MapSpec `ebpf:"roots"`
+	Searches   *ebpf.MapSpec `ebpf:"searches"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
@@ -196,6 +198,7 @@ type traceMaps struct {
 	Events     *ebpf.Map `ebpf:"events"`
 	Members    *ebpf.Map `ebpf:"members"`
 	Roots      *ebpf.Map `ebpf:"roots"`
+	Searches   *ebpf.Map `ebpf:"searches"`
 }
 
 func (m *traceMaps) Close() error {
@@ -206,6 +209,7 @@ func (m *traceMaps) Close() error {
 		m.Events,
 		m.Members,
 		m.Roots,
+		m.Searches,
 	)
 }
 

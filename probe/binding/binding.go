@@ -13,6 +13,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"fabricprobe/affinity"
 	"fabricprobe/bpf"
 	"fabricprobe/probe"
@@ -81,6 +83,9 @@ func Attach(ctx context.Context, pid int, options Options) (*probe.Report, error
 	top, running := observe.Describe(affinity.Host, pid, pid)
 	if pid <= 0 || !running {
 		return nil, fmt.Errorf("there is no process %d", pid)
+	}
+	if errors.Is(unix.Tgkill(pid, pid, 0), unix.ESRCH) {
+		return nil, fmt.Errorf("%d is a thread: give the ID of its process", pid)
 	}
 	if owner, _ := observe.Owner(pid); len(options.Elevate) > 0 && os.Geteuid() != 0 && owner != os.Getuid() {
 		return nil, fmt.Errorf("process %d is another user's, and --sudo shows only your own: run fabricprobe itself as root", pid)

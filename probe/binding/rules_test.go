@@ -60,6 +60,8 @@ func TestCalls(t *testing.T) {
 		{"but a wrapper does", "", func(s *story) { confined(s).launch("20")[0].exec("taskset").call("taskset", "5").exec("app") }},
 		{"a sweep does not mend the program's failure", "fail call-failed rank 0", func(s *story) { confined(s).launch("4")[0].call("app", "99").sweep() }},
 		{"a retry does", "", func(s *story) { confined(s).launch("4-5")[0].call("app", "99").call("app", "4") }},
+		{"PSM tries CPU 0", "", func(s *story) { confined(s).launch("4")[0].call("libpsm2.so.2", "0") }},
+		{"the launcher tries CPU 0", "fail call-failed rank 0", func(s *story) { confined(s).launch("0") }},
 		{"a probe with no mask", "", func(s *story) {
 			rank := s.launch("4")[0]
 			rank.emit(affinity.Event{Kind: affinity.Call, Began: s.now, By: rank.Task, Before: rank.mask, Errno: int(unix.EFAULT)})

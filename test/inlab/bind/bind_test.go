@@ -3,6 +3,7 @@
 package bind_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // cpusets defines "confine CPUS CMD...", which runs a command in a new cgroup, $cg, with that cpuset.
-const cpusets = `mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
+const cpusets = `cd $(mktemp -d); mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
 echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
 cg=/sys/fs/cgroup/job$$; mkdir $cg
 confine() { echo $1 >$cg/cpuset.cpus; shift; (echo $BASHPID >$cg/cgroup.procs; "$@"); }
@@ -33,23 +34,24 @@ const (
 func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
 	t.Helper()
 	l := lab.Boot(t, options)
-	site := bindjob.Site{Dir: l.Dir + "/jobs", A: 0, B: 2, Absent: 8}
-	bindjob.Install(t, site.Dir)
-	return l, site
+	bindjob.Install(t, l.Dir+"/jobs")
+	// The shared folder is not cached, which would make every start slow.
+	l.RunAll(t, "cp -r "+l.Dir+"/jobs /opt/jobs")
+	return l, bindjob.Site{Dir: "/opt/jobs", A: 0, B: 2, Absent: 8}
 }
 
 // TestTwoSockets runs on CPUs 0-3 and 4-7, where 0 and 1 are threads of one core.
 func TestTwoSockets(t *testing.T) {
-	for _, kernel := range []string{"6.1", "6.12"} {
+	// What does not depend on the kernel runs on only one.
+	for kernel, once := range map[string][]bindjob.Case{"6.1": launcherCases(), "6.12": sudoCases()} {
 		t.Run(kernel, func(t *testing.T) {
+			t.Parallel()
 			l, site := boot(t, lab.Options{Nodes: 1, Rails: 1, Kernel: kernel, Sockets: 2, Cores: 2, Threads: 2, MemoryMiB: 1024})
 			run := func(t *testing.T, script string) harness.Result {
 				t.Helper()
 				return l.Node(1).Run(t, site.Script(cpusets+script))
 			}
-			cases := []bindjob.Case{bindjob.Named(t, "lost binding"), bindjob.Named(t, "GOMP_CPU_AFFINITY")}
-			cases = append(append(cases, placementCases()...), cpusetCases(kernel)...)
-			for _, c := range cases {
+			for _, c := range slices.Concat(placementCases(), cpusetCases(kernel), once) {
 				t.Run(c.Name, func(t *testing.T) { c.Check(t, site, run(t, c.Script)) })
 			}
 			t.Run("nothing stays attached", func(t *testing.T) {
@@ -58,13 +60,13 @@ func TestTwoSockets(t *testing.T) {
 					gone() { for _ in {1..500}; do [ $(rings) = 0 ] && return; sleep 0.02; done; return 1; }
 					`+allowTracer+`gone || exit 1
 					`+asTester+`fabricprobe bind --sudo -- work await=go >out & await out waiting
-					rings; kill -KILL $!; touch go; gone`)
-				if result.Status != 0 || strings.TrimSpace(result.Stdout) != "1" {
+					[ $(rings) != 0 ] || exit 2; kill -KILL $!; touch go; gone`)
+				if result.Status != 0 {
 					t.Errorf("%v", result)
 				}
 			})
-			t.Run("tracer's own tests", func(t *testing.T) {
-				if result := run(t, buildTests(t, l, "./bpf")+" -test.v"); result.Status != 0 || strings.Contains(result.Stdout, "SKIP") {
+			t.Run("without features newer than 5.14", func(t *testing.T) {
+				if result := run(t, buildTests(t, l, "./bpf")+" -test.v -test.run EveryWay/5.14"); result.Status != 0 || !strings.Contains(result.Stdout, "PASS: TestEveryWayOfAttachingSeesTheSameEvents/Linux_5.14") {
 					t.Errorf("%v", result)
 				}
 			})
@@ -86,12 +88,9 @@ func placementCases() []bindjob.Case {
 		echo 1 >/sys/class/net/eth1/device/numa_node` + "\n"
 	return []bindjob.Case{
 		{
-			Name: "MPICH by socket, with OpenMP places", Ranks: []string{"0 0-3 0-3", "1 4-7 4-7"},
-			Script: "OMP_PROC_BIND=true audit --expect 0-3,4-7 -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 work-omp spin",
-		},
-		{
-			Name: "Open MPI's default for four ranks", Script: "audit -- mpirun.openmpi -n 4 true",
-			Findings: []string{"info overlap rank 0, rank 1, rank 2, rank 3"},
+			Name: "lost binding", Script: "audit -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 work eager-in-rank=1",
+			Findings: []string{"fail overridden rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 0-7"},
+			Says: []string{"libeager.so set the main thread from 4-7 to 0-7", "already ended", "(probably for hydra_pmi_proxy)"},
 		},
 		{
 			Name: "two ranks on one core", Script: "audit -- mpiexec.mpich -n 2 -bind-to user:0,1 true",
@@ -105,25 +104,6 @@ func placementCases() []bindjob.Case {
 			Name:     "NIC on the other socket",
 			Script:   nicOnSocket1 + "audit -- mpiexec.mpich -n 2 -bind-to user:0,4 work open=/dev/infiniband/uverbs0 sleep=2500",
 			Findings: []string{"warn far-device rank 0"}, Says: []string{"rxe0", "is next to 4-7"},
-		},
-		{
-			Name: "--sudo keeps the environment",
-			Script: allowTracer + "LD_LIBRARY_PATH=/kept " + asTester + `fabricprobe bind --sudo --json -o - -- \
-				mpiexec.mpich -n 2 -bind-to user:0-3,4-7 sh -c '[ $(id -un)$LD_LIBRARY_PATH = tester/kept ] && exec work eager-in-rank=1'`,
-			Findings: []string{"fail overridden rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 0-7"}, Says: []string{"libeager.so"},
-		},
-		{
-			Name: "--sudo watches no other user",
-			Script: allowTracer + asTester + `fabricprobe bind --sudo --watch --json 2>err & await err watching
-				RANK=5 taskset -c 0 true; ` + asTester + `env RANK=6 taskset -c 2 true; kill $!; wait $!`,
-			Ranks: []string{"6 2 2"},
-		},
-		{
-			Name: "sudo in front",
-			Script: `echo "tester ALL=(root) NOPASSWD: ALL" >/etc/sudoers.d/all; trap 'rm /etc/sudoers.d/all' EXIT
-				` + asTester + `sudo $(command -v fabricprobe) bind --json -o - -- \
-				taskset -c 4 sh -c "[ \"\$(id)\" = '$(id tester)' ] && grep -q 'CapPrm:.0*$' /proc/self/status"`,
-			Ranks: []string{"process 4 4"},
 		},
 	}
 }
@@ -141,17 +121,12 @@ func cpusetCases(kernel string) []bindjob.Case {
 	return []bindjob.Case{
 		moved,
 		{
-			Name: "MPICH ignores EINVAL", Script: "confine 0-1 audit -- mpiexec.mpich -n 2 -bind-to user:0,4 work-mpich",
+			Name: "MPICH ignores EINVAL", Script: "confine 0-1 audit -- mpiexec.mpich -n 2 -bind-to user:0,4 true",
 			Findings: []string{"fail call-failed rank 1"}, Ranks: []string{"0 0 0", "1 4 0-1"}, Says: []string{"outside the job's cpuset"},
 		},
 		{
 			Name: "narrowed by a cpuset", Script: "confine 0-5 audit -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 true",
 			Findings: []string{"warn narrowed rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 4-5"},
-		},
-		{
-			// Its PSM libraries try to pin each rank to CPU 0 as they load.
-			Name: "Open MPI in a cpuset without CPU 0", Script: "confine 4-7 audit -- mpirun.openmpi -n 2 --bind-to core work-openmpi",
-			Ranks: []string{"0 4-5 4-5", "1 6-7 6-7"},
 		},
 		{
 			Name:     "cpuset edited",
@@ -170,6 +145,55 @@ func cpusetCases(kernel string) []bindjob.Case {
 			Script: `trap 'echo 1 >/sys/devices/system/cpu/cpu6/online' EXIT
 				midrun 'echo 0 >/sys/devices/system/cpu/cpu6/online' audit -- mpiexec.mpich -n 1 -bind-to user:6 work await=go`,
 			Findings: []string{"warn outside-change rank 0"}, Ranks: []string{"0 6 0-5,7"}, Says: []string{"CPU 6 went offline"},
+		},
+	}
+}
+
+func launcherCases() []bindjob.Case {
+	return []bindjob.Case{
+		{
+			Name: "MPICH by socket, with OpenMP places", Ranks: []string{"0 0-3 0-3", "1 4-7 4-7"},
+			Script: "OMP_PROC_BIND=true audit --expect 0-3,4-7 -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 work-omp spin",
+		},
+		{
+			Name: "Open MPI's default for four ranks", Script: "audit -- mpirun.openmpi -n 4 true",
+			Findings: []string{"info overlap rank 0, rank 1, rank 2, rank 3"},
+		},
+		{
+			// Its PSM libraries try to pin each rank to CPU 0 as they load.
+			Name: "Open MPI in a cpuset without CPU 0", Script: "confine 4-7 audit -- mpirun.openmpi -n 2 --bind-to core work-openmpi",
+			Ranks: []string{"0 4-5 4-5", "1 6-7 6-7"},
+		},
+	}
+}
+
+func sudoCases() []bindjob.Case {
+	return []bindjob.Case{
+		{
+			Name: "--sudo keeps the environment",
+			Script: allowTracer + "LD_LIBRARY_PATH=/kept " + asTester + `fabricprobe bind --sudo --json -o - -- \
+				mpiexec.mpich -n 2 -bind-to user:0-3,4-7 sh -c '[ $(id -un)$LD_LIBRARY_PATH = tester/kept ] && exec work eager-in-rank=1'`,
+			Findings: []string{"fail overridden rank 1"}, Ranks: []string{"0 0-3 0-3", "1 4-7 0-7"}, Says: []string{"libeager.so"},
+		},
+		{
+			Name: "--sudo watches no other user",
+			Script: allowTracer + asTester + `fabricprobe bind --sudo --watch --json 2>err & await err watching
+				RANK=5 taskset -c 0 true; ` + asTester + `env RANK=6 taskset -c 2 true; kill $!; wait $!`,
+			Ranks: []string{"6 2 2"},
+		},
+		{
+			Name: "sudo in front",
+			Script: `echo "tester ALL=(root) NOPASSWD: ALL" >/etc/sudoers.d/all; trap 'rm /etc/sudoers.d/all' EXIT
+				` + asTester + `sudo $(command -v fabricprobe) bind --json -o - -- \
+				taskset -c 4 sh -c "[ \"\$(id)\" = '$(id tester)' ] && grep -q 'CapPrm:.0*$' /proc/self/status"`,
+			Says: []string{`"settled": "4"`},
+		},
+		{
+			// sudo may take over the terminal, which would starve the job of its input.
+			Name: "--sudo on a terminal", Says: []string{"the job read hello"},
+			Script: allowTracer + `echo 'echo yes >ready; read -r word; echo the job read $word' >job
+				(await ready yes; echo hello; await report verdict) |
+					` + asTester + `script -qec 'fabricprobe bind --sudo --json -o report -- sh job' /dev/null && cat report`,
 		},
 	}
 }

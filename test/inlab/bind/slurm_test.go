@@ -34,7 +34,7 @@ func TestSlurm(t *testing.T) {
 		{Name: "srun wrapped", Script: "audit -- srun -N2 true", Incomplete: true, Says: []string{"srun fabricprobe bind --sudo"}},
 		{
 			Name: "--watch",
-			Script: `fabricprobe bind --watch --json 2>err & await err watching
+			Script: `cd $(mktemp -d); fabricprobe bind --watch --json 2>err & await err watching
 				srun -w n1 -n2 --cpu-bind=map_cpu:1,1 true; await err bind.overlap; kill $!; wait $!`,
 			Findings: []string{"warn overlap rank 0, rank 1"}, Ranks: []string{"0 1 1", "1 1 1"}, Says: []string{"srun --cpu-bind"},
 		},

@@ -44,8 +44,10 @@ func (p *Process) isDaemon() bool {
 
 // pinsBriefly reports whether the library is known to bind its caller for a moment as it starts.
 func pinsBriefly(library string) bool {
-	return named(library, "libhwloc", "libpsm2", "libinfinipath", "libomp", "libiomp5")
+	return isPSM(library) || named(library, "libhwloc", "libomp", "libiomp5")
 }
+
+func isPSM(library string) bool { return named(library, "libpsm2", "libinfinipath") }
 
 // isForeignCode reports whether a call came from a library that acts of its own accord, and not
 // from the program, its interpreter, or a library that binds when it is asked to.

@@ -171,6 +171,8 @@ func (t *Thread) call(c *Change, began time.Duration, online affinity.Set) {
 	switch {
 	case c.Errno == unix.EFAULT:
 		// Runtimes pass a null mask to find out whether the call exists.
+	case c.Errno == unix.EINVAL && c.Asked == affinity.Of(0) && t.process.execed && (c.Library == "" || isPSM(c.Library)):
+		// Open MPI loads these, and they try CPU 0 for a moment, whatever the cpuset.
 	case c.Errno != 0:
 		c.To = c.From
 		t.Failed = remark(t.Failed, c)
