@@ -9,6 +9,7 @@
 
 #define MAX_STACK_WORDS 128
 #define MAX_BUSY_TRIES 64
+#define ORIGIN_LASTS_NS 100000
 #define NEAR_THE_STACK (1 << 20)
 
 struct search {
@@ -119,12 +120,23 @@ static long search_step(__u32 turn UNUSED, void *context UNUSED)
 	return SEARCH_ON;
 }
 
-static __always_inline void name_caller(struct pt_regs *regs)
+static __always_inline void name_caller(struct record *record, struct call *call, struct pt_regs *regs)
 {
 	struct search *search = own_search();
+	struct origin *last = &call->origin;
+	__u64 address = return_address(regs), stack = regs->sp;
 
 	if (!search)
 		return;
-	*search = (struct search){ .stack = regs->sp, .address = return_address(regs) };
+	// A sweep calls from one place for every CPU, and no library is replaced that quickly.
+	if (address == last->address && stack == last->stack && call->began - last->time < ORIGIN_LASTS_NS) {
+		__builtin_memcpy(record->text, last->files, sizeof(last->files));
+		return;
+	}
+	*search = (struct search){ .stack = stack, .address = address };
 	bpf_loop(MAX_STACK_WORDS + MAX_BUSY_TRIES, search_step, NULL, 0);
+	last->address = record->address ? 0 : address;
+	last->stack = stack;
+	last->time = call->began;
+	__builtin_memcpy(last->files, record->text, sizeof(last->files));
 }

@@ -133,7 +133,7 @@ func sizeMaps(spec *ebpf.CollectionSpec, options Options, maskBytes int, ringByt
 	const ringHeader = 8
 	needed := burst * (ringHeader + int(unsafe.Sizeof(traceRecord{})) + 3*maskBytes)
 	spec.Maps["events"].MaxEntries = cmp.Or(ringBytes, min(uint32(1)<<bits.Len(uint(needed)), maxRingBytes))
-	for _, name := range []string{"calls", "call_drafts"} {
+	for _, name := range []string{"calls", "blank_call"} {
 		spec.Maps[name].ValueSize -= uint32(maxMaskBytes - maskBytes)
 	}
 	if options.All {

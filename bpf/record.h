@@ -41,13 +41,20 @@ struct variable {
 	__u64 length;
 };
 
-// A call between its entry and its exit. The loader cuts the map's values down to mask_bytes.
+// Where a call came from, and the files that this was found to mean.
+struct origin {
+	__u64 address, stack, time;
+	__u8 files[2 * FILE_NAME_BYTES];
+};
+
+// A thread's latest call. The loader cuts the map's values down to mask_bytes.
 struct call {
-	__u64 began;
+	__u64 began; // 0 once the call has returned
 	__u64 asked, asked_bytes;
 	struct task_id target;
 	__u32 parent;
 	__s32 id;
+	struct origin origin;
 	__u8 before[];
 };
 
@@ -89,19 +96,20 @@ struct {
 	__type(value, __u8);
 } members SEC(".maps");
 
+// By the caller's address. An entry stays until its thread ends, so that later calls take no lock.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 4096);
+	__uint(max_entries, 32768);
 	__uint(key_size, sizeof(__u64));
 	__uint(value_size, sizeof(struct call) + MAX_MASK_BYTES);
 } calls SEC(".maps");
 
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__uint(key_size, sizeof(__u32));
 	__uint(value_size, sizeof(struct call) + MAX_MASK_BYTES);
-} call_drafts SEC(".maps");
+} blank_call SEC(".maps");
 
 static __always_inline void count_lost(void)
 {

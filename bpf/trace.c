@@ -84,6 +84,7 @@ int on_exit(void *args UNUSED)
 	struct draft *draft = is_traced(task) ? new_draft(KIND_EXIT) : NULL;
 	__u64 address = (__u64)task;
 
+	bpf_map_delete_elem(&calls, &address);
 	if (!draft)
 		return 0;
 	bpf_map_delete_elem(&members, &address);
@@ -109,13 +110,25 @@ int on_move(__u64 *args)
 	return 0;
 }
 
+static __always_inline struct call *call_of(struct task_struct *caller)
+{
+	struct call *call = bpf_map_lookup_elem(&calls, &caller);
+	__u32 slot = 0;
+
+	if (call)
+		return call;
+	call = bpf_map_lookup_elem(&blank_call, &slot);
+	if (!call || bpf_map_update_elem(&calls, &caller, call, BPF_ANY))
+		count_lost();
+	return bpf_map_lookup_elem(&calls, &caller);
+}
+
 // A call counts if its target is traced, whoever makes it.
 static __always_inline void enter_call(__s32 id, __u32 asked_bytes, __u64 asked)
 {
 	struct task_struct *caller = current_task();
 	struct task_struct *target = find_task(caller, id) ?: caller;
-	__u32 slot = 0;
-	struct call *call = is_traced(target) ? bpf_map_lookup_elem(&call_drafts, &slot) : NULL;
+	struct call *call = is_traced(target) ? call_of(caller) : NULL;
 
 	if (!call)
 		return;
@@ -126,8 +139,6 @@ static __always_inline void enter_call(__s32 id, __u32 asked_bytes, __u64 asked)
 	call->parent = parent_of(target);
 	identify(&call->target, target);
 	read_mask(call->before, target);
-	if (bpf_map_update_elem(&calls, &caller, call, BPF_ANY))
-		count_lost();
 }
 
 // Copies the mask that was asked for, and returns how much of it matters. It may name CPUs that
@@ -154,7 +165,7 @@ static __always_inline void leave_call(struct pt_regs *regs, long result, bool c
 {
 	struct task_struct *caller = current_task();
 	struct call *call = bpf_map_lookup_elem(&calls, &caller);
-	struct draft *draft = call ? new_draft(KIND_CALL) : NULL;
+	struct draft *draft = call && call->began ? new_draft(KIND_CALL) : NULL;
 
 	if (!draft)
 		return;
@@ -176,12 +187,12 @@ static __always_inline void leave_call(struct pt_regs *regs, long result, bool c
 	bpf_probe_read_kernel(draft->masks + mask_bytes, mask_bytes, call->before);
 	if (is_users_own(caller)) {
 		if (can_name_files)
-			name_caller(regs);
+			name_caller(record, call, regs);
 		else
 			record->address = return_address(regs);
 	}
 	submit(draft, 2 * mask_bytes + read_asked((__u64 *)(draft->masks + 2 * mask_bytes), call));
-	bpf_map_delete_elem(&calls, &caller);
+	call->began = 0;
 }
 
 // The loader attaches one entry program and one exit program of those below. The first pair

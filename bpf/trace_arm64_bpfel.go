@@ -68,7 +68,7 @@ type traceVariable struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	traceMapCallDrafts      = "call_drafts"
+	traceMapBlankCall       = "blank_call"
 	traceMapCalls           = "calls"
 	traceMapDrafts          = "drafts"
 	traceMapEvents          = "events"
@@ -150,13 +150,13 @@ type traceProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceMapSpecs struct {
-	CallDrafts *ebpf.MapSpec `ebpf:"call_drafts"`
-	Calls      *ebpf.MapSpec `ebpf:"calls"`
-	Drafts     *ebpf.MapSpec `ebpf:"drafts"`
-	Events     *ebpf.MapSpec `ebpf:"events"`
-	Members    *ebpf.MapSpec `ebpf:"members"`
-	Roots      *ebpf.MapSpec `ebpf:"roots"`
-	Searches   *ebpf.MapSpec `ebpf:"searches"`
+	BlankCall *ebpf.MapSpec `ebpf:"blank_call"`
+	Calls     *ebpf.MapSpec `ebpf:"calls"`
+	Drafts    *ebpf.MapSpec `ebpf:"drafts"`
+	Events    *ebpf.MapSpec `ebpf:"events"`
+	Members   *ebpf.MapSpec `ebpf:"members"`
+	Roots     *ebpf.MapSpec `ebpf:"roots"`
+	Searches  *ebpf.MapSpec `ebpf:"searches"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
@@ -192,18 +192,18 @@ func (o *traceObjects) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceMaps struct {
-	CallDrafts *ebpf.Map `ebpf:"call_drafts"`
-	Calls      *ebpf.Map `ebpf:"calls"`
-	Drafts     *ebpf.Map `ebpf:"drafts"`
-	Events     *ebpf.Map `ebpf:"events"`
-	Members    *ebpf.Map `ebpf:"members"`
-	Roots      *ebpf.Map `ebpf:"roots"`
-	Searches   *ebpf.Map `ebpf:"searches"`
+	BlankCall *ebpf.Map `ebpf:"blank_call"`
+	Calls     *ebpf.Map `ebpf:"calls"`
+	Drafts    *ebpf.Map `ebpf:"drafts"`
+	Events    *ebpf.Map `ebpf:"events"`
+	Members   *ebpf.Map `ebpf:"members"`
+	Roots     *ebpf.Map `ebpf:"roots"`
+	Searches  *ebpf.Map `ebpf:"searches"`
 }
 
 func (m *traceMaps) Close() error {
 	return _TraceClose(
-		m.CallDrafts,
+		m.BlankCall,
 		m.Calls,
 		m.Drafts,
 		m.Events,

@@ -62,7 +62,7 @@ func TestCostOfATracedCall(t *testing.T) {
 }
 
 func TestCostToOtherSystemCalls(t *testing.T) {
-	const job = "taskset -c $B work time-getppid=300"
+	const job = "taskset -c $B work time-getppid=400000"
 	site := bindjob.Host(t)
 	header, _, _ := strings.Cut(site.Run(t, "fabricprobe bind --save trace -- true; cat trace").Stdout, "\n")
 	ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job)
@@ -83,7 +83,7 @@ func TestABurstLosesNothing(t *testing.T) {
 	site := bindjob.Host(t)
 	for name, script := range map[string]string{
 		"one thread":          "audit -- work time-calls=100000",
-		"eight processes":     "audit -- bash -c 'for _ in {1..8}; do work time-calls=12500 & done; wait'",
+		"ten processes":       "audit -- bash -c 'for _ in {1..10}; do work time-calls=10000 & done; wait'",
 		"the audit is paused": "audit -- bash -c 'kill -STOP $PPID; work time-calls=100000; kill -CONT $PPID'",
 	} {
 		result := site.Run(t, script)

@@ -104,40 +104,54 @@ static void do_await(const char *path)
 		usleep(10000);
 }
 
-// Prints the nanoseconds that a call takes. The mask changes each time, and the thread need not move.
-static void do_time_calls(const char *count)
+enum { BATCH = 200 };
+
+static int by_value(const void *a, const void *b)
 {
-	cpu_set_t masks[2];
-
-	sched_getaffinity(0, sizeof(masks[1]), &masks[1]);
-	CPU_ZERO(&masks[0]);
-	CPU_SET(sched_getcpu(), &masks[0]);
-
-	double start = seconds(CLOCK_MONOTONIC);
-
-	for (int i = 0, n = atoi(count); i < n; i++)
-		if (sched_setaffinity(0, sizeof(masks[0]), &masks[i % 2]))
-			abort();
-	printf("%.1f\n", (seconds(CLOCK_MONOTONIC) - start) * 1e9 / atoi(count));
+	return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
 }
 
-// Prints the nanoseconds that getppid takes, in the best of that many batches.
-static void do_time_getppid(const char *batches)
+// Prints the nanoseconds that a call takes in one batch: the quickest at quantile 0, the median at 0.5.
+static void time_batches(int calls, void (*call)(int turn), double quantile)
 {
-	enum { BATCH = 2000 };
-	double best = 1e9;
+	int batches = calls / BATCH;
+	double took[batches];
 
-	for (int batch = 0; batch < atoi(batches); batch++) {
+	for (int batch = 0; batch < batches; batch++) {
 		double start = seconds(CLOCK_MONOTONIC);
 
-		for (int i = 0; i < BATCH; i++)
-			syscall(SYS_getppid);
-
-		double took = seconds(CLOCK_MONOTONIC) - start;
-
-		best = took < best ? took : best;
+		for (int turn = 0; turn < BATCH; turn++)
+			call(turn);
+		took[batch] = seconds(CLOCK_MONOTONIC) - start;
 	}
-	printf("%.1f\n", best * 1e9 / BATCH);
+	qsort(took, batches, sizeof(took[0]), by_value);
+	printf("%.1f\n", took[(int)(batches * quantile)] * 1e9 / BATCH);
+}
+
+static cpu_set_t masks[2];
+
+static void call_setaffinity(int turn)
+{
+	if (sched_setaffinity(0, sizeof(masks[0]), &masks[turn % 2]))
+		abort();
+}
+
+// The mask changes with each call, and the thread need not move.
+static void do_time_calls(const char *count)
+{
+	CPU_SET(sched_getcpu(), &masks[0]);
+	sched_getaffinity(0, sizeof(masks[1]), &masks[1]);
+	time_batches(atoi(count), call_setaffinity, 0.5);
+}
+
+static void call_getppid(int turn)
+{
+	syscall(SYS_getppid, turn);
+}
+
+static void do_time_getppid(const char *count)
+{
+	time_batches(atoi(count), call_getppid, 0);
 }
 
 // Starts short processes one after another. Every hundredth is a rank.
