@@ -203,7 +203,7 @@ func (j *judge) set(name, value string) []string {
 	case style != "":
 		return []string{"export " + word, prose.Advice("Pass it on with `%s %s`%s.", style, passed(j.Job, name), replacing(current))}
 	case current.Origin == jobenv.FromLaunch:
-		return []string{"export " + word, prose.Advice("That replaces the launch line's own value.")}
+		return []string{"export " + word, prose.Advice("Then take the old value out of the launch line.")}
 	}
 	return []string{"export " + word}
 }

@@ -92,7 +92,7 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 	}
 	switch isSlurm := slices.Contains(slurmLaunchers, tool); {
 	case name == "export" && isSlurm:
-		c.slurmExport(argument)
+		c.slurmExport(argument, tool == "srun")
 	case name == "wrap" && isSlurm, slices.Contains(shells, tool) && strings.HasSuffix(name, "c") && len(name) <= len("euxc"):
 		c.script(argument)
 	case name == "u" && tool == "env":
@@ -202,7 +202,7 @@ func (c *command) dropUnnamed() {
 }
 
 // slurmExport splits at every comma outside quotes, as Slurm does, even inside what was meant as one value.
-func (c *command) slurmExport(list string) {
+func (c *command) slurmExport(list string, isSrun bool) {
 	var quote rune
 	items := strings.FieldsFunc(list, func(r rune) bool {
 		if r == quote {
@@ -212,13 +212,19 @@ func (c *command) slurmExport(list string) {
 		}
 		return r == ',' && quote == 0
 	})
-	all, previous := strings.Contains(list, unknownMark), ""
+	all := slices.ContainsFunc(items, func(item string) bool { return strings.EqualFold(item, "ALL") })
+	previous := ""
 	for _, item := range items {
-		item = strings.NewReplacer(`'`, "", `"`, "").Replace(item)
-		name, _, hasValue := strings.Cut(item, "=")
-		if strings.EqualFold(item, "ALL") {
-			all = true
-		} else if previous != "" && !hasValue && item != strings.ToUpper(item) && !namesOurs(item) {
+		// Quotes around a whole item go. Those around its value alone stay in the value.
+		if last := len(item) - 1; last > 0 && item[0] == item[last] && strings.ContainsAny(item[:1], `'"`) {
+			item = item[1:last]
+		}
+		name, value, hasValue := strings.Cut(item, "=")
+		if own, set := c.Vars[name]; set && isSrun && all && hasValue && own.Doubt != NotExported && own.Text != value {
+			c.Slips = append(c.Slips, Slip{name, "in --export loses to the caller's own value, since ALL is given too", "Export the new value before the launch instead."})
+			continue
+		}
+		if previous != "" && !hasValue && item != strings.ToUpper(item) && item != "all" && !namesOurs(item) {
 			c.Slips = append(c.Slips, Slip{
 				previous, "is cut short by --export, which takes " + item + " for the name of another variable",
 				"Export it before the launch, and leave it out of --export.",
@@ -229,7 +235,7 @@ func (c *command) slurmExport(list string) {
 		}
 		c.setting(item)
 	}
-	if !all {
+	if !all && !strings.Contains(list, unknownMark) {
 		c.dropUnnamed()
 	}
 }
