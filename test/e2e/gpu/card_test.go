@@ -121,3 +121,21 @@ func awaitUse(t *testing.T, card string, inUse bool) {
 	}
 	t.Fatalf("the card did not come to be in use: %v", inUse)
 }
+
+func TestCardPairOnGPUMemory(t *testing.T) {
+	card := freeCard(t)
+	pairRig{gpu: card, dmaBuf: simdev.DMABuf}.testAll(func(name string, test func(*testing.T)) {
+		awaitUse(t, card, false)
+		t.Run(name, test)
+	})
+}
+
+func TestCardRegistersByEitherRoute(t *testing.T) {
+	card := freeCard(t)
+	for route, fault := range map[string]simdev.Fault{"dma-buf": simdev.NoPeerMemory{}, "peermem": simdev.NoDMABuf{}} {
+		got := report(t, simdev.NewFabric(t).Env(simulatedNICs(fault)), "gpu", "--gpu", card, "--fabric", "mlx5_0")
+		if t.Logf("simulated NIC: %+v", got.Registrations); len(got.Registrations) != 1 || got.Registrations[0].Route != route {
+			t.Errorf("want %s\n%s", route, words(got))
+		}
+	}
+}
