@@ -32,8 +32,7 @@ type Result int
 const (
 	ErrOutOfMemory    Result = 2
 	ErrUnavailable    Result = 46  // the compute mode keeps this process out
-	ErrNoDevice       Result = 100 // the driver shows this process no GPU
-	ErrInvalidDevice  Result = 101 // or not this one
+	ErrInvalidDevice  Result = 101 // the driver does not show this process that GPU
 	ErrNotSupported   Result = 801
 	ErrSystemNotReady Result = 802 // Fabric Manager has not set up the NVSwitches
 	ErrDriverMismatch Result = 803 // the library and the kernel module differ in version

@@ -73,21 +73,6 @@ func (d *Device) has(attribute C.int) bool {
 	return err == nil && value != 0
 }
 
-// Address returns the GPU's PCI address.
-func (d *Device) Address() string { return d.address }
-
-// SupportsRDMA reports whether the driver offers GPUDirect RDMA on this GPU. It does not on most GeForce cards.
-func (d *Device) SupportsRDMA() bool {
-	const gpuDirectRDMASupported = 116
-	return d.has(gpuDirectRDMASupported)
-}
-
-// SupportsDMABuf reports whether the driver says that it can export this GPU's memory.
-func (d *Device) SupportsDMABuf() bool {
-	const dmaBufSupported = 124
-	return d.has(dmaBufSupported)
-}
-
 // EnablePeer lets this GPU reach another's memory directly. It returns false if the driver offers no
 // such route, in which case copies between the two go through the host.
 func (d *Device) EnablePeer(peer *Device) (bool, error) {

@@ -115,7 +115,8 @@ func (m *Memory) transfer(name string, p []byte, call func(host unsafe.Pointer) 
 func (m *Memory) ExportDMABuf() (*os.File, error) {
 	var fd C.int
 	err := m.run("cuMemGetHandleForAddressRange", func() C.int {
-		if !m.device.SupportsDMABuf() {
+		const dmaBufSupported = 124
+		if !m.device.has(dmaBufSupported) {
 			return C.int(ErrNotSupported)
 		}
 		return C.fp_cu_export(m.device.context, m.address, m.span(), &fd)

@@ -2,6 +2,8 @@
 
 package cuda
 
+//go:generate ./list-nvml
+
 import (
 	"errors"
 	"fmt"
@@ -28,7 +30,7 @@ type NVML struct {
 // OpenNVML starts NVML for the life of the process.
 func OpenNVML() (*NVML, error) {
 	defer Call{Name: "nvmlInit"}.begin()()
-	// go-nvml would drop the loader's reason, and end the process if the library has no nvmlInit.
+	// go-nvml would drop the loader's reason, and cannot do without these two.
 	library := dl.New("libnvidia-ml.so.1", dl.RTLD_LAZY|dl.RTLD_GLOBAL)
 	if err := library.Open(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoNVML, err)
@@ -64,7 +66,7 @@ func nvmlError(name string, result nvml.Return) error {
 	return fmt.Errorf("%s: %w", name, result)
 }
 
-// call looks the symbol up first, since calling one that the library lacks would end the process.
+// call looks the symbol up first, since go-nvml would put an older form in the place of one that is missing.
 func (n *NVML) call(symbol, device string, call func() nvml.Return) nvml.Return {
 	if n.lib.Extensions().LookupSymbol(symbol) != nil {
 		return nvml.ERROR_FUNCTION_NOT_FOUND

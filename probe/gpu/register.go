@@ -19,9 +19,12 @@ const trialSize = 2 << 20
 // register tries each GPU's memory with its near NICs.
 func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurules.HostTest, pairs []gpurules.PeerTest) []gpurules.RegistrationTest {
 	ports := slices.CompactFunc(slices.Clone(r.fabric.Ports), func(a, b facts.Port) bool { return a.Device == b.Device })
+	if !r.fabric.Named { // Software cannot reach a GPU, so unless asked there is nothing to find out.
+		ports = slices.DeleteFunc(ports, func(port facts.Port) bool { return port.Device.Parent != "" })
+	}
 	noPort := r.whyNoPort()
 	if len(gpus) > 0 && len(ports) == 0 && noPort == "" {
-		r.note("There is no RDMA device, so GPUDirect RDMA was not tried.")
+		r.note("There is no RDMA NIC, so GPUDirect RDMA was not tried.")
 	}
 	byGPU := make([][]gpurules.RegistrationTest, len(gpus))
 	var testers sync.WaitGroup

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/gpurules"
 	"fabricprobe/probe/internal/pcierules"
 	"fabricprobe/probe/internal/source"
 	"fabricprobe/probe/internal/topo"
@@ -31,6 +32,9 @@ func Topo(ctx context.Context, options TopoOptions) (*probe.Report, error) {
 	}
 	report := probe.NewReport("topo", node.Name)
 	report.Findings, report.Unchecked = pcierules.Judge(node, fabric, nil)
+	for _, stuck := range node.NVIDIA.Stuck {
+		report.Findings = append(report.Findings, gpurules.Stuck(stuck))
+	}
 	report.Topology, report.Notes = layout.Report(node), layout.Notes(fabric)
 	report.Settle()
 	return report, nil

@@ -17,7 +17,8 @@ var (
 		Name:  "gpu.direct",
 		Title: "GPU memory cannot be registered with a NIC",
 		Checks: "`gpu` and `pair` register real GPU memory, first as a dma-buf and then through a peer-memory module. They fail if " +
-			"neither works, and name the missing piece. `node` warns if no such module is loaded and a version rules dma-buf out. " +
+			"neither works, and name the missing piece; for a GeForce card, which has neither, they warn. " +
+			"`node` warns if no such module is loaded and a version rules dma-buf out. " +
 			"Either route is enough.",
 		Why: "Without GPUDirect RDMA, NCCL and UCX copy each message through host memory and say so only in their debug logs. " +
 			"perftest stops with \"Couldn't allocate MR\".",

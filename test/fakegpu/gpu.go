@@ -15,10 +15,7 @@ const (
 
 // NVML's numbers for the fields of a GPU.
 const (
-	PassThrough = 1 // Virtualization
-
 	Prohibited = 2 // ComputeMode
-	Exclusive  = 3
 
 	FabricInProgress = 2 // FabricState
 	FabricCompleted  = 3
@@ -42,9 +39,9 @@ type GPU struct {
 	PID                        int
 	MemoryUsed, BAR1, BAR1Used int64
 
-	MIG                         bool
-	Virtualization, ComputeMode int
-	Integrated                  bool
+	MIG         bool
+	ComputeMode int
+	Integrated  bool
 	// NoDMABuf is how the proprietary kernel module behaves.
 	NoDMABuf     bool
 	NoPeerAccess bool
@@ -70,8 +67,8 @@ func HGX() []GPU {
 
 func (g GPU) encode() string {
 	bit := map[bool]int{true: 1}
-	return fmt.Sprintf("gpu %s %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %g %g %g %s",
-		g.Address, g.Capability, g.Gen, g.MaxGen, g.Width, bit[g.MIG], g.Virtualization, g.ComputeMode, g.PID,
+	return fmt.Sprintf("gpu %s %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %g %g %g %s",
+		g.Address, g.Capability, g.Gen, g.MaxGen, g.Width, bit[g.MIG], g.ComputeMode, g.PID,
 		g.FabricState, g.FabricStatus, bit[g.Integrated], bit[!g.NoDMABuf], bit[!g.NoPeerAccess], g.ReplaysPerCopy,
 		g.MemoryUsed, g.BAR1, g.BAR1Used, g.UploadGbps, g.DownloadGbps, g.PeerGbps, g.Model)
 }

@@ -51,6 +51,12 @@ type NVIDIA struct {
 	Stuck []Stuck `json:"stuck,omitempty"`
 }
 
+// The limits on a snapshot's GPUs, and on each one's NVLinks.
+const (
+	MaxGPUs    = 256
+	MaxNVLinks = 128
+)
+
 // GPU returns NVML's account of the GPU at a PCI address, or nil.
 func (n *NVIDIA) GPU(address pcie.Address) *gpuinfo.GPU {
 	for i := range n.GPUs {

@@ -44,6 +44,7 @@ var (
 	noGPUMemory  = newCause("CUDA gave no GPU memory to try", "# This tests the GPU alone, and names what is wrong with it:", "fabricprobe gpu")
 	noPeerModule = newCause("The peer-memory module, nvidia_peermem, is not loaded",
 		"# For peer memory, as root:", "modprobe nvidia-peermem", "echo nvidia-peermem > /etc/modules-load.d/nvidia-peermem.conf", needsOFED)
+	geForce       = newCause("GeForce cards have no GPUDirect RDMA", "# Nothing can be set to change this. Jobs copy through host memory.")
 	oldLibibverbs = newCause("dma-buf needs rdma-core 34 or later, and this libibverbs is older",
 		"# For dma-buf, upgrade rdma-core (libibverbs and its providers), inside the job's container too.")
 )
@@ -180,7 +181,7 @@ func (s setting) stopsBoth(routes []wire.RouteFailure) (cause, bool) {
 	case s.nic.Parent != "":
 		return newCause("A software RDMA device copies with the CPU, which cannot reach GPU memory", "# Test host memory, or use a hardware NIC."), true
 	case s.isGeForce():
-		return newCause("GeForce cards have no GPUDirect RDMA", "# Nothing can be set to change this. Jobs copy through host memory."), true
+		return geForce, true
 	case outOfRoom && bar != nil && (bar.Total <= smallBAR1 || bar.Free() < smallBAR1):
 		return newCause("BAR1, the window through which a NIC reaches it, has too little room: "+strings.TrimSuffix(describeBAR1(bar), "."), bar1Fix(&s.gpu)...), true
 	}

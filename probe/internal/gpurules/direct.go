@@ -42,8 +42,12 @@ func Direct(node *facts.Node, failures ...DirectFailure) []probe.Finding {
 		g.gpus, g.devices = appendOnce(g.gpus, string(failure.GPU)), appendOnce(g.devices, failure.Device)
 	}
 	for _, g := range groups {
-		summary := fmt.Sprintf("%s memory that %s cannot register.", j.agree(g.gpus, "has", "have"), prose.List(g.devices))
-		j.add(directFinding(probe.Fail, summary, slices.Concat(g.gpus, g.devices), g.causes, g.evidence))
+		summary := fmt.Sprintf("The memory of %s cannot be registered with %s.", j.names(g.gpus), prose.List(g.devices))
+		severity := probe.Fail
+		if g.causes[0].missing == geForce.missing { // Nothing is broken.
+			severity = probe.Warn
+		}
+		j.add(directFinding(severity, summary, slices.Concat(g.gpus, g.devices), g.causes, g.evidence))
 	}
 	return j.report.Findings
 }

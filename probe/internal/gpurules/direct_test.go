@@ -42,7 +42,6 @@ func TestDirectNamesTheMissingPiece(t *testing.T) {
 		{"IOMMU", []plant{func(n *facts.Node) { n.Host.IOMMU = facts.IOMMUTranslating }}, syscall.EINVAL, syscall.EINVAL, []string{"iommu=pt"}},
 		{"memlock", nil, syscall.EOPNOTSUPP, syscall.ENOMEM, []string{"ulimit -l", "!BAR1"}},
 		{"BAR1", []plant{on(func(g *gpuinfo.GPU) { g.BAR1.Total = 256 << 20 })}, syscall.ENOMEM, syscall.ENOMEM, []string{"BAR1", "Resizable BAR", "!modprobe"}},
-		{"GeForce", []plant{on(func(g *gpuinfo.GPU) { g.Model = "NVIDIA GeForce RTX 4090" })}, notExported, syscall.EFAULT, []string{"GeForce", "!modprobe"}},
 		{"Soft-RoCE", []plant{func(n *facts.Node) { n.RDMA[0].Parent = "eth0" }}, syscall.EOPNOTSUPP, syscall.EFAULT, []string{"software RDMA device", "!modprobe"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -55,6 +54,13 @@ func TestDirectNamesTheMissingPiece(t *testing.T) {
 			expect(t, report, []string{"fail gpu.direct " + gpus(0) + ",mlx5_0"}, c.says)
 		})
 	}
+}
+
+func TestDirectOnlyWarnsOfAGeForce(t *testing.T) {
+	node := hgx(t)
+	node.NVIDIA.GPUs[0].Model = "NVIDIA GeForce RTX 4090"
+	findings := gpurules.Direct(node, failure(0, "mlx5_0", notExported, syscall.EFAULT))
+	expect(t, &probe.Report{Findings: findings}, []string{"warn gpu.direct " + gpus(0) + ",mlx5_0"}, []string{"GeForce", "!modprobe"})
 }
 
 func TestDirectGroupsByCause(t *testing.T) {

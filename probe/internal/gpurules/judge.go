@@ -99,16 +99,24 @@ func (j judge) name(address string) string {
 	return fmt.Sprintf("%s (%s)", facts.GPULabel(j.tree, pcie.Address(address)), address)
 }
 
-// agree returns GPUs as the subject of a verb, in the form that fits their number.
-func (j judge) agree(addresses []string, one, many string) string {
+// names gives the address too of a single GPU.
+func (j judge) names(addresses []string) string {
 	if len(addresses) == 1 {
-		return j.name(addresses[0]) + " " + one
+		return j.name(addresses[0])
 	}
 	labels := make([]string, len(addresses))
 	for i, address := range addresses {
 		labels[i] = facts.GPULabel(j.tree, pcie.Address(address))
 	}
-	return prose.List(labels) + " " + many
+	return prose.List(labels)
+}
+
+// agree returns GPUs as the subject of a verb, in the form that fits their number.
+func (j judge) agree(addresses []string, one, many string) string {
+	if len(addresses) == 1 {
+		return j.names(addresses) + " " + one
+	}
+	return j.names(addresses) + " " + many
 }
 
 func (j judge) virtual(gpu *gpuinfo.GPU) bool {

@@ -121,11 +121,11 @@ func (j judge) gradePeerCopy(test PeerTest, r route) (_ probe.CopyStatus, eviden
 
 func (j judge) peerFinding(status probe.CopyStatus, t *trouble) probe.Finding {
 	outcome := map[probe.CopyStatus]string{
-		probe.CopyStuck: "that hang, as a job's would", probe.CopyCorrupt: "that change the data",
-		probe.CopyFailed: "that fail", probe.CopySlow: "that run well below what the links carry",
+		probe.CopyStuck: "hang, as a job's would", probe.CopyCorrupt: "change the data",
+		probe.CopyFailed: "fail", probe.CopySlow: "run well below what the links carry",
 	}[status]
 	slices.Sort(t.gpus)
-	finding := rules.GPUPeerCopy.Finding(probe.Fail, j.agree(t.gpus, "has", "have")+" copies between them "+outcome+".", t.gpus...)
+	finding := rules.GPUPeerCopy.Finding(probe.Fail, "Copies between "+j.names(t.gpus)+" "+outcome+".", t.gpus...)
 	if status == probe.CopySlow {
 		finding.Rule, finding.Severity = rules.GPUCopySlow.Name, probe.Warn
 	}

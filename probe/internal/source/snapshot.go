@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
+	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
@@ -72,6 +74,10 @@ func explainSnapshot(data []byte, cause error) error {
 func checkLimits(node *facts.Node) error {
 	if len(node.PCI.Functions) > pcie.MaxFunctions {
 		return fmt.Errorf("has more than the limit of %d PCI functions", pcie.MaxFunctions)
+	}
+	gpus := node.NVIDIA.GPUs
+	if len(gpus) > facts.MaxGPUs || slices.ContainsFunc(gpus, func(gpu gpuinfo.GPU) bool { return len(gpu.NVLinks) > facts.MaxNVLinks }) {
+		return fmt.Errorf("has more than the limit of %d GPUs, or of %d NVLinks on one", facts.MaxGPUs, facts.MaxNVLinks)
 	}
 	ports := 0
 	for _, device := range node.RDMA {

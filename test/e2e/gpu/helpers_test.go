@@ -20,7 +20,11 @@ func fabricprobe(t *testing.T, env []string, args ...string) harness.Result {
 
 func report(t *testing.T, env []string, args ...string) *probe.Report {
 	t.Helper()
-	return parse(t, fabricprobe(t, env, append(args, "--json")...))
+	got := parse(t, fabricprobe(t, env, append(args, "--json")...))
+	if slices.ContainsFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "FAKEGPU_") }) {
+		return onStandIns(got)
+	}
+	return got
 }
 
 func parse(t *testing.T, result harness.Result) *probe.Report {
@@ -32,6 +36,21 @@ func parse(t *testing.T, result harness.Result) *probe.Report {
 	if failed := report.Verdict == probe.VerdictFail; failed != (result.Status == 1) {
 		t.Errorf("the status does not match the verdict:\n%s", result)
 	}
+	return report
+}
+
+// onStandIns drops what a report says of the machine beneath, whose real GPUs the stand-in driver does not list.
+func onStandIns(report *probe.Report) *probe.Report {
+	isReal := func(subject string) bool {
+		return !strings.HasPrefix(subject, "fffe:") && !strings.HasPrefix(subject, "mlx5_")
+	}
+	var kept []probe.Finding
+	for _, f := range report.Findings {
+		if f.Subjects = slices.DeleteFunc(f.Subjects, isReal); len(f.Subjects) > 0 || f.Rule == "gpu.driver" || f.Rule == "gpu.stuck" {
+			kept = append(kept, f)
+		}
+	}
+	report.Findings = kept
 	return report
 }
 

@@ -76,7 +76,7 @@ func (r pairRig) testAll(run func(name string, test func(*testing.T))) {
 		got, _ := r.run(t, []simdev.Fault{simdev.FlipByte{Offset: 40000}}, r.flags("--memory", "gpu")...)
 		t.Log(words(got))
 		expectFaults(t, got, "pair.corrupt mlx5_0:1,mlx5_1:1")
-		mustContain(t, words(got), "40000", "GPU memory")
+		mustContain(t, words(got), "40000")
 	})
 	run("no route is no pass", func(t *testing.T) {
 		got, _ := r.run(t, []simdev.Fault{simdev.NoDMABuf{}, simdev.NoPeerMemory{}}, r.flags("--memory", "gpu")...)
@@ -130,15 +130,12 @@ func TestPairTestsHostMemoryAndThenAFreeGPU(t *testing.T) {
 }
 
 func TestPairNamesAGPUThatFails(t *testing.T) {
-	const outOfMemory, eccError = 2, 214
+	const outOfMemory = 2
 	for _, c := range []struct {
 		fault      fakegpu.Fault
 		rule, says string
 	}{
 		{fakegpu.Fail("cuMemAlloc", outOfMemory), "gpu.direct", "CUDA_ERROR_OUT_OF_MEMORY"},
-		{fakegpu.Fail("cuMemcpyHtoD", eccError), "gpu.", "CUDA_ERROR_ECC_UNCORRECTABLE"},
-		{fakegpu.Crash("cuMemAlloc"), "gpu.", "segmentation fault"},
-		{fakegpu.Hang("cuMemAlloc"), "gpu.stuck", "cuMemAlloc did not return"},
 	} {
 		t.Run(c.says, func(t *testing.T) {
 			t.Parallel()

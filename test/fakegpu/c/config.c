@@ -24,12 +24,12 @@ static bool parse_gpu(const char *line)
 	if (gpu_count == MAX_GPUS)
 		return false;
 	struct gpu *g = &gpus[gpu_count];
-	int fields = sscanf(line, "gpu %31s %d %d %d %d %d %d %d %d %d %d %d %d %d %d %llu %llu %llu %lf %lf %lf %63[^\n]", g->address,
-			    &g->capability, &g->gen, &g->max_gen, &g->width, &g->mig, &g->virtualization, &g->compute_mode, &g->pid,
+	int fields = sscanf(line, "gpu %31s %d %d %d %d %d %d %d %d %d %d %d %d %d %llu %llu %llu %lf %lf %lf %63[^\n]", g->address,
+			    &g->capability, &g->gen, &g->max_gen, &g->width, &g->mig, &g->compute_mode, &g->pid,
 			    &g->fabric_state, &g->fabric_status, &g->integrated, &g->dmabuf, &g->peers, &g->replays_per_copy,
 			    &g->memory_used, &g->bar1, &g->bar1_used, &g->upload_gbps, &g->download_gbps, &g->peer_gbps, g->model);
-	gpu_count += fields == 22;
-	return fields == 22;
+	gpu_count += fields == 21;
+	return fields == 21;
 }
 
 static bool parse_nvlink(const char *line)

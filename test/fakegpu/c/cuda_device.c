@@ -66,15 +66,12 @@ EXPORT int cuDeviceGetByPCIBusId(int *ordinal, const char *address)
 
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int ordinal)
 {
-	enum { INTEGRATED = 18, GPU_DIRECT_RDMA = 116, DMA_BUF = 124 };
+	enum { INTEGRATED = 18, DMA_BUF = 124 };
 	const struct gpu *gpu = &gpus[gpu_of(ordinal)];
 
 	switch (attribute) {
 	case INTEGRATED:
 		*value = gpu->integrated;
-		return 0;
-	case GPU_DIRECT_RDMA:
-		*value = 1;
 		return 0;
 #ifndef OLD_DRIVER
 	case DMA_BUF:
@@ -93,12 +90,12 @@ EXPORT int cuDeviceCanAccessPeer(int *can, int ordinal, int peer)
 
 EXPORT int cuDevicePrimaryCtxRetain(struct context **context, int ordinal)
 {
-	enum { PROHIBITED = 2, EXCLUSIVE = 3 };
+	enum { PROHIBITED = 2 };
 	int gpu = gpu_of(ordinal), failure = planted(__func__, gpu, NO_GPU);
 
 	if (failure)
 		return failure;
-	if (gpus[gpu].compute_mode == PROHIBITED || (gpus[gpu].compute_mode == EXCLUSIVE && gpus[gpu].pid))
+	if (gpus[gpu].compute_mode == PROHIBITED)
 		return UNAVAILABLE;
 	record("open", gpu);
 	*context = &contexts[gpu];

@@ -14,7 +14,7 @@ enum { LINK_DOWN = -1, LINK_SWITCH = -2 };
 
 struct gpu {
 	char address[32], model[64];
-	int capability, gen, max_gen, width, mig, virtualization, compute_mode, pid, fabric_state, fabric_status;
+	int capability, gen, max_gen, width, mig, compute_mode, pid, fabric_state, fabric_status;
 	int integrated, dmabuf, peers, replays_per_copy;
 	unsigned long long memory_used, bar1, bar1_used;
 	double upload_gbps, download_gbps, peer_gbps;

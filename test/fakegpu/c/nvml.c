@@ -43,7 +43,7 @@ NUMBER(nvmlDeviceGetCurrPcieLinkWidth, gpu->width)
 NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, gpu->max_gen)
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, 16)
 NUMBER(nvmlDeviceGetPcieReplayCounter, 1 + gpu->copies * gpu->replays_per_copy)
-NUMBER(nvmlDeviceGetVirtualizationMode, gpu->virtualization)
+NUMBER(nvmlDeviceGetVirtualizationMode, 0)
 NUMBER(nvmlDeviceGetComputeMode, gpu->compute_mode)
 
 EXPORT int nvmlInit_v2(void) { return planted(__func__, NO_GPU, NO_GPU); }
