@@ -131,7 +131,7 @@ func (j judge) peerFinding(status probe.CopyStatus, t *trouble) probe.Finding {
 	}
 	const shown = 8
 	if finding.Evidence = t.evidence; len(t.evidence) > shown {
-		finding.Evidence = append(t.evidence[:shown], "The same goes for "+prose.Count(len(t.evidence)-shown, "other")+".")
+		finding.Evidence = slices.Concat(t.evidence[:shown], []string{"The same goes for " + prose.Count(len(t.evidence)-shown, "other") + "."})
 	}
 	j.blameRoutes(&finding, t.routes)
 	if status != probe.CopySlow {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -59,8 +60,8 @@ func (f *Flow) check(got, want []byte) {
 	if bytes.Equal(got, want) {
 		return
 	}
-	for i := len(want) - 1; i >= 0; i-- {
-		if got[i] != want[i] {
+	for i, wanted := range slices.Backward(want) {
+		if got[i] != wanted {
 			f.Wrong, f.FirstWrong = f.Wrong+1, i
 		}
 	}
