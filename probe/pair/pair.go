@@ -54,7 +54,7 @@ func Run(ctx context.Context, far Peer, options Options) (*probe.Report, error) 
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	here := peer.NewStation(s.patience)
+	here := peer.NewStation(ctx, s.patience)
 	defer here.Close()
 
 	var there wire.End

@@ -14,12 +14,18 @@ import (
 )
 
 // Nodes holds every node against the most typical one, and adds the result to a report.
-func Nodes(report *probe.Report, nodes []*Profile) {
-	Against(report, typical(nodes), nodes)
+func Nodes(report *probe.Report, nodes []*Profile) []Odd {
+	return Against(report, typical(nodes), nodes)
+}
+
+// Odd is a finding about a difference from the reference, with the names of all the nodes that have it.
+type Odd struct {
+	probe.Finding
+	Nodes []string
 }
 
 // Against holds nodes against a reference, which may be one of them.
-func Against(report *probe.Report, reference *Profile, nodes []*Profile) {
+func Against(report *probe.Report, reference *Profile, nodes []*Profile) []Odd {
 	all := append([]*Profile{reference}, slices.DeleteFunc(slices.Clone(nodes), func(p *Profile) bool { return p == reference })...)
 	nameApart(all)
 	var tally tally
@@ -30,7 +36,11 @@ func Against(report *probe.Report, reference *Profile, nodes []*Profile) {
 		}
 		tally.add(pair)
 	}
-	report.Findings = slices.Concat(report.Findings, tally.findings(), duplicateAddresses(all))
+	odd := tally.odd()
+	for _, o := range odd {
+		report.Findings = append(report.Findings, o.Finding)
+	}
+	report.Findings = append(report.Findings, duplicateAddresses(all)...)
 	report.Unchecked = append(report.Unchecked, tally.unchecked...)
 	report.Comparison = &probe.Comparison{Reference: reference.name, Groups: tally.sortedGroups()}
 	if reference.railsIsolated() {
@@ -40,6 +50,7 @@ func Against(report *probe.Report, reference *Profile, nodes []*Profile) {
 	if slices.ContainsFunc(all, func(p *Profile) bool { return p.network.PrefixesAssumed }) {
 		report.Notes = append(report.Notes, "Where a source has addresses but no prefixes or routes, /24 and no routing between subnets are assumed.")
 	}
+	return odd
 }
 
 // typical returns the node whose build, and then whose subnets, most others share.
@@ -144,17 +155,17 @@ func (t *tally) add(pair *pair) {
 	}
 }
 
-func (t *tally) findings() []probe.Finding {
-	var findings []probe.Finding
+func (t *tally) odd() []Odd {
+	var odd []Odd
 	for _, s := range t.differences {
 		finding := s.rule.Finding(s.severity, fmt.Sprintf("On %s, %s", prose.List(names(s.nodes)), s.clause), s.subjects...)
 		finding.Evidence, finding.Fix = s.evidence, s.fix
 		if len(s.nodes) == 1 {
 			finding.Host = cmp.Or(s.nodes[0].host, s.nodes[0].name)
 		}
-		findings = append(findings, finding)
+		odd = append(odd, Odd{finding, names(s.nodes)})
 	}
-	return findings
+	return odd
 }
 
 func (t *tally) sortedGroups() []probe.NodeGroup {

@@ -57,7 +57,7 @@ func (s *session) Call(ctx context.Context, op string, body json.RawMessage) (js
 	return handlers.Call(ctx, op, body)
 }
 
-func (s *session) hello(_ context.Context, request wire.HelloRequest) (wire.HelloReply, error) {
+func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.HelloReply, error) {
 	reply, err := request.Agree()
 	if err != nil {
 		return reply, err
@@ -70,7 +70,7 @@ func (s *session) hello(_ context.Context, request wire.HelloRequest) (wire.Hell
 	if err := s.admit(); err != nil {
 		return reply, err
 	}
-	s.station = NewStation(request.Patience)
+	s.station = NewStation(ctx, request.Patience)
 	return reply, nil
 }
 

@@ -20,9 +20,32 @@ type Station struct {
 	handlers wire.Handlers
 }
 
+// probed is a node that has been read already.
+type probed struct {
+	name     string
+	snapshot json.RawMessage
+}
+
+type probedKey struct{}
+
+// AsProbed makes the stations started under the returned context go by that name, and give that
+// snapshot in place of reading the node again. It is for a process that takes part in many tests.
+func AsProbed(ctx context.Context, name string, snapshot json.RawMessage) context.Context {
+	return context.WithValue(ctx, probedKey{}, probed{name, snapshot})
+}
+
 // NewStation returns a station that gives up on a verbs call after patience.
-func NewStation(patience time.Duration) *Station {
+func NewStation(ctx context.Context, patience time.Duration) *Station {
 	s := &Station{Agent: nic.NewAgent(patience), handlers: wire.Handlers{}}
+	if node, ok := ctx.Value(probedKey{}).(probed); ok {
+		wire.Facts.Answer(s.handlers, func(context.Context, wire.Nothing) (json.RawMessage, error) { return node.snapshot, nil })
+		wire.Survey.Answer(s.handlers, func(ctx context.Context, _ wire.Nothing) (wire.Inventory, error) {
+			inventory := s.Survey(ctx)
+			inventory.Host = node.name
+			return inventory, context.Cause(ctx)
+		})
+		return s
+	}
 	var reading sync.Mutex // One at a time, since each read starts a process.
 	wire.Facts.Answer(s.handlers, func(ctx context.Context, _ wire.Nothing) (json.RawMessage, error) {
 		reading.Lock()
