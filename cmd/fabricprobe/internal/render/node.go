@@ -19,7 +19,7 @@ func printInventory(p *page, r *probe.Report) {
 		printGPUs(p, r.Node)
 		printMachine(p, r.Node)
 	}
-	if r.Comparison != nil {
+	if r.Comparison != nil && r.Fleet == nil {
 		printComparison(p, r.Comparison)
 	}
 }

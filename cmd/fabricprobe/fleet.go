@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/fleet"
+)
+
+func init() { commands = append(commands, newFleetCommand) }
+
+// fleetFlags holds the options, and the flags that need turning into options.
+type fleetFlags struct {
+	options            fleet.Options
+	secretFile, memory string
+}
+
+func newFleetCommand(a *app) *cobra.Command {
+	var f fleetFlags
+	cmd := &cobra.Command{
+		Use:   "fleet",
+		Short: "Test a whole allocation, and name its bad ports and nodes",
+		Long: "Start it once on every node, with srun, mpirun or torchrun. It probes and compares the nodes, runs\n" +
+			"pair tests in a few rounds, and retests suspects until the blame lies on one port or node. Rank 0\n" +
+			"prints the report, which ends with the nodes to exclude. Every rank needs the same secret.",
+		Example: "  export " + secretVariable + "=$(openssl rand -hex 24)\n" +
+			"  srun -N 64 --ntasks-per-node=1 --exclusive --mem=0 --cpu-bind=none --gpus-per-node=8 \\\n" +
+			"    --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X -t 15 fabricprobe fleet\n" +
+			"  mpirun -H n1,n2,n3 --bind-to none -x " + secretVariable + " fabricprobe fleet --coordinator n1",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(a, cmd) },
+	}
+	cmd.Flags().SortFlags = false
+	f.add(cmd)
+	a.addReportFlags(cmd)
+	prepare := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		// The site file and the folder of --output need be on rank 0's node only.
+		if rank, err := fleet.Rank(); err != nil || rank != 0 {
+			return err
+		}
+		return prepare(cmd, args)
+	}
+	return cmd
+}
+
+func (f *fleetFlags) add(cmd *cobra.Command) {
+	o, flags := &f.options, cmd.Flags()
+	o.JoinWait = fleet.DefaultJoinWait
+	flags.StringVar(&o.Coordinator, "coordinator", "", "rank 0's `HOST[:PORT]`, where the launcher names none; :PORT alone changes the port")
+	flags.Var((*durationFlag)(&o.JoinWait), "join-wait", "go on without the ranks that have not joined by then")
+	addSecretFlag(cmd, &f.secretFile)
+	flags.BoolVar(&o.Passive, "passive", false, "only probe and compare the nodes, and send no RDMA")
+	flags.BoolVar(&o.AllPairs, "all-pairs", false, "test every node against every other, in about as many rounds as nodes")
+	flags.StringVar(&o.Like, "like", "", "compare with the known-good node in `FILE`, and not with the most typical")
+	flags.StringVar(&o.Save, "save", "", "write each node's snapshot into `DIR`, on rank 0's node")
+	addFabricFlag(cmd, &o.Fabric)
+	flags.VarP(indexFlag{&o.GIDIndex}, "gid-index", "x", "the GID index to test with")
+	flags.IntVarP(&o.SL, "sl", "S", 0, "the service level `N`")
+	flags.IntVar(&o.TrafficClass, "tclass", 0, "the traffic class `N`")
+	flags.Var(indexFlag{&o.PKeyIndex}, "pkey-index", "the pkey index to test with")
+	flags.VarP(countFlag[int]{&o.QPs}, "qps", "q", "the number of QPs, up to 128")
+	addChoiceFlag(cmd, &f.memory, "memory", "where the buffers are; auto tests the host's, then a free GPU's",
+		"auto", string(probe.HostMemory), string(probe.GPUMemory))
+	flags.Float64Var(&o.MinGbps, "min-gbps", 0, "fail a link under `GBPS`, in place of 80% of its ceiling")
+	flags.BoolVar(&o.Force, "force", false, "load ports and GPUs that a job is using")
+}
+
+func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
+	if err := refuseBlank(cmd, "coordinator", "token-file", "like", "save"); err != nil {
+		return err
+	}
+	o, site := f.options, a.output.site
+	if o.Secret, err = readSecret(f.secretFile); err != nil {
+		return err
+	}
+	if f.memory != "auto" {
+		o.Memory = probe.Memory(f.memory)
+	}
+	o.Fabric, o.Ignore = a.fabricPorts(cmd, o.Fabric), a.output.ignores
+	o.ExpectGPUs, o.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
+
+	var report *probe.Report
+	err = a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
+		show, wipe := progressLine()
+		defer wipe()
+		o.Progress = show
+		report, err = fleet.Run(ctx, o)
+		return err
+	})
+	if err != nil || report == nil {
+		return err
+	}
+	return a.emit(report, os.Stdout)
+}

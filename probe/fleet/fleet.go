@@ -1,0 +1,134 @@
+// Package fleet tests every node of an allocation, and names the bad ports and nodes.
+//
+// A launcher starts one process on each node, and each calls Run. Rank 0 gathers the others, plans
+// rounds of pair tests between them, and alone returns the report.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/peer"
+	"fabricprobe/probe/internal/ranks"
+	"fabricprobe/probe/internal/wire"
+)
+
+const (
+	// DefaultPort is the TCP port on which rank 0 waits for the others.
+	DefaultPort = 18526
+	// DefaultJoinWait is how long it waits.
+	DefaultJoinWait = time.Minute
+)
+
+// Options says how to test. Every rank needs Secret, Coordinator and JoinWait; of the rest, rank 0's count.
+type Options struct {
+	// Secret must have at least 32 characters, and be the same on every rank.
+	Secret string
+	// Coordinator is rank 0's [HOST][:PORT]. Slurm and torchrun name the host themselves.
+	Coordinator string
+	// JoinWait is DefaultJoinWait if zero.
+	JoinWait time.Duration
+
+	// Passive probes and compares the nodes, and sends no RDMA.
+	Passive bool
+	// AllPairs tests every node against every other.
+	AllPairs bool
+	// Like is the source of a known-good node. By default nodes are held against the most typical one.
+	Like string
+	// Save is a folder on rank 0's node, in which each node's snapshot is written as NAME.json.
+	Save string
+	// ExpectGPUs and ExpectPorts are the counts of GPUs and active fabric ports of a healthy node.
+	ExpectGPUs, ExpectPorts *int
+	// Ignore accepts known findings, so that they make no node bad.
+	Ignore []probe.Ignore
+
+	Settings
+
+	// Progress, if set, is told of each step.
+	Progress func(string)
+}
+
+// Settings are those of every pair test. They mean what they do in pair.Options.
+type Settings struct {
+	Fabric       []string     `json:"fabric,omitempty"`
+	GIDIndex     *int         `json:"gid_index,omitempty"`
+	PKeyIndex    *int         `json:"pkey_index,omitempty"`
+	SL           int          `json:"sl,omitempty"`
+	TrafficClass int          `json:"traffic_class,omitempty"`
+	QPs          int          `json:"qps,omitempty"`
+	Memory       probe.Memory `json:"memory,omitempty"`
+	MinGbps      float64      `json:"min_gbps,omitempty"`
+	Force        bool         `json:"force,omitempty"`
+}
+
+// Rank returns this process's rank, as its launcher gives it.
+func Rank() (int, error) {
+	place, err := ranks.Find(os.Getenv)
+	return place.Rank, err
+}
+
+// Run takes part in the test. Rank 0 returns the report, with what it has if ctx cuts the run short.
+// The other ranks return nil once rank 0 is done with them.
+func Run(ctx context.Context, options Options) (*probe.Report, error) {
+	place, err := ranks.Find(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	if options.Secret == "" {
+		return nil, errors.New("no secret: run `export FABRICPROBE_TOKEN=$(openssl rand -hex 24)` before the launcher, " +
+			"and have it pass the variable on (mpirun -x FABRICPROBE_TOKEN), or give --token-file")
+	}
+	secret, err := wire.NewSecret(options.Secret)
+	if err != nil {
+		return nil, err
+	}
+	host, port, err := coordinatorAddress(options.Coordinator, place)
+	if err != nil {
+		return nil, err
+	}
+	options.JoinWait = cmp.Or(options.JoinWait, DefaultJoinWait)
+	m := &member{place: place, secret: secret, secretText: options.Secret, coordinator: host}
+	if place.Rank != 0 {
+		return nil, m.follow(ctx, net.JoinHostPort(host, port), options.JoinWait)
+	}
+	return lead(ctx, m, port, options)
+}
+
+func coordinatorAddress(given string, place ranks.Place) (host, port string, err error) {
+	address, err := peer.HostPort(given)
+	if err != nil {
+		return "", "", fmt.Errorf("--coordinator: %w", err)
+	}
+	host, port, _ = net.SplitHostPort(address)
+	if _, _, noPort := net.SplitHostPort(given); noPort != nil {
+		port = strconv.Itoa(DefaultPort)
+	}
+	switch number, _ := strconv.Atoi(port); {
+	case number == 0:
+		return "", "", errors.New("--coordinator: with port 0, the other ranks could not find rank 0")
+	case host == "" && place.Head == "":
+		return "", "", errors.New("the launcher does not say where rank 0 runs: add --coordinator HOST, with the first host of its list")
+	}
+	host = cmp.Or(host, place.Head)
+	return host, port, peer.CheckHost(host)
+}
+
+func (o Options) check() error {
+	if o.Passive && o.AllPairs {
+		return errors.New("--passive runs no pair tests, so it cannot go with --all-pairs")
+	}
+	index := func(given *int) int { return *cmp.Or(given, new(0)) }
+	return cmp.Or(
+		wire.Within("--gid-index", index(o.GIDIndex), 0, 255), wire.Within("--pkey-index", index(o.PKeyIndex), 0, math.MaxUint16),
+		wire.Within("--sl", o.SL, 0, 15), wire.Within("--tclass", o.TrafficClass, 0, 255),
+		wire.Within("--qps", cmp.Or(o.QPs, 1), 1, wire.MaxQPs), wire.Within("--min-gbps", o.MinGbps, 0, 1e6),
+	)
+}

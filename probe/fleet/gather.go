@@ -1,0 +1,187 @@
+package fleet
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"fabricprobe/probe/internal/ranks"
+	"fabricprobe/probe/internal/wire"
+)
+
+const (
+	// maxHandshakes bounds the connections that have not proved the secret. The rest wait their turn.
+	maxHandshakes = 512
+	// acceptPause follows a failure to accept, such as running out of descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+// rank is rank 0's line to one member, its own included.
+type rank struct {
+	*wire.Client
+	introduction
+	// host is where it takes a partner.
+	host string
+}
+
+// stopped is the cause of losing a rank that was told to stop, which is no fault of its node.
+type stopped struct{ cause string }
+
+func (s *stopped) Error() string { return s.cause }
+
+// gathering takes the ranks in.
+type gathering struct {
+	place  ranks.Place
+	secret wire.Secret
+	// silence is how long a rank may leave a heartbeat unanswered.
+	silence time.Duration
+	// wrongSecrets counts the callers that had another secret.
+	wrongSecrets atomic.Int64
+	// arrived is signalled whenever a rank has joined.
+	arrived chan struct{}
+
+	mutex  sync.Mutex
+	ranks  []*rank
+	joined int
+	closed bool
+	// refusals says why a rank that called was not taken.
+	refusals map[int]string
+}
+
+func newGathering(place ranks.Place, secret wire.Secret, silence time.Duration) *gathering {
+	return &gathering{
+		place: place, secret: secret, silence: silence,
+		arrived: make(chan struct{}, 1), ranks: make([]*rank, place.Size), refusals: map[int]string{},
+	}
+}
+
+// listen takes every address unless host is one of this node's own: a node's name may mean
+// 127.0.1.1 to itself, and a service's address belongs to no node.
+func listen(ctx context.Context, host, port string) (listener net.Listener, bound string, err error) {
+	var config net.ListenConfig
+	if _, notIP := netip.ParseAddr(host); notIP == nil || host == "localhost" {
+		listener, err = config.Listen(ctx, "tcp", net.JoinHostPort(host, port))
+		if !errors.Is(err, syscall.EADDRNOTAVAIL) {
+			return listener, host, err
+		}
+	}
+	listener, err = config.Listen(ctx, "tcp", ":"+port)
+	return listener, "", err
+}
+
+// accept goes on after the gathering has closed, so that a late rank learns why it has no part.
+func (g *gathering) accept(ctx context.Context, listener net.Listener, config *tls.Config) {
+	turns := make(chan struct{}, maxHandshakes)
+	for {
+		raw, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(acceptPause)
+			continue
+		}
+		turns <- struct{}{}
+		go func() {
+			conn, err := wire.SecureServer(ctx, raw, config, g.secret)
+			if <-turns; err == nil {
+				host, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+				g.admit(ctx, conn, host)
+			} else if errors.Is(err, wire.ErrWrongSecret) {
+				g.wrongSecrets.Add(1)
+			}
+		}()
+	}
+}
+
+// admit takes a caller that has proved the secret. host is empty for rank 0 itself.
+func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
+	r := &rank{Client: wire.NewClient(conn), host: host}
+	go r.Watch(g.silence, nil)
+	var err error
+	if r.introduction, err = introduce.Ask(ctx, r, wire.Nothing{}); err == nil {
+		err = g.seat(r)
+	}
+	if err != nil {
+		r.dismiss(err.Error())
+		return
+	}
+	select {
+	case g.arrived <- struct{}{}:
+	default:
+	}
+	if cause, err := awaitStop.Ask(ctx, r, wire.Nothing{}); err == nil {
+		r.Abandon(&stopped{cause})
+	}
+}
+
+func (r *rank) dismiss(reason string) {
+	_, _ = dismiss.Ask(context.Background(), r, reason) // One that does not hear it sees the hang-up.
+	r.Close()
+}
+
+func (g *gathering) seat(r *rank) error {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	switch {
+	case r.Job != g.place.Job || r.Size != g.place.Size || r.Rank >= r.Size:
+		return errors.New("the rank 0 at that address is another job's: give each job its own --coordinator :PORT")
+	case r.Version != protocolVersion:
+		g.refusals[r.Rank] = "it runs another version of fabricprobe"
+		return fmt.Errorf("it speaks version %d of the protocol and rank 0 version %d: install the same fabricprobe on all nodes", r.Version, protocolVersion)
+	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
+		return errors.New("another process has this rank already")
+	case g.closed:
+		g.refusals[r.Rank] = "it joined after the test had begun"
+		return errors.New("the test began without this rank: raise --join-wait")
+	}
+	g.ranks[r.Rank] = r
+	g.joined++
+	return nil
+}
+
+func (g *gathering) count() int {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.joined
+}
+
+// await returns once all have joined or the wait is over. A rank that has not joined is nil.
+func (g *gathering) await(ctx context.Context, wait time.Duration, progress func(joined int)) []*rank {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	for ctx.Err() == nil && g.count() < g.place.Size {
+		progress(g.count())
+		select {
+		case <-g.arrived:
+		case <-ctx.Done():
+		}
+	}
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.closed = true
+	return g.ranks
+}
+
+func (g *gathering) refusal(rank int) string {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.refusals[rank]
+}
+
+// dismissAll must follow await.
+func (g *gathering) dismissAll() {
+	var all sync.WaitGroup
+	for _, r := range g.ranks {
+		if r != nil {
+			all.Go(func() { r.dismiss("") })
+		}
+	}
+	all.Wait()
+}

@@ -1,0 +1,265 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/peer"
+	"fabricprobe/probe/internal/ranks"
+	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/pair"
+)
+
+const (
+	// leaderSilence is how long rank 0 may send nothing, not even a heartbeat.
+	leaderSilence = time.Minute
+	// farewell is how long a rank that was told to stop stays, so that rank 0 learns why it goes.
+	farewell = time.Second
+	// Pauses between tries to reach rank 0 double from the first to the longest.
+	firstPause, longestPause = 20 * time.Millisecond, time.Second
+)
+
+// member is one rank's own part: it describes its node, and is either end of a pair test when asked.
+type member struct {
+	place      ranks.Place
+	secret     wire.Secret
+	secretText string
+	// coordinator is rank 0's host, and listenHost the address on which this rank takes a partner.
+	coordinator, listenHost string
+
+	node *facts.Node
+	// unread is why node is nil.
+	unread error
+
+	mutex    sync.Mutex
+	snapshot json.RawMessage
+	// stopServer ends the far end that is on offer, and waits for its workers to end.
+	stopServer func()
+	dismissal  *string
+}
+
+func (m *member) probe(ctx context.Context) { m.node, m.unread = source.Live(ctx, 0) }
+
+// follow is the whole run of every rank but 0.
+func (m *member) follow(ctx context.Context, address string, wait time.Duration) error {
+	m.probe(ctx)
+	conn, err := m.reach(ctx, address, wait)
+	if err != nil {
+		return fmt.Errorf("rank %d could not join rank 0 at %s: %w", m.place.Rank, address, err)
+	}
+	m.listenHost, _, _ = net.SplitHostPort(conn.LocalAddr().String())
+	if err := m.serve(ctx, conn); err != nil {
+		return fmt.Errorf("rank %d: %w", m.place.Rank, err)
+	}
+	return nil
+}
+
+// reach keeps trying, since rank 0 may start last.
+func (m *member) reach(ctx context.Context, address string, wait time.Duration) (net.Conn, error) {
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	var failure error
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		conn, err := (&net.Dialer{Timeout: wire.HandshakeLimit}).DialContext(waiting, "tcp", address)
+		if err == nil {
+			conn, err = wire.SecureCaller(waiting, conn, m.secret)
+		}
+		if err == nil || errors.Is(err, wire.ErrWrongSecret) {
+			return conn, err
+		}
+		if failure == nil || waiting.Err() == nil {
+			failure = err
+		}
+		select {
+		case <-waiting.Done():
+			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%w (tried for %v)", failure, wait))
+		case <-time.After(pause/2 + rand.N(pause)): // Thousands of ranks must not all come back at once.
+		}
+	}
+}
+
+// serve answers rank 0 until it hangs up.
+func (m *member) serve(ctx context.Context, conn net.Conn) error {
+	defer conn.Close()
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, stop) })()
+
+	err := wire.Serve(serving, conn, m.handlers(ctx), leaderSilence)
+	m.withdraw()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	switch {
+	case m.dismissal != nil && *m.dismissal != "":
+		return errors.New(*m.dismissal)
+	case m.dismissal != nil || ctx.Err() != nil:
+		return nil
+	case err != nil:
+		return fmt.Errorf("rank 0 froze, so there is no report: %w", err)
+	}
+	return errors.New("rank 0 ended, or gave this rank up, before the test was over")
+}
+
+// handlers answer for as long as the connection lasts, which is a little beyond run.
+func (m *member) handlers(run context.Context) wire.Handlers {
+	h := wire.Handlers{}
+	wire.Ping.Answer(h, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
+	introduce.Answer(h, func(context.Context, wire.Nothing) (introduction, error) { return m.introduce(), nil })
+	describe.Answer(h, func(_ context.Context, name string) (description, error) { return m.describe(name) })
+	offer.Answer(h, func(context.Context, wire.Nothing) (listening, error) { return m.offer(run) })
+	withdraw.Answer(h, func(context.Context, wire.Nothing) (wire.Nothing, error) {
+		m.withdraw()
+		return wire.Nothing{}, nil
+	})
+	runTest.Answer(h, func(ctx context.Context, request testRequest) (testReply, error) {
+		testing, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(run, cancel)()
+		return m.test(testing, request)
+	})
+	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (string, error) {
+		select {
+		case <-run.Done():
+			return context.Cause(run).Error(), nil
+		case <-ctx.Done():
+			return "", context.Cause(ctx)
+		}
+	})
+	dismiss.Answer(h, func(_ context.Context, reason string) (wire.Nothing, error) {
+		m.mutex.Lock()
+		defer m.mutex.Unlock()
+		m.dismissal = &reason
+		return wire.Nothing{}, nil
+	})
+	return h
+}
+
+func (m *member) introduce() introduction {
+	host, _ := os.Hostname()
+	hardware := sha256.New()
+	if m.node != nil {
+		for _, device := range m.node.RDMA {
+			for _, port := range device.Ports {
+				fmt.Fprintln(hardware, device.Name, device.GUID, port.LID, port.GIDs)
+			}
+		}
+	}
+	return introduction{
+		Version: protocolVersion, Rank: m.place.Rank, Size: m.place.Size, Job: m.place.Job,
+		Name: cmp.Or(m.place.Node, host), Hardware: hex.EncodeToString(hardware.Sum(nil)),
+	}
+}
+
+func (m *member) describe(name string) (_ description, err error) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.unread != nil {
+		return description{}, m.unread
+	}
+	m.node.Name = name
+	m.snapshot, err = source.EncodeSnapshot(m.node)
+	return description{Snapshot: m.snapshot, Slots: readSlots(os.DirFS("/")), CPUs: runtime.NumCPU()}, err
+}
+
+// readSlots touches no hardware: a slot's address is the kernel's own record.
+func readSlots(root fs.FS) map[string]string {
+	files, _ := fs.Glob(root, "sys/bus/pci/slots/*/address")
+	slots := map[string]string{}
+	for _, file := range files {
+		if address, err := fs.ReadFile(root, file); err == nil {
+			slots[strings.TrimSpace(string(address))] = path.Base(path.Dir(file))
+		}
+	}
+	return slots
+}
+
+func (m *member) asProbed(ctx context.Context) (context.Context, error) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.snapshot == nil {
+		return nil, errors.New("the node has not been described")
+	}
+	return peer.AsProbed(ctx, m.node.Name, m.snapshot), nil
+}
+
+// offer starts a server for one test, so that nothing a partner leaves behind reaches the next round.
+func (m *member) offer(ctx context.Context) (listening, error) {
+	m.withdraw()
+	ctx, err := m.asProbed(ctx)
+	if err != nil {
+		return listening{}, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(m.listenHost, "0"))
+	if err != nil {
+		return listening{}, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var serving sync.WaitGroup
+	server := peer.Server{Secret: m.secret, Once: true}
+	serving.Go(func() { _ = server.Serve(ctx, listener) }) // The caller reports a far end that is not there.
+
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.stopServer = func() {
+		cancel()
+		serving.Wait()
+	}
+	return listening{Port: addressOf(listener.Addr()).Port}, nil
+}
+
+func addressOf(address net.Addr) *net.TCPAddr {
+	if tcp, ok := address.(*net.TCPAddr); ok {
+		return tcp
+	}
+	return &net.TCPAddr{}
+}
+
+func (m *member) withdraw() {
+	m.mutex.Lock()
+	stop := m.stopServer
+	m.mutex.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
+
+func (m *member) test(ctx context.Context, request testRequest) (testReply, error) {
+	ctx, err := m.asProbed(ctx)
+	if err != nil {
+		return testReply{}, err
+	}
+	address := net.JoinHostPort(cmp.Or(request.Host, m.coordinator), strconv.Itoa(request.Port))
+	report, err := pair.Run(ctx, pair.Peer{Address: address, Secret: m.secretText}, request.Settings.pairOptions())
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return testReply{}, err
+	}
+	// Rank 0 has judged both nodes already, so only what the test itself showed is sent.
+	reply := testReply{
+		Rails:     slices.DeleteFunc(report.Links, func(link probe.Link) bool { return link.Rail == nil }),
+		Findings:  slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return !measured(f.Rule) && !breaksLink(f.Rule) }),
+		Unchecked: slices.DeleteFunc(report.Unchecked, func(u probe.Unchecked) bool { return !measured(u.Rule) && !breaksLink(u.Rule) }),
+	}
+	for i := range reply.Findings {
+		reply.Findings[i].Fix = nil
+	}
+	return reply, nil
+}

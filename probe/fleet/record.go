@@ -1,0 +1,161 @@
+package fleet
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/ranks"
+	"fabricprobe/probe/rules"
+)
+
+// A report holds so many links, and beyond that only those that failed.
+const maxLinks, maxLinksWithFailures = 40_000, 50_000
+
+// record is everything that rank 0 has learnt. The report is made from it alone.
+type record struct {
+	options Options
+	place   ranks.Place
+	like    *compare.Profile
+	// address is where the ranks were to call, and waited is for how long.
+	address string
+	waited  time.Duration
+
+	nodes                    []*node
+	extraRanks, wrongSecrets int
+	// compared holds the comparison of the nodes, and odd those of its findings that single nodes out.
+	compared probe.Report
+	odd      []compare.Odd
+
+	tournament *blame.Tournament
+	tests      int
+	links      []probe.Link
+	linksLeft  int
+	// asides are the pair tests' findings that blame no rail.
+	asides []*aside
+	skips  skips
+	// cutShort is why the run ended early.
+	cutShort error
+}
+
+// aside is the first of the pair tests' findings of one rule and severity.
+type aside struct {
+	probe.Finding
+	pair  blame.Pair
+	tests int
+}
+
+func (r *record) compare() {
+	var profiles []*compare.Profile
+	byName := map[string]*node{}
+	for _, n := range r.nodes {
+		if n.profile != nil {
+			profiles, byName[n.name] = append(profiles, n.profile), n
+		}
+	}
+	switch {
+	case len(profiles) == 0:
+		return
+	case r.like != nil:
+		r.odd = compare.Against(&r.compared, r.like, profiles)
+	default:
+		r.odd = compare.Nodes(&r.compared, profiles)
+	}
+	groups := r.compared.Comparison.Groups
+	for _, group := range groups {
+		for _, name := range group.Hosts {
+			if n := byName[name]; n != nil {
+				n.takeRails(group.Rails, len(groups[0].Rails))
+			}
+		}
+	}
+}
+
+func (r *record) startTournament() {
+	rails := make([][]int, len(r.nodes))
+	for i, n := range r.nodes {
+		for _, port := range n.active {
+			if n.absence == nil {
+				rails[i] = append(rails[i], n.ports[port].Rail)
+			}
+		}
+	}
+	r.tournament = blame.New(rails, r.options.AllPairs)
+}
+
+func measured(rule string) bool { return strings.HasPrefix(rule, "pair.") }
+
+// breaksLink reports whether a failure of that rule, though no rule of the pair test, can be why a link failed.
+func breaksLink(rule string) bool {
+	return slices.Contains([]string{rules.VerbsStuck.Name, rules.RDMAMemlock.Name, rules.RDMANoAccess.Name, rules.GPUDirect.Name, rules.GPUStuck.Name}, rule)
+}
+
+// enter takes in one pair test. One that lost an end says nothing of the ports, since a dying peer breaks its links.
+func (r *record) enter(pair blame.Pair, reply testReply, err error) {
+	a, b := r.nodes[pair.A], r.nodes[pair.B]
+	if err == nil && slices.ContainsFunc(reply.Findings, func(f probe.Finding) bool { return f.Rule == rules.PairPeerLost.Name }) {
+		err = errors.New("its partner stopped answering")
+	}
+	if a.absence != nil || b.absence != nil {
+		err = errors.New("its partner was lost")
+	}
+	if err != nil {
+		a.obstacle, b.obstacle = err.Error(), err.Error()
+		return
+	}
+	r.tests++
+	var results []blame.Result
+	for _, link := range reply.Rails {
+		ends := [2]blame.Port{{Node: pair.A, Index: a.activeIndex(link.Local)}, {Node: pair.B, Index: b.activeIndex(link.Remote)}}
+		if ends[0].Index < 0 || ends[1].Index < 0 || reply.lackedPartner(link) {
+			continue
+		}
+		link.Local.Host, link.Remote.Host = a.name, b.name
+		result := reply.resultOf(link)
+		result.Ends = ends
+		results = append(results, result)
+		r.keep(link, result.Outcome.Failed())
+	}
+	r.tournament.Record(pair, results)
+	r.setAside(pair, reply, results)
+}
+
+func (r *record) keep(link probe.Link, failed bool) {
+	if len(r.links) < maxLinks || failed && len(r.links) < maxLinksWithFailures {
+		r.links = append(r.links, link)
+	} else {
+		r.linksLeft++
+	}
+}
+
+func (r *record) setAside(pair blame.Pair, reply testReply, results []blame.Result) {
+	counted := map[*aside]bool{}
+	for _, f := range reply.Findings {
+		blamesRail := slices.ContainsFunc(results, func(result blame.Result) bool { return result.Cause == f.Rule })
+		// A port that lacks a partner is a difference between the nodes, which their comparison reports.
+		lacksPartner := f.Rule == rules.PairUnreachable.Name && (len(results) < len(reply.Rails) || len(f.Evidence) == 0)
+		if _, known := rules.Find(f.Rule); !known || !measured(f.Rule) || blamesRail || lacksPartner {
+			continue
+		}
+		at := slices.IndexFunc(r.asides, func(known *aside) bool { return known.Rule == f.Rule && known.Severity == f.Severity })
+		if at < 0 {
+			at, r.asides = len(r.asides), append(r.asides, &aside{Finding: f, pair: pair})
+		}
+		if !counted[r.asides[at]] {
+			counted[r.asides[at]] = true
+			r.asides[at].tests++
+		}
+	}
+	a, b := r.nodes[pair.A], r.nodes[pair.B]
+	for _, u := range reply.Unchecked {
+		// One with a host is the node probe's, and a rail's speed matters only if no other test judges it.
+		if u.Host == "" && !leavesSpeedOpen(u) {
+			u.Reason = strings.NewReplacer(" on "+a.name+" ", " ", " on "+b.name+" ", " ").Replace(u.Reason)
+			r.skips.add(u, a, b)
+		}
+	}
+}

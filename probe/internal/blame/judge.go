@@ -1,0 +1,265 @@
+package blame
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+const (
+	// usualShare is the least of the usual rate that a link with no ceiling must carry. Soft-RoCE varies twofold by itself.
+	usualShare = 0.4
+	// fewestWitnesses is how many different nodes' cleared ports a port must fail against.
+	fewestWitnesses = 2
+	// risk bounds the expected number of good ports in the whole fleet that chance would convict.
+	risk = 0.001
+	// fewestSharing keeps the two ends of one bad link from counting as most of a fleet.
+	fewestSharing = 3
+)
+
+// SlowCause is the cause of a link that only the comparison with other links finds slow.
+const SlowCause = "pair.slow"
+
+// State is the judgement on one port.
+type State uint8
+
+// The states.
+const (
+	// Untested has neither passed nor failed.
+	Untested State = iota
+	// Cleared has passed a test.
+	Cleared
+	// Suspect has only failed, but not so as to prove its own fault.
+	Suspect
+	// Wronged has failed against guilty ports only, and has met no other.
+	Wronged
+	// Guilty is at fault.
+	Guilty
+	// Widespread fails as its rail does on most nodes.
+	Widespread
+)
+
+// Standing is one port's state, and its results in order.
+type Standing struct {
+	State   State
+	Results []*Result
+	// Cause is that of most of its failures.
+	Cause string
+
+	witnesses int
+}
+
+// Path is a pair of ports with a failure that neither is guilty of.
+type Path struct {
+	// Result is the latest failure.
+	*Result
+	Tries, Failures int
+}
+
+// Verdict is what the results so far show.
+type Verdict struct {
+	Ports [][]Standing
+	// Paths fail in every try, and in more than one, though both ports are cleared. Flukes failed less than that.
+	Paths, Flukes []Path
+	// Unsettled have a suspect at one end or both.
+	Unsettled []Path
+	// UsualGbps is what the links with no ceiling are held against.
+	UsualGbps float64
+}
+
+// Of returns a port's standing.
+func (v *Verdict) Of(p Port) *Standing { return &v.Ports[p.Node][p.Index] }
+
+// Judge may be called at any time.
+func (t *Tournament) Judge() *Verdict {
+	v := &Verdict{Ports: make([][]Standing, len(t.rails)), UsualGbps: t.usualGbps()}
+	ports := 0
+	for node, rails := range t.rails {
+		v.Ports[node], ports = make([]Standing, len(rails)), ports+len(rails)
+	}
+	results := make([]*Result, len(t.results))
+	for i, result := range t.results {
+		results[i] = v.againstUsual(result)
+		v.enter(results[i])
+	}
+	noise := v.noise(results, t.rounds)
+	v.each(func(p Port, s *Standing) {
+		if s.State == Suspect {
+			s.Cause = commonestCause(s.Results)
+			v.try(p, noise, t.opened, risk/float64(ports))
+		}
+	})
+	v.each(func(p Port, s *Standing) {
+		fair := func(r *Result) bool { return r.Outcome.Failed() && v.Of(r.Other(p)).State != Guilty }
+		if s.State == Suspect && !slices.ContainsFunc(s.Results, fair) {
+			s.State = Wronged
+		}
+	})
+	v.markWidespread(t.rails)
+	v.sortPaths(results)
+	return v
+}
+
+func (v *Verdict) each(visit func(Port, *Standing)) {
+	for node, ports := range v.Ports {
+		for index := range ports {
+			visit(Port{node, index}, &ports[index])
+		}
+	}
+}
+
+// usualGbps is the upper quartile, since one bad node of three is in two links of three.
+func (t *Tournament) usualGbps() float64 {
+	var rates []float64
+	for _, r := range t.results {
+		if r.CeilingGbps == 0 && r.Gbps > 0 {
+			rates = append(rates, r.Gbps)
+		}
+	}
+	if len(rates) == 0 {
+		return 0
+	}
+	slices.Sort(rates)
+	return rates[len(rates)*3/4]
+}
+
+func (v *Verdict) againstUsual(r *Result) *Result {
+	if r.Outcome != Passed || r.CeilingGbps > 0 || r.Gbps == 0 || r.Gbps >= usualShare*v.UsualGbps {
+		return r
+	}
+	slow := *r
+	slow.Outcome, slow.Cause = Slow, SlowCause
+	return &slow
+}
+
+func (v *Verdict) enter(r *Result) {
+	for _, end := range r.Ends {
+		s := v.Of(end)
+		s.Results = append(s.Results, r)
+		if r.Outcome == Passed {
+			s.State = Cleared
+		} else if r.Outcome.Failed() && s.State == Untested {
+			s.State = Suspect
+		}
+	}
+}
+
+func (v *Verdict) bothCleared(r *Result) bool {
+	return v.Of(r.Ends[0]).State == Cleared && v.Of(r.Ends[1]).State == Cleared
+}
+
+// chances gives a probability for each outcome.
+type chances [Unjudged + 1]float64
+
+// noise returns how often sound ports failed in each round, as they do on a crowded fabric.
+// A round with few such links leans on the others.
+func (v *Verdict) noise(results []*Result, rounds int) []chances {
+	const leaning = 16
+	counts, links := make([]chances, rounds), make([]float64, rounds)
+	var allCounts chances
+	var allLinks float64
+	for _, r := range results {
+		if v.bothCleared(r) && !r.again && r.Outcome != Unjudged {
+			counts[r.round][r.Outcome]++
+			allCounts[r.Outcome]++
+			links[r.round]++
+			allLinks++
+		}
+	}
+	for round := range counts {
+		for outcome, count := range counts[round] {
+			counts[round][outcome] = (count + leaning*allCounts[outcome]/max(allLinks, 1)) / (links[round] + leaning)
+		}
+	}
+	return counts
+}
+
+// try convicts a suspect if its failures against cleared ports are less likely than allowed, were it sound.
+func (v *Verdict) try(p Port, noise []chances, firstRetest int, allowed float64) {
+	s, chance, retested := v.Of(p), 1.0, false
+	witnesses := map[int]bool{}
+	for _, r := range s.Results {
+		if other := r.Other(p); r.Outcome.Failed() && v.Of(other).State == Cleared {
+			witnesses[other.Node], retested = true, retested || r.round >= firstRetest
+			chance *= noise[r.round][r.Outcome]
+		}
+	}
+	if s.witnesses = len(witnesses); s.witnesses >= fewestWitnesses && retested && chance <= allowed {
+		s.State = Guilty
+	}
+}
+
+func commonestCause(results []*Result) string {
+	counts := map[string]int{}
+	for _, r := range results {
+		if r.Outcome.Failed() {
+			counts[r.Cause]++
+		}
+	}
+	return slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return counts[a] - counts[b] })
+}
+
+func (v *Verdict) markWidespread(rails [][]int) {
+	type fault struct {
+		rail  int
+		cause string
+	}
+	tested, failing := map[int]int{}, map[fault]int{}
+	fails := func(s *Standing) bool { return s.State == Suspect || s.State == Guilty }
+	v.each(func(p Port, s *Standing) {
+		rail := rails[p.Node][p.Index]
+		if s.State != Untested {
+			tested[rail]++
+		}
+		if fails(s) {
+			failing[fault{rail, s.Cause}]++
+		}
+	})
+	v.each(func(p Port, s *Standing) {
+		rail := rails[p.Node][p.Index]
+		if count := failing[fault{rail, s.Cause}]; fails(s) && count >= fewestSharing && 2*count > tested[rail] {
+			s.State = Widespread
+		}
+	})
+}
+
+// sortPaths accounts for the failures that no guilty port and no widespread fault does.
+func (v *Verdict) sortPaths(results []*Result) {
+	explains := func(p Port) bool { return v.Of(p).State == Guilty || v.Of(p).State == Widespread }
+	paths := map[[2]Port]*Path{}
+	var order []*Path
+	for _, r := range results {
+		if !r.Outcome.Failed() || explains(r.Ends[0]) || explains(r.Ends[1]) {
+			continue
+		}
+		if paths[r.key()] == nil {
+			paths[r.key()] = &Path{}
+			order = append(order, paths[r.key()])
+		}
+		paths[r.key()].Result = r
+		paths[r.key()].Failures++
+	}
+	for _, r := range results {
+		if path := paths[r.key()]; path != nil && r.Outcome != Unjudged {
+			path.Tries++
+		}
+	}
+	for _, path := range order {
+		switch {
+		case !v.bothCleared(path.Result):
+			v.Unsettled = append(v.Unsettled, *path)
+		case path.Failures == path.Tries && path.Tries > 1:
+			v.Paths = append(v.Paths, *path)
+		default:
+			v.Flukes = append(v.Flukes, *path)
+		}
+	}
+}
+
+// key is the same whichever end called.
+func (r *Result) key() [2]Port {
+	if a, b := r.Ends[0], r.Ends[1]; cmp.Or(a.Node-b.Node, a.Index-b.Index) > 0 {
+		return [2]Port{b, a}
+	}
+	return r.Ends
+}

@@ -1,0 +1,110 @@
+package fleet_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"fabricprobe/test/harness"
+	"fabricprobe/test/simdev"
+)
+
+func TestOnePortIsBlamedAndNotItsPartners(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 4, 1)
+	r.nodes[2].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 4}}
+	report := r.start("--json").report()
+	wantPhrases(t, wantBlame(t, report, "n3", "fleet.bad-port n3 mlx5_0:1"), "is slow", "GUID 0x", "fabricprobe pair --ssh n")
+	wantEqual(t, "nodes", statuses(report), []string{"n1 ok", "n2 ok", "n3 bad", "n4 ok"})
+
+	printed := text(t, r.ranks[0].stdout.String())
+	wantPhrases(t, printed, "  --exclude=n3\n  scontrol update NodeName=n3 State=DRAIN Reason='fabricprobe: fleet.bad-port'\n")
+	for line := range strings.Lines(printed) {
+		if len(line) > 101 {
+			t.Errorf("wider than 100 columns: %s", line)
+		}
+	}
+}
+
+func TestPassiveComparesAndSavesAndSendsNothing(t *testing.T) {
+	t.Parallel()
+	r, dir := newRig(t, 3, 2), filepath.Join(t.TempDir(), "new")
+	r.nodes[1].Devices = r.nodes[1].Devices[:1]
+	report := r.start("--json", "--passive", "--save", dir).report()
+	wantBlame(t, report, "n2", "diff.nic-count n2 mlx5_1:1")
+	wantEqual(t, "QPs", len(r.QPs()), 0)
+
+	saved, err := filepath.Glob(filepath.Join(dir, "*"))
+	must(t, err)
+	wantEqual(t, "snapshots", saved, []string{dir + "/n1.json", dir + "/n2.json", dir + "/n3.json"})
+	wantPhrases(t, harness.Run(t, append([]string{"diff"}, saved...)...).Stdout, "diff.nic-count")
+
+	// Beside a known-good node, two that lack a NIC are the fleet's own way, and nothing to drain.
+	r.nodes[0].Devices, r.coordinator = r.nodes[0].Devices[:1], freeAddress(t)
+	wantBlame(t, r.start("--json", "--passive", "--like", saved[2]).report(), "", "diff.nic-count mlx5_1:1")
+}
+
+func TestAnIgnoredFindingDrainsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, 2)
+	r.nodes[1].Devices = r.nodes[1].Devices[:1]
+	report := r.start("--json", "--passive", "--ignore", "diff.nic-count").report()
+	wantBlame(t, report, "")
+	wantEqual(t, "ignored", len(report.Ignored), 1)
+}
+
+func TestRanksThatNeverJoinAreNamed(t *testing.T) {
+	t.Parallel()
+	r, flags := newRig(t, 5, 1), []string{"--json", "--passive", "--join-wait", "3"}
+	for _, rank := range []int{1, 3, 0} {
+		r.startRank(rank, nil, flags...)
+	}
+	r.startRank(4, []string{token + ", but another"}, flags...)
+	wantPhrases(t, wantBlame(t, r.report(4), "n[3,5]", "fleet.missing-node rank 2,rank 4"), "1 caller had another secret")
+	wantPhrases(t, r.ranks[4].result(), "status 2", "rank 4 could not join", "do not share the secret")
+}
+
+func TestASignalToAllGivesTheReportSoFar(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 4, 1).start("--json", "--all-pairs")
+	r.awaitLoad("n1")
+	for rank := range r.ranks {
+		must(t, r.ranks[3-rank].Process.Signal(syscall.SIGTERM))
+	}
+	report := r.report()
+	wantBlame(t, report, "")
+	wantPhrases(t, report.Unchecked, "stopped early")
+}
+
+func TestRefusals(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(file, nil, 0o600))
+	alone := []string{token, "PMI_RANK=0", "PMI_SIZE=1", "MPI_LOCALNRANKS=1"}
+	for _, c := range []struct {
+		env          []string
+		flags, cause string
+	}{
+		{[]string{token}, "", "no launcher started it"},
+		{[]string{token, "SLURM_JOB_ID=7", "SLURM_PROCID=0"}, "", "put `srun"},
+		{append(alone[1:4:4], "FABRICPROBE_TOKEN="), "", "no secret"},
+		{append(alone[1:4:4], "FABRICPROBE_TOKEN=short"), "", "at least 32"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "", "add --coordinator HOST"},
+		{[]string{token, "PMI_RANK=2", "PMI_SIZE=2"}, "", "$PMI_RANK"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--join-wait 0.1 -o /no/such/folder/x --coordinator " + freeAddress(t), "rank 1 could not join"},
+		{alone, "--coordinator localhost:0", "port 0"},
+		{alone, "--coordinator n1;reboot", "not a host name"},
+		{alone, "--passive --all-pairs", "cannot go with"},
+		{alone, "--sl 16", "--sl is 16"},
+		{alone, "--min-gbps NaN", "--min-gbps"},
+		{alone, "--like " + file, "--like"},
+		{alone, "--save " + file + "/x", "--save"},
+	} {
+		result := harness.Command{Args: append([]string{"fleet"}, strings.Fields(c.flags)...), Env: c.env}.Run(t)
+		if result.Status != 2 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, c.cause) {
+			t.Errorf("%v %s: want status 2 and one line with %q: %v", c.env, c.flags, c.cause, result)
+		}
+	}
+}
