@@ -1,6 +1,6 @@
 package probe
 
-// Topology is the part of a report that topo adds.
+// Topology is the part of a report that topo and node add.
 type Topology struct {
 	// Tree holds the GPUs, the NICs and the bridges above them, by address.
 	Tree []PCIFunction `json:"tree,omitzero"`

@@ -16,6 +16,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/inspect"
 	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/topo"
 )
 
 // Options says what Inspect reads and holds it against. The zero value inspects this machine.
@@ -123,6 +124,10 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	report.Node = inspect.Describe(node, fabric)
 	report.Notes = inspect.Notes(node, fabric)
 	inspect.Judge(report, node, fabric, earlier)
+	// A node with no tree to draw has the reason among its unchecked rules.
+	if layout, err := topo.NewLayout(fabric); err == nil {
+		report.Topology = layout.Report(node)
+	}
 
 	profile := compare.NewProfile(node, fabric)
 	compare.Expect(report, profile, o.ExpectGPUs, o.ExpectPorts)

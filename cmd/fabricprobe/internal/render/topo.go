@@ -26,7 +26,7 @@ type topology struct {
 }
 
 func printTopology(p *page, r *probe.Report) {
-	if r.Tree == nil {
+	if r.Tree == nil || r.Command == "node" {
 		return
 	}
 	if len(r.Tree) == 0 {
