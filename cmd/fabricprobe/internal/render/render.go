@@ -10,12 +10,14 @@ import (
 	"strconv"
 	"unicode/utf16"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/metrics"
+	"fabricprobe/cmd/fabricprobe/internal/render/webpage"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
 )
 
 // Formats lists what Write takes, the default first.
-func Formats() []string { return []string{"text", "json", "line"} }
+func Formats() []string { return []string{"text", "json", "line", "html", "prometheus"} }
 
 // Write prints a settled report in one of the Formats.
 func Write(w io.Writer, report *probe.Report, format string, colour bool) error {
@@ -34,13 +36,19 @@ func Write(w io.Writer, report *probe.Report, format string, colour bool) error 
 		return fmt.Errorf("copying the report: %w", err)
 	}
 	escapeStrings(reflect.ValueOf(&safe))
-	if format == "line" {
+	switch format {
+	case "line":
 		_, err = fmt.Fprintln(w, oneLine(&safe))
 		return err
+	case "html":
+		return webpage.Write(w, &safe, tally(&safe))
+	case "prometheus":
+		return metrics.Write(w, &safe)
+	default:
+		p := newPage(colour)
+		printReport(p, &safe)
+		return p.writeTo(w)
 	}
-	p := newPage(colour)
-	printReport(p, &safe)
-	return p.writeTo(w)
 }
 
 // toJSON also escapes the control characters that JSON allows bare, since people read it in terminals.

@@ -1,0 +1,122 @@
+package metrics
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"fabricprobe/probe"
+)
+
+func addNode(s *set, r *probe.Report) {
+	node := r.Node
+	if node == nil {
+		return
+	}
+	s.put(gauge{"gpus", "GPUs on the PCI bus."}, with(), float64(len(node.GPUs)))
+	for _, component := range slices.Sorted(maps.Keys(node.Versions)) {
+		s.put(gauge{"software_info", "The version of the kernel, a driver or a library. Always 1."}, with("component", component, "version", node.Versions[component]), 1)
+	}
+	for _, p := range node.Ports {
+		l := with(port(p.Device, p.Port)...).and("fabric", fmt.Sprint(p.Fabric))
+		if p.State != "" {
+			s.flag(gauge{"port_active", "Whether an RDMA port is active."}, l, p.State == "ACTIVE")
+		}
+		s.rate(gauge{"port_rate_bytes_per_second", "The rate of an RDMA port's link."}, l, p.RateGbps)
+	}
+	for _, gpu := range node.GPUs {
+		if gpu.GPUState != nil && gpu.NVLinks != nil {
+			s.put(gauge{"gpu_nvlinks_up", "A GPU's NVLinks that are up."}, with("gpu", gpu.PCI), float64(gpu.NVLinks.Up))
+		}
+	}
+}
+
+func addTree(s *set, r *probe.Report) {
+	for _, f := range r.Tree {
+		if f.Link != nil {
+			s.rate(gauge{"pcie_link_bytes_per_second", "The data that the link above a PCI function carries each way, under load."},
+				with("pci", f.Address, "role", string(f.Role), "name", f.Name), &f.Link.Gbps)
+		}
+	}
+}
+
+func addComparison(s *set, r *probe.Report) {
+	if r.Comparison == nil {
+		return
+	}
+	for _, group := range r.Comparison.Groups {
+		for _, host := range group.Hosts {
+			s.put(gauge{"node_differences", "Rules that tell a node from the reference node."}, on(host), float64(len(group.Differs)))
+		}
+	}
+}
+
+func addGPUTests(s *set, r *probe.Report) {
+	// A test that did not run is neither passed nor failed.
+	ran := func(status probe.CopyStatus) bool {
+		return status != probe.CopySkipped && status != probe.CopyUnsupported
+	}
+	record := func(from, to string, status probe.CopyStatus, gbps float64, ceiling *float64) {
+		l := with("from", from, "to", to)
+		if ran(status) {
+			s.flag(gauge{"gpu_copy_ok", "Whether a copy test passed. Each end is a GPU or host memory."}, l, status == probe.CopyOK)
+		}
+		if gbps > 0 {
+			s.rate(gauge{"gpu_copy_bytes_per_second", "The measured rate of a copy."}, l, &gbps)
+		}
+		s.rate(gauge{"gpu_copy_ceiling_bytes_per_second", "The most that the hardware can carry of a copy."}, l, ceiling)
+	}
+	for _, c := range r.HostCopies {
+		record("host", c.GPU, c.Status, c.ToGPUGbps, c.CeilingGbps)
+		record(c.GPU, "host", c.Status, c.FromGPUGbps, c.CeilingGbps)
+	}
+	for _, c := range r.PeerCopies {
+		record(c.From, c.To, c.Status, c.Gbps, c.CeilingGbps)
+	}
+	for _, attempt := range r.Registrations {
+		s.flag(gauge{"gpu_direct_ok", "Whether a NIC could register a GPU's memory."}, with("gpu", attempt.GPU, "device", attempt.Device), attempt.Route != "")
+	}
+}
+
+// addBinding gives no series for each rank, since ranks and PIDs change with every job.
+func addBinding(s *set, r *probe.Report) {
+	if r.Trace == nil {
+		return
+	}
+	for _, bound := range []bool{true, false} {
+		ranks := s.at(gauge{"bind_ranks", "Ranks or processes that were audited."}, with("bound", fmt.Sprint(bound)))
+		for _, rank := range r.Ranks {
+			if rank.Bound == bound {
+				*ranks++
+			}
+		}
+	}
+	s.put(gauge{"bind_lost_events", "Events that the tracer dropped."}, with(), float64(r.Trace.Lost))
+}
+
+func addTraffic(s *set, r *probe.Report) {
+	if r.Traffic == nil {
+		return
+	}
+	if r.Traffic.Seconds > 0 {
+		s.put(gauge{"traffic_duration_seconds", "How long traffic was watched."}, with(), r.Traffic.Seconds)
+	}
+	for _, p := range r.Traffic.Ports {
+		l := with(port(p.Device, p.Port)...).and("fabric", fmt.Sprint(p.Fabric))
+		addFlow(s, l.and("direction", string(probe.Send)), p.Sent)
+		addFlow(s, l.and("direction", string(probe.Receive)), p.Received)
+		for _, name := range slices.Sorted(maps.Keys(p.Counters)) {
+			s.put(gauge{"traffic_events", "The growth of a port's error or congestion counter while it was watched."}, l.and("counter", name), float64(p.Counters[name]))
+		}
+	}
+}
+
+func addFlow(s *set, l labels, flow probe.Flow) {
+	if flow.Bytes != nil {
+		s.put(gauge{"traffic_bytes", "Bytes that a port carried while it was watched."}, l, float64(*flow.Bytes))
+	}
+	if flow.Packets != nil {
+		s.put(gauge{"traffic_packets", "Packets that a port carried while it was watched."}, l, float64(*flow.Packets))
+	}
+	s.rate(gauge{"traffic_peak_bytes_per_second", "A port's highest rate between two readings."}, l, flow.PeakGbps)
+}
