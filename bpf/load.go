@@ -184,7 +184,7 @@ func checkRequirements() error {
 	}
 	has := func(capability int) bool { return capabilities[capability/32].Effective&(1<<(capability%32)) != 0 }
 	if !has(unix.CAP_SYS_ADMIN) && (!has(unix.CAP_BPF) || !has(unix.CAP_PERFMON)) {
-		return fmt.Errorf("it needs root, or CAP_BPF with CAP_PERFMON: %w", os.ErrPermission)
+		return fmt.Errorf("%w, since it needs root, or CAP_BPF with CAP_PERFMON", os.ErrPermission)
 	}
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
 		return fmt.Errorf("the kernel was built without BTF (CONFIG_DEBUG_INFO_BTF): %w", errors.ErrUnsupported)

@@ -17,7 +17,8 @@ func init() { sections = append(sections, printBinding) }
 const (
 	ranksShown     = 64
 	timelinesShown = 4
-	cpuListWidth   = 22
+	cpuListWidth   = 18
+	setByWidth     = 19
 	cpuMapCells    = 64
 	cpuNumberBits  = 13
 )
@@ -98,7 +99,11 @@ func printRankTable(p *page, r *probe.Report, ranks []probe.Rank) {
 		if rank.Rank != nil {
 			number = strconv.Itoa(*rank.Rank)
 		}
-		settled, setBy := truncate(rank.Settled, cpuListWidth), truncate(rank.SetBy, 24)
+		setBy := rank.SetBy
+		if stem, _, hasVersion := strings.Cut(setBy, ".so."); hasVersion {
+			setBy = stem + ".so"
+		}
+		settled, setBy := truncate(rank.Settled, cpuListWidth), truncate(setBy, setByWidth)
 		if len(rank.Timeline) > 0 {
 			settled = p.bad(settled)
 		}

@@ -225,13 +225,13 @@ func (h *History) found(e *affinity.Event, mask affinity.Set) {
 	p := t.process
 	if !isNew {
 		// OpenMP spreads threads over the process's CPUs, of which the main thread keeps only one place.
-		if p.found && !p.Main.first.SubsetOf(mask) {
+		if p.Found && !p.Main.first.SubsetOf(mask) {
 			p.Intent.Mask = p.Intent.Mask.Union(mask)
 		}
 		t.base = p.Main.base
 		return
 	}
-	p.found, p.execed, p.program = true, true, e.Program
+	p.Found, p.execed, p.program = true, true, e.Program
 	p.old = h.mode == trace.Watch && e.Began == h.start
 	pool := h.Online
 	if p.parent != h.root {
@@ -296,7 +296,7 @@ func (h *History) call(e *affinity.Event, mask affinity.Set) {
 	t.call(c, e.Began, h.Online)
 
 	// A process that was found in mid-sweep shows its true mask only now.
-	if p := t.process; p.found && t == p.Main && e.Errno == 0 && e.Time-p.Start < longStay && pinsBriefly(e.Library) {
+	if p := t.process; p.Found && t == p.Main && e.Errno == 0 && e.Time-p.Start < longStay && pinsBriefly(e.Library) {
 		p.Intent.Mask, p.Intent.Since = t.Mask(), e.Time
 		t.path = path{first: t.Mask()}
 	}

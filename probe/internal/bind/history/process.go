@@ -38,6 +38,8 @@ type Process struct {
 	Main       *Thread
 	Intent     Intent
 	Devices    []affinity.Device
+	// Found is set if the process's start was not seen.
+	Found bool
 
 	serial   int
 	program  string
@@ -54,7 +56,7 @@ type Process struct {
 	alias    *Rank
 	lastMove *Change
 
-	host, old, found, execed, ended bool
+	host, old, execed, ended bool
 	// launched is set when a rank has started below the process.
 	launched bool
 }

@@ -86,6 +86,9 @@ func (j *judge) overridden(m *member) {
 		case matters:
 			m.explained = true
 			summary := j.culprit(c) + " undid the binding of {who}."
+			if c.Cause != history.ByCall {
+				summary = capital(summary)
+			}
 			f := j.blameChange(fault{rules.BindOverridden, probe.Fail, summary, j.stopCulprit(c)}, m, c)
 			if hitEndedThread(c) && j.Topology.Online.SubsetOf(c.Asked) {
 				f.remark("The call was probably meant for a thread that the caller had just created and that had already ended. " +

@@ -136,7 +136,11 @@ func (j *judge) timeline(m *member) []probe.MaskChange {
 		at time.Duration
 		probe.MaskChange
 	}
-	steps := []step{{intent.Since, probe.MaskChange{TID: m.Main.PID, To: intent.Mask.String(), Text: "started on " + intent.Mask.String()}}}
+	began := "started on "
+	if m.Main.Found {
+		began = "was first seen on "
+	}
+	steps := []step{{intent.Since, probe.MaskChange{TID: m.Main.PID, To: intent.Mask.String(), Text: began + intent.Mask.String()}}}
 	for _, c := range changes {
 		steps = append(steps, step{c.Time, probe.MaskChange{
 			TID: c.Target.TID, From: c.From.String(), To: c.To.String(), Library: c.Library, Text: j.describeChange(m, c),
