@@ -27,8 +27,8 @@ type Options struct {
 	// Cgroup, if not 0, limits All to the cgroup with this ID and those below it. The ID is the
 	// inode number of its folder in the cgroup v2 hierarchy.
 	Cgroup uint64
-	// User, if not 0, limits the trace to that user's processes and what they start. The memory
-	// of other users' processes is then never read, not even when the user starts them.
+	// User, if not 0, limits the trace to that user's processes and what they start. Another
+	// user's environment and stack are then never read, not even in a process that this user starts.
 	User uint32
 }
 
