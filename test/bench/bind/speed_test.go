@@ -14,7 +14,7 @@ import (
 	"fabricprobe/test/bindjob"
 )
 
-const rounds = 9
+const rounds = 15
 
 // numbers runs a script that prints only numbers.
 func numbers(t *testing.T, site bindjob.Site, script string) []float64 {
@@ -62,7 +62,7 @@ func TestCostOfATracedCall(t *testing.T) {
 }
 
 func TestCostToOtherSystemCalls(t *testing.T) {
-	const job = "taskset -c $B work time-getppid=400000"
+	const job = "taskset -c $B work time-getppid=1000000"
 	site := bindjob.Host(t)
 	header, _, _ := strings.Cut(site.Run(t, "fabricprobe bind --save trace -- true; cat trace").Stdout, "\n")
 	ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job)
