@@ -146,7 +146,7 @@ func (f *bindFlags) options(given func(string) bool) (options binding.Options, e
 
 func announceAudit(noCalls string, f *bindFlags) {
 	if noCalls != "" {
-		fmt.Fprintln(os.Stderr, "fabricprobe: polling /proc, since", safetext.Terminal(noCalls))
+		fmt.Fprintln(os.Stderr, "fabricprobe: only polling /proc.", safetext.Terminal(noCalls))
 	}
 	if f.watch {
 		fmt.Fprintln(os.Stderr, "fabricprobe: watching for jobs; Ctrl-C stops")

@@ -217,6 +217,11 @@ func TestChangesWithNoCall(t *testing.T) {
 			s.add(affinity.Event{Kind: affinity.Lost, Count: 3})
 			rank.drift("3").exit()
 		}},
+		{"the tracer dies", "incomplete", func(s *story) {
+			rank := s.launch("0-15")[0]
+			s.add(affinity.Event{Kind: affinity.Blind})
+			rank.drift("3").sample()
+		}},
 		{"an escape seen by polling", "fail overridden rank 0; incomplete", func(s *story) {
 			s.header.NoCalls = "BPF could not load"
 			s.launch("0-15")[0].drift(allCPUs).sample()
