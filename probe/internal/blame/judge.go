@@ -46,7 +46,8 @@ type Standing struct {
 	// Cause is that of most of its failures.
 	Cause string
 
-	witnesses int
+	// witnesses are the nodes against whose cleared ports it failed.
+	witnesses map[int]bool
 }
 
 // Path is a pair of ports with a failure that neither is guilty of.
@@ -82,7 +83,7 @@ func (t *Tournament) Judge() *Verdict {
 		results[i] = v.againstUsual(result)
 		v.enter(results[i])
 	}
-	noise := v.noise(results, t.rounds)
+	noise := v.noise(results, t.opened)
 	v.each(func(p Port, s *Standing) {
 		if s.State == Suspect {
 			s.Cause = commonestCause(s.Results)
@@ -151,18 +152,18 @@ func (v *Verdict) bothCleared(r *Result) bool {
 // chances gives a probability for each outcome.
 type chances [Unjudged + 1]float64
 
-// noise returns how often sound ports failed in each round, as they do on a crowded fabric.
-// A round with few such links leans on the others.
-func (v *Verdict) noise(results []*Result, rounds int) []chances {
-	const leaning = 16
-	counts, links := make([]chances, rounds), make([]float64, rounds)
+// noise returns how often sound ports failed in each opening round and then in the retests, as they
+// do on a crowded fabric. A round with few such links leans on the others.
+func (v *Verdict) noise(results []*Result, opened int) []chances {
+	const leaning = 8
+	counts, links := make([]chances, opened+1), make([]float64, opened+1)
 	var allCounts chances
 	var allLinks float64
 	for _, r := range results {
 		if v.bothCleared(r) && !r.again && r.Outcome != Unjudged {
-			counts[r.round][r.Outcome]++
+			counts[min(r.round, opened)][r.Outcome]++
 			allCounts[r.Outcome]++
-			links[r.round]++
+			links[min(r.round, opened)]++
 			allLinks++
 		}
 	}
@@ -177,14 +178,14 @@ func (v *Verdict) noise(results []*Result, rounds int) []chances {
 // try convicts a suspect if its failures against cleared ports are less likely than allowed, were it sound.
 func (v *Verdict) try(p Port, noise []chances, firstRetest int, allowed float64) {
 	s, chance, retested := v.Of(p), 1.0, false
-	witnesses := map[int]bool{}
+	s.witnesses = map[int]bool{}
 	for _, r := range s.Results {
 		if other := r.Other(p); r.Outcome.Failed() && v.Of(other).State == Cleared {
-			witnesses[other.Node], retested = true, retested || r.round >= firstRetest
-			chance *= noise[r.round][r.Outcome]
+			s.witnesses[other.Node], retested = true, retested || r.round >= firstRetest
+			chance *= noise[min(r.round, firstRetest)][r.Outcome]
 		}
 	}
-	if s.witnesses = len(witnesses); s.witnesses >= fewestWitnesses && retested && chance <= allowed {
+	if len(s.witnesses) >= fewestWitnesses && retested && chance <= allowed {
 		s.State = Guilty
 	}
 }

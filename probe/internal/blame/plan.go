@@ -101,7 +101,7 @@ func (t *Tournament) retests() []Pair {
 			return s.spotless(other) && s.vouches(suspect, other) && s.strangers(suspect, other)
 		},
 		func(suspect, other int) bool { return s.vouches(suspect, other) && s.strangers(suspect, other) },
-		func(suspect, other int) bool { return s.vouches(suspect, other) && s.hasWitnesses(suspect) },
+		func(suspect, other int) bool { return s.vouches(suspect, other) && s.worthRepeating(suspect, other) },
 		s.mayClearEachOther,
 	} {
 		for _, node := range t.roster {
@@ -164,11 +164,11 @@ func (s *seating) has(suspect, other int, states ...State) bool {
 
 func (s *seating) vouches(suspect, other int) bool { return s.has(suspect, other, Cleared) }
 
-// hasWitnesses reports whether meeting an old partner again could settle anything.
-func (s *seating) hasWitnesses(suspect int) bool {
+// worthRepeating reports whether meeting an old partner again could settle anything.
+func (s *seating) worthRepeating(suspect, other int) bool {
 	return slices.ContainsFunc(s.open[suspect], func(index int) bool {
 		port := s.verdict.Ports[suspect][index]
-		return port.witnesses >= fewestWitnesses || port.State == Untested
+		return len(port.witnesses) >= fewestWitnesses || !port.witnesses[other]
 	})
 }
 
