@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +18,7 @@ func init() { commands = append(commands, newFleetCommand) }
 type fleetFlags struct {
 	options            fleet.Options
 	secretFile, memory string
+	progress           bool
 }
 
 func newFleetCommand(a *app) *cobra.Command {
@@ -28,7 +31,7 @@ func newFleetCommand(a *app) *cobra.Command {
 			"prints the report, which ends with the nodes to exclude. Every rank needs the same secret.",
 		Example: "  export " + secretVariable + "=$(openssl rand -hex 24)\n" +
 			"  srun -N 64 --ntasks-per-node=1 --exclusive --mem=0 --cpu-bind=none --gpus-per-node=8 \\\n" +
-			"    --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X -t 15 fabricprobe fleet\n" +
+			"    --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X -t 15 fabricprobe fleet --progress\n" +
 			"  mpirun -H n1,n2,n3 --bind-to none -x " + secretVariable + " fabricprobe fleet --coordinator n1",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(a, cmd) },
@@ -57,6 +60,7 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&o.AllPairs, "all-pairs", false, "test every node against every other, in about as many rounds as nodes")
 	flags.StringVar(&o.Like, "like", "", "compare with the known-good node in `FILE`, and not with the most typical")
 	flags.StringVar(&o.Save, "save", "", "write each node's snapshot into `DIR`, on rank 0's node")
+	flags.BoolVar(&f.progress, "progress", false, "print progress off a terminal too, as under srun without --pty")
 	addFabricFlag(cmd, &o.Fabric)
 	flags.VarP(indexFlag{&o.GIDIndex}, "gid-index", "x", "the GID index to test with")
 	flags.IntVarP(&o.SL, "sl", "S", 0, "the service level `N`")
@@ -87,7 +91,9 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 	err = a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
 		show, wipe := progressLine()
 		defer wipe()
-		o.Progress = show
+		if o.Progress = show; f.progress && !isTerminal(os.Stderr) {
+			o.Progress = progressLog()
+		}
 		report, err = fleet.Run(ctx, o)
 		return err
 	})
@@ -95,4 +101,16 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 		return err
 	}
 	return a.emit(report, os.Stdout)
+}
+
+// progressLog returns a function that prints steps as lines, few enough for a job's log.
+func progressLog() func(string) {
+	const pause = 2 * time.Second
+	var last time.Time
+	return func(step string) {
+		if time.Since(last) >= pause {
+			last = time.Now()
+			fmt.Fprintln(os.Stderr, "fabricprobe fleet:", step)
+		}
+	}
 }

@@ -116,7 +116,7 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	case g.arrived <- struct{}{}:
 	default:
 	}
-	if cause, err := awaitStop.Ask(ctx, r, wire.Nothing{}); err == nil {
+	if cause, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
 		r.Abandon(&stopped{cause})
 	}
 }

@@ -22,10 +22,7 @@ const (
 	fewestInARow = 4
 )
 
-func (j *judgement) port(p blame.Port) probe.FleetPort {
-	n := j.nodes[p.Node]
-	return n.ports[n.active[p.Index]]
-}
+func (j *judgement) port(p blame.Port) probe.FleetPort { return j.nodes[p.Node].activePort(p.Index) }
 
 // name returns such as "n1 mlx5_0:1".
 func (j *judgement) name(p blame.Port) string {
@@ -142,16 +139,18 @@ func (j *judgement) badPort(p blame.Port) probe.Finding {
 	f := rules.FleetBadPort.Finding(probe.Fail, fmt.Sprintf("%s %s with every partner, and they work with others.", j.name(p), symptom(cause)), port.PortName())
 	f.Host, f.Evidence = j.nodes[p.Node].name, []string{whereabouts(port)}
 	for _, r := range failures[:min(len(failures), linesShown/2)] {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
+		f.Evidence = addOnce(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
 	}
 	last := failures[len(failures)-1]
-	f.Evidence, f.Fix = append(f.Evidence, j.detail(last)...), append([]string{remedy(cause)}, j.repeat(last, p)...)
+	f.Evidence, f.Fix = append(f.Evidence, detail(last)...), append([]string{remedy(cause)}, j.repeat(last, p)...)
 	return f
 }
 
-// detail leaves out the pair test's words where they would only repeat the rate.
-func (j *judgement) detail(r *blame.Result) []string {
-	return slices.DeleteFunc(slices.Clone(r.Evidence), func(line string) bool { return strings.Contains(line, "writes in host memory") })
+// detail leaves out the pair test's words where they only repeat the rate, or guess at blame from two nodes.
+func detail(r *blame.Result) []string {
+	return slices.DeleteFunc(slices.Clone(r.Evidence), func(line string) bool {
+		return strings.Contains(line, "writes in host memory") || strings.Contains(line, "reaches no port")
+	})
 }
 
 func whereabouts(port probe.FleetPort) string {
@@ -189,7 +188,7 @@ func (j *judgement) badNode(n *node, ports []blame.Port) probe.Finding {
 		last, f.Subjects = failures[len(failures)-1], append(f.Subjects, j.port(p).PortName())
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s With %s: %s.", whereabouts(j.port(p)), j.name(last.Other(p)), j.outcome(last)))
 	}
-	f.Evidence = append(f.Evidence, j.detail(last)...)
+	f.Evidence = append(f.Evidence, detail(last)...)
 	f.Fix = []string{
 		prose.Advice("The ports share the node, so look at its driver, limits, memory and CPUs before any cable. On %s:", n.name),
 		"sudo fabricprobe node", j.pairCommand(last.Other(ports[len(ports)-1]).Node),
@@ -225,7 +224,7 @@ func (j *judgement) widespread() {
 		first := byCause[cause][0]
 		results := j.verdict.Of(first).Results
 		example := results[slices.IndexFunc(results, func(r *blame.Result) bool { return r.Cause == cause })]
-		f.Evidence = append([]string{j.between(example) + "."}, j.detail(example)...)
+		f.Evidence = append([]string{j.between(example) + "."}, detail(example)...)
 		rule, _ := rules.Find(cause)
 		f.Fix = append([]string{prose.Advice("%s", rule.Fix)}, j.repeat(example, first)...)
 		if cause == rules.PairSlow.Name {
@@ -274,7 +273,7 @@ func (j *judgement) path(paths []blame.Path, fleeting bool, summary, advice stri
 	if more := len(paths) - linesShown; more > 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The links in --json have the other %d.", more))
 	}
-	f.Evidence = append(f.Evidence, j.detail(paths[0].Result)...)
+	f.Evidence = append(f.Evidence, detail(paths[0].Result)...)
 	f.Fix = append([]string{prose.Advice("%s", advice)}, j.repeat(paths[0].Result, paths[0].Ends[0])...)
 	j.add(f)
 }

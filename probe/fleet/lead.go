@@ -162,8 +162,8 @@ func (l *leader) noteLosses(ctx context.Context) {
 		switch line := l.lines[i]; {
 		case line == nil && n.absence.kind == neverJoined:
 			n.absence.detail = l.gathering.refusal(n.rank)
-		case line == nil || n.absence != nil || line.Err() == nil || ctx.Err() != nil:
-			// What ends rank 0 may well have ended the others a moment sooner.
+		case line == nil || n.absence != nil || line.Err() == nil:
+		case ctx.Err() != nil && absenceOf(line.Err()).kind == toldToStop: // So was the whole run.
 		default:
 			n.absence = absenceOf(line.Err())
 			if l.tournament != nil {

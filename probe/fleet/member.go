@@ -57,7 +57,15 @@ type member struct {
 	dismissal  *string
 }
 
-func (m *member) probe(ctx context.Context) { m.node, m.unread = source.Live(ctx, 0) }
+// probe tries again after a stuck call: when every node loads libibverbs from one file server at once, the first try can be slow.
+func (m *member) probe(ctx context.Context) {
+	m.node, m.unread = source.Live(ctx, 0)
+	if m.unread == nil && len(m.node.Access.StuckCalls) > 0 {
+		if again, err := source.Live(ctx, 0); err == nil && ctx.Err() == nil {
+			m.node = again
+		}
+	}
+}
 
 // follow is the whole run of every rank but 0.
 func (m *member) follow(ctx context.Context, address string, wait time.Duration) error {

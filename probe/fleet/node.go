@@ -167,6 +167,8 @@ func (n *node) takeRails(rails []probe.Rail, unmatched int) {
 	}
 }
 
+func (n *node) activePort(index int) probe.FleetPort { return n.ports[n.active[index]] }
+
 // activeIndex returns the port's index in the tournament, or -1.
 func (n *node) activeIndex(end probe.LinkEnd) int {
 	return slices.IndexFunc(n.active, func(i int) bool { return n.ports[i].Device == end.Device && n.ports[i].Port == end.Port })

@@ -13,8 +13,8 @@ import (
 // evidenceKept bounds the lines that are kept of a pair test's evidence about one link.
 const evidenceKept = 3
 
-// lackedPartner reports whether the link joins a port whose own partner is down or absent to one of another rail.
-func (t testReply) lackedPartner(link probe.Link) bool {
+// borrows reports whether the link is unreachable, though one of its ports works in another link.
+func (t testReply) borrows(link probe.Link) bool {
 	return link.Status == probe.LinkUnreachable && slices.ContainsFunc(t.Rails, func(other probe.Link) bool {
 		return other.Status != probe.LinkUnreachable &&
 			(other.Local.PortName() == link.Local.PortName() || other.Remote.PortName() == link.Remote.PortName())

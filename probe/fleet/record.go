@@ -111,7 +111,11 @@ func (r *record) enter(pair blame.Pair, reply testReply, err error) {
 	var results []blame.Result
 	for _, link := range reply.Rails {
 		ends := [2]blame.Port{{Node: pair.A, Index: a.activeIndex(link.Local)}, {Node: pair.B, Index: b.activeIndex(link.Remote)}}
-		if ends[0].Index < 0 || ends[1].Index < 0 || reply.lackedPartner(link) {
+		if ends[0].Index < 0 || ends[1].Index < 0 {
+			continue
+		}
+		// A port whose own partner is down or absent is tried with one of another rail, which need not work.
+		if a.activePort(ends[0].Index).Rail != b.activePort(ends[1].Index).Rail && reply.borrows(link) {
 			continue
 		}
 		link.Local.Host, link.Remote.Host = a.name, b.name

@@ -14,7 +14,7 @@ import (
 func TestOnePortIsBlamedAndNotItsPartners(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 4, 1)
-	r.nodes[2].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 4}}
+	r.nodes[2].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 1}}
 	report := r.start("--json").report()
 	wantPhrases(t, wantBlame(t, report, "n3", "fleet.bad-port n3 mlx5_0:1"), "is slow", "GUID 0x", "fabricprobe pair --ssh n")
 	wantEqual(t, "nodes", statuses(report), []string{"n1 ok", "n2 ok", "n3 bad", "n4 ok"})
@@ -66,16 +66,26 @@ func TestRanksThatNeverJoinAreNamed(t *testing.T) {
 	wantPhrases(t, r.ranks[4].result(), "status 2", "rank 4 could not join", "do not share the secret")
 }
 
-func TestASignalToAllGivesTheReportSoFar(t *testing.T) {
+func TestASignalGivesTheReportSoFarAndBlamesOnlyWhoDiedBefore(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 4, 1).start("--json", "--all-pairs")
 	r.awaitLoad("n1")
-	for rank := range r.ranks {
-		must(t, r.ranks[3-rank].Process.Signal(syscall.SIGTERM))
+	must(t, r.ranks[3].Process.Kill())
+	r.ranks[3].result()
+	r.awaitLoad("n2")
+	for rank := range 3 {
+		must(t, r.ranks[2-rank].Process.Signal(syscall.SIGTERM))
 	}
-	report := r.report()
-	wantBlame(t, report, "")
+	report := r.report(3)
+	wantBlame(t, report, "n4", "fleet.missing-node n4 rank 3")
 	wantPhrases(t, report.Unchecked, "stopped early")
+}
+
+func TestProgressGoesToStandardError(t *testing.T) {
+	t.Parallel()
+	result := newRig(t, 1, 1).start("--progress").ranks[0].result()
+	wantPhrases(t, result.Stderr, "fabricprobe fleet: reading this node\n")
+	wantPhrases(t, result.Stdout, "1 node: 1 untested", "no other node had a working port")
 }
 
 func TestRefusals(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 
 func init() { sections = append(sections, printFleet, printBadNodes) }
 
-// nodesShown bounds the table of nodes that are not ok. JSON has them all.
-const nodesShown = 32
+// These bound the table of bad nodes. JSON has it all.
+const nodesShown, portsColumn = 32, 20
 
 func printFleet(p *page, r *probe.Report) {
 	fleet := r.Fleet
@@ -92,14 +92,13 @@ func printOddNodes(p *page, nodes []probe.FleetNode) {
 				ports = append(ports, port.PortName())
 			}
 		}
-		why := strings.Join(node.Rules, ", ")
-		if len(ports) > 0 {
-			why += " (" + strings.Join(ports, ", ") + ")"
-		}
-		rows = append(rows, []string{strconv.Itoa(node.Rank), truncate(node.Host, hostColumn), p.bad(string(node.Status)), why})
+		rows = append(rows, []string{
+			strconv.Itoa(node.Rank), truncate(node.Host, hostColumn), p.bad(string(node.Status)),
+			truncate(strings.Join(ports, " "), portsColumn), strings.Join(node.Rules, ", "),
+		})
 	}
 	p.linef("")
-	p.table([]string{">Rank", "Node", "Status", "Why"}, rows)
+	p.table([]string{">Rank", "Node", "Status", "Ports", "Why"}, rows)
 	if more := len(odd) - nodesShown; more > 0 {
 		p.linef("  and %s, which --json lists", plural(more, "other"))
 	}

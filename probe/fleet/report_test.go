@@ -1,0 +1,172 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/google/go-cmp/cmp"
+
+	"fabricprobe/pcie"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/rdma"
+)
+
+func wantEqual[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func faults(report *probe.Report) (lines []string) {
+	for _, f := range report.Findings {
+		if f.Severity != probe.Info {
+			lines = append(lines, strings.Join(strings.Fields(f.Rule+" "+f.Host+" "+strings.Join(f.Subjects, ",")), " "))
+		}
+	}
+	return lines
+}
+
+func slowWhere(slow func(blame.Port) bool) func(a, b blame.Port) probe.LinkStatus {
+	return func(a, b blame.Port) probe.LinkStatus {
+		if slow(a) || slow(b) {
+			return probe.LinkSlow
+		}
+		return probe.LinkOK
+	}
+}
+
+// limitedMember takes the port out of the default partition, which the node probe reports.
+func limitedMember(node *facts.Node, rail int) { node.RDMA[rail].Ports[0].PKeys = nil }
+
+func TestReports(t *testing.T) {
+	for name, c := range map[string]struct {
+		simulation
+		want    []string
+		exclude string
+		says    string
+	}{
+		"a healthy fleet": {},
+		"a bad port and a bad node": {
+			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node == 3 || p == blame.Port{Node: 4, Index: 1} })},
+			[]string{"fleet.bad-node gpu0003 mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu[0003-0004]", "GUID 0xb80000000000000a",
+		},
+		"an accepted bad port": {
+			simulation: simulation{
+				status:  slowWhere(func(p blame.Port) bool { return p == blame.Port{Node: 4, Index: 1} }),
+				options: Options{Ignore: []probe.Ignore{{Rule: "fleet.bad-port", Subject: "mlx5_1:1"}}},
+			},
+		},
+		"one leaf's worth of a rail": {
+			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node >= 12 && p.Index == 0 })},
+			[]string{"fleet.bad-port gpu0012 mlx5_0:1", "fleet.bad-port gpu0013 mlx5_0:1", "fleet.bad-port gpu0014 mlx5_0:1", "fleet.bad-port gpu0015 mlx5_0:1"},
+			"gpu[0012-0015]", "Rail 0 is bad on 4 nodes in a row",
+		},
+		"everything slow": {
+			simulation{status: slowWhere(func(blame.Port) bool { return true }), options: Options{Settings: Settings{TrafficClass: 106}}},
+			[]string{"fleet.fabric mlx5_0:1,mlx5_1:1"}, "", "--tclass 106",
+		},
+		"a setting that a few nodes lack": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) {
+				if rank%8 == 1 {
+					limitedMember(node, 0)
+				}
+			}}, []string{"rdma.pkey mlx5_0:1"}, "gpu[0001,0009]", "On 2 of 16 nodes",
+		},
+		"a setting that all lack, and one more on one node": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) {
+				if limitedMember(node, 0); rank == 7 {
+					node.RDMA[1].Ports[0].State = rdma.StateDown
+				}
+			}}, []string{"rdma.pkey mlx5_0:1", "rdma.port-down gpu0007 mlx5_1:1", "diff.nic-count gpu0007 mlx5_1:1"}, "gpu0007", "On 16 of 16 nodes",
+		},
+		"a setting that all lack, on ports of other names": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) { limitedMember(node, rank%2) }},
+			[]string{"rdma.pkey mlx5_0:1"}, "", "On 16 of 16 nodes",
+		},
+		"two kinds of node in equal numbers": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) { node.RDMA = node.RDMA[:1+rank%2] }},
+			[]string{"diff.nic-count mlx5_1:1"}, "", "",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.nodes, c.ports = 16, 2
+			report := c.run(t)
+			wantEqual(t, "findings", faults(report), c.want)
+			wantEqual(t, "the hostlist", report.Fleet.Exclude, c.exclude)
+			if said := fmt.Sprint(report.Findings, report.Notes); !strings.Contains(said, c.says) {
+				t.Errorf("%q is not in %s", c.says, said)
+			}
+		})
+	}
+}
+
+func TestAPeersNameIsNoCommandAndNoPath(t *testing.T) {
+	nodes, extra := enrol([]*introduction{
+		{Name: "n1", Hardware: "a"}, {Name: "n1", Hardware: "a"}, {Name: "n1", Hardware: "b"}, {Name: "../n[1-9]; reboot"}, nil, nil,
+	}, []string{"", "", "", "", "n5", "n1"})
+	var got [][3]string
+	for _, n := range nodes {
+		got = append(got, [3]string{n.name, n.host, n.fileName()})
+	}
+	wantEqual(t, "ranks that stand aside", extra, 1)
+	wantEqual(t, "names, hosts and files", got, [][3]string{
+		{"n1.rank0", "n1", "n1.rank0.json"}, {"n1.rank2", "n1", "n1.rank2.json"}, {"../n[1-9]; reboot", "", "rank3.json"},
+		{"n5", "n5", "n5.json"}, {"rank 5", "", "rank5.json"},
+	})
+}
+
+func TestMostNodesMissingBlamesNone(t *testing.T) {
+	for present, want := range map[int]string{1: "", 2: "", 3: "n[4-5]"} {
+		joined, names := make([]*introduction, 5), []string{"n1", "n2", "n3", "n4", "n5"}
+		for rank := range present {
+			joined[rank] = &introduction{Name: names[rank]}
+		}
+		r := &record{}
+		r.nodes, _ = enrol(joined, names)
+		for _, n := range r.nodes[present:] {
+			n.absence = &absence{kind: neverJoined}
+		}
+		report := r.report()
+		wantEqual(t, "the hostlist", report.Fleet.Exclude, want)
+		wantEqual(t, "failures", report.Count(probe.Fail), 1)
+	}
+}
+
+func TestAPortHasTheSlotOfItsCard(t *testing.T) {
+	slots := readSlots(fstest.MapFS{"sys/bus/pci/slots/7/address": {Data: []byte("0000:18:00\n")}, "sys/bus/pci/slots/8/address": {Data: []byte("0000:19:00\n")}})
+	node := simulation{ports: 2}.facts(0)
+	node.RDMA[0].PCI, node.RDMA[1].PCI = "0000:18:00.1", "0000:20:00.0"
+	node.PCI.Functions = []pcie.Function{{Address: "0000:18:00.1"}, {Address: "0000:20:00.0"}}
+	fabric := node.Fabric(nil)
+	wantEqual(t, "slots", []string{slotOf(fabric.Ports[0], fabric, slots), slotOf(fabric.Ports[1], fabric, slots)}, []string{"7", ""})
+}
+
+func TestALinksOutcome(t *testing.T) {
+	ports := []string{"mlx5_0:1"}
+	for want, change := range map[string]func(*testReply){
+		"0 ": func(*testReply) {},
+		"1 pair.packet-loss": func(r *testReply) {
+			r.Findings = []probe.Finding{{Rule: "pair.packet-loss", Severity: probe.Warn, Subjects: ports}}
+		},
+		"2 verbs.stuck": func(r *testReply) {
+			r.Rails[0].Status = probe.LinkFailed
+			r.Findings = slices.Concat(
+				[]probe.Finding{{Rule: "pair.corrupt", Severity: probe.Fail, Evidence: []string{"gpu0000 mlx5_3:1 ..."}}},
+				[]probe.Finding{{Rule: "verbs.stuck", Severity: probe.Fail, Evidence: []string{"gpu0001 mlx5_0:1 ..."}}})
+		},
+		"3 ": func(r *testReply) {
+			r.Unchecked = []probe.Unchecked{{Rule: "pair.slow", Reason: "a job is using the port", Subjects: ports}}
+		},
+	} {
+		reply := simulation{ports: 1}.reply(blame.Pair{B: 1})
+		change(&reply)
+		result := reply.resultOf(reply.Rails[0])
+		wantEqual(t, "the outcome and cause", fmt.Sprint(result.Outcome, " ", result.Cause), want)
+	}
+}

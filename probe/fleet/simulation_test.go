@@ -1,0 +1,87 @@
+package fleet
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/source"
+)
+
+// simulation is rank 0's side of a run, from the snapshots to the report, with made-up readings.
+type simulation struct {
+	nodes, ports int
+	options      Options
+	// change, if set, edits a node's facts before they are sent.
+	change func(rank int, node *facts.Node)
+	// status gives the outcome of a link. All are ok if it is nil.
+	status func(a, b blame.Port) probe.LinkStatus
+}
+
+func simulatedName(rank int) string { return fmt.Sprintf("gpu%04d", rank) }
+
+func (s simulation) facts(rank int) *facts.Node {
+	node := &facts.Node{Origin: facts.Live}
+	for rail := range s.ports {
+		id := rank*s.ports + rail + 1
+		gid := netip.AddrFrom16([16]byte{0: 0xfe, 1: 0x80, 8: 0xb8, 14: byte(id >> 8), 15: byte(id)})
+		node.RDMA = append(node.RDMA, rdma.Device{Name: fmt.Sprint("mlx5_", rail), Ports: []rdma.Port{{
+			Number: 1, State: rdma.StateActive, LinkLayer: rdma.InfiniBand, RateGbps: 400, LID: uint32(id), SMLID: 1,
+			GIDs: []rdma.GID{{Address: gid, Type: rdma.GIDInfiniBand}}, GIDSlots: 1, PKeys: []rdma.PKey{{Key: 0xffff}}, PKeySlots: 1,
+		}}})
+	}
+	if s.change != nil {
+		s.change(rank, node)
+	}
+	return node
+}
+
+func (s simulation) reply(pair blame.Pair) (reply testReply) {
+	for rail := range s.ports {
+		end := func(rank int) probe.LinkEnd {
+			return probe.LinkEnd{Host: simulatedName(rank), Device: fmt.Sprint("mlx5_", rail), Port: 1}
+		}
+		link := probe.Link{Local: end(pair.A), Remote: end(pair.B), Rail: new(rail), Status: probe.LinkOK, CeilingGbps: new(397.0)}
+		if s.status != nil {
+			link.Status = s.status(blame.Port{Node: pair.A, Index: rail}, blame.Port{Node: pair.B, Index: rail})
+		}
+		if gbps := map[probe.LinkStatus]float64{probe.LinkOK: 390, probe.LinkSlow: 78}[link.Status]; gbps > 0 {
+			link.Bandwidth = []probe.Bandwidth{{Direction: probe.Send, Gbps: gbps}, {Direction: probe.Receive, Gbps: gbps}}
+		}
+		reply.Rails = append(reply.Rails, link)
+	}
+	return reply
+}
+
+func (s simulation) run(t *testing.T) *probe.Report {
+	t.Helper()
+	joined := make([]*introduction, s.nodes)
+	for rank := range joined {
+		joined[rank] = &introduction{Rank: rank, Name: simulatedName(rank)}
+	}
+	r := &record{options: s.options}
+	r.nodes, _ = enrol(joined, nil)
+	for rank, n := range r.nodes {
+		snapshot, err := source.EncodeSnapshot(s.facts(rank))
+		if err == nil {
+			err = n.learn(description{Snapshot: snapshot, CPUs: 1}, s.options)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.compare()
+	if !s.options.Passive {
+		r.startTournament()
+		for pairs := r.tournament.Next(); len(pairs) > 0; pairs = r.tournament.Next() {
+			for _, pair := range pairs {
+				r.enter(pair, s.reply(pair), nil)
+			}
+		}
+	}
+	return r.report()
+}
