@@ -19,7 +19,6 @@
 // Consistent with 48 C.F.R.12.212 and 48 C.F.R. 227.7202-1 through
 // 227.7202-4 (JUNE 1995), all U.S. Government End Users acquire the
 // source code with only those rights set forth herein.
-//
 
 package cuda
 

@@ -199,6 +199,16 @@ func TestInventoryReachesNodeTopoAndSnapshots(t *testing.T) {
 	}
 }
 
+// The snapshot is of a real H100 in a VM, cut down to the GPU and with its UUID blanked.
+func TestStoredSnapshotOfARealCard(t *testing.T) {
+	t.Parallel()
+	result := fabricprobe(t, nil, "node", "--from", "testdata/h100-snapshot-v1.json")
+	mustContain(t, result.Stdout, "open driver 580.178.04, CUDA 13.0", "0000:00:06.0  Gen5 x16", "128 GiB  pass-through", "NVIDIA H100 80GB HBM3")
+	if strings.Contains(result.Stdout, "gpu.") || result.Status != 0 {
+		t.Errorf("want no GPU rule to fire or go unchecked:\n%s", result)
+	}
+}
+
 // go-nvml alone would keep the program from starting here; see cuda/forward.c.
 func TestStartsWithEverySymbolBoundAtOnce(t *testing.T) {
 	t.Parallel()
