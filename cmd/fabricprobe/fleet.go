@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,8 +32,10 @@ func newFleetCommand(a *app) *cobra.Command {
 			"pair tests in a few rounds, and retests suspects until the blame lies on one port or node. Rank 0\n" +
 			"prints the report, which ends with the nodes to exclude. Every rank needs the same secret.",
 		Example: "  export " + secretVariable + "=$(openssl rand -hex 24)\n" +
-			"  srun -N 64 --ntasks-per-node=1 --exclusive --mem=0 --cpu-bind=none --gpus-per-node=8 \\\n" +
-			"    --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X -t 15 fabricprobe fleet --progress\n" +
+			"  salloc -N 64 --ntasks-per-node=1 --exclusive --mem=0 --gpus-per-node=8 --no-kill \\\n" +
+			"    -t 15 --signal=TERM@60 \\\n" +
+			"    srun --cpu-bind=none --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X \\\n" +
+			"    fabricprobe fleet --progress\n" +
 			"  mpirun -H n1,n2,n3 --bind-to none -x " + secretVariable + " fabricprobe fleet --coordinator n1",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(a, cmd) },
@@ -87,6 +91,8 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 	o.Fabric, o.Ignore = a.fabricPorts(cmd, o.Fabric), a.output.ignores
 	o.ExpectGPUs, o.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
 
+	// At its time limit Slurm sends SIGTERM twice, and the second must not cut the report off.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	var report *probe.Report
 	err = a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
 		show, wipe := progressLine()

@@ -116,9 +116,11 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	case g.arrived <- struct{}{}:
 	default:
 	}
-	if cause, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
-		r.Abandon(&stopped{cause})
-	}
+	go func() {
+		if cause, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
+			r.Abandon(&stopped{cause})
+		}
+	}()
 }
 
 func (r *rank) dismiss(reason string) {

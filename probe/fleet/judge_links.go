@@ -142,7 +142,8 @@ func (j *judgement) badPort(p blame.Port) probe.Finding {
 		f.Evidence = addOnce(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
 	}
 	last := failures[len(failures)-1]
-	f.Evidence, f.Fix = append(f.Evidence, detail(last)...), append([]string{remedy(cause)}, j.repeat(last, p)...)
+	f.Evidence = append(f.Evidence, detail(last)...)
+	f.Fix = slices.Concat([]string{remedy(cause)}, j.repeat(last, p))
 	return f
 }
 

@@ -60,7 +60,7 @@ func lead(ctx context.Context, own *member, port string, options Options) (*prob
 	near, far := net.Pipe()
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = own.serve(ctx, far) })
-	go l.gathering.admit(ctx, near, "")
+	l.gathering.admit(ctx, near, "")
 
 	l.gather(ctx)
 	l.describeAll(ctx)

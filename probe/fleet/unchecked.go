@@ -89,7 +89,7 @@ func (j *judgement) untestedPorts(i int, n *node) {
 	// A site may keep a few cores back. With half or fewer, the rank may lack a whole socket.
 	if n.cpus <= n.online/2 {
 		j.skips.add(rules.PairSlow.Unchecked(fmt.Sprintf("the rank has %d of the node's %d CPUs, so its loops may have run far from their NICs: "+
-			"use srun --exclusive --cpu-bind=none, or mpirun --bind-to none", n.cpus, n.online)), n)
+			"start srun --cpu-bind=none from salloc or sbatch --exclusive, or use mpirun --bind-to none", n.cpus, n.online)), n)
 	}
 	for _, p := range slices.Concat(j.portsIn(i, blame.Untested), j.portsIn(i, blame.Wronged)) {
 		reason := "no other node had a working port to test it with"

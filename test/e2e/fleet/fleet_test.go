@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"fabricprobe/test/harness"
 	"fabricprobe/test/simdev"
@@ -61,8 +62,10 @@ func TestRanksThatNeverJoinAreNamed(t *testing.T) {
 	for _, rank := range []int{1, 3, 0} {
 		r.startRank(rank, nil, flags...)
 	}
+	r.startRank(2, []string{"SLURM_JOB_ID=8"}, flags...)
 	r.startRank(4, []string{token + ", but another"}, flags...)
-	wantPhrases(t, wantBlame(t, r.report(4), "n[3,5]", "fleet.missing-node rank 2,rank 4"), "1 caller had another secret")
+	wantPhrases(t, wantBlame(t, r.report(2, 4), "n[3,5]", "fleet.missing-node rank 2,rank 4"), "1 caller had another secret")
+	wantPhrases(t, r.ranks[2].result(), "status 2", "another job's")
 	wantPhrases(t, r.ranks[4].result(), "status 2", "rank 4 could not join", "do not share the secret")
 }
 
@@ -73,8 +76,11 @@ func TestASignalGivesTheReportSoFarAndBlamesOnlyWhoDiedBefore(t *testing.T) {
 	must(t, r.ranks[3].Process.Kill())
 	r.ranks[3].result()
 	r.awaitLoad("n2")
-	for rank := range 3 {
-		must(t, r.ranks[2-rank].Process.Signal(syscall.SIGTERM))
+	for range 20 { // Slurm sends more than one.
+		for rank := range 3 {
+			must(t, r.ranks[2-rank].Process.Signal(syscall.SIGTERM))
+		}
+		time.Sleep(time.Millisecond)
 	}
 	report := r.report(3)
 	wantBlame(t, report, "n4", "fleet.missing-node n4 rank 3")
