@@ -1,0 +1,16 @@
+# Prometheus alerts on the metrics of fabricprobe-node.timer.
+groups:
+  - name: fabricprobe
+    rules:
+      - alert: FabricprobeFailure
+        expr: fabricprobe_finding{command="node", severity="fail"} > 0
+        for: 10m
+        annotations:
+          summary: "{{ $labels.host }}: {{ $labels.rule }} {{ $labels.subject }}"
+          description: "For the evidence and the fix, run on the node: fabricprobe node --from /run/fabricprobe/node.json"
+      # A run that could not judge the node leaves the earlier metrics in place.
+      - alert: FabricprobeStale
+        expr: time() - fabricprobe_report_timestamp_seconds{command="node"} > 1200
+        annotations:
+          summary: "{{ $labels.host }} has not been judged for 20 minutes"
+          description: "Run on the node: systemctl status fabricprobe-node.service"

@@ -1,0 +1,93 @@
+//go:build lab
+
+// Package deploy_test runs the health check under real Slurm, and the timer's command, on Soft-RoCE.
+package deploy_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/harness"
+	"fabricprobe/test/lab"
+)
+
+const (
+	asUser = "setpriv --reuid " + lab.User + " --regid " + lab.User + " --init-groups "
+	// The guests have no syslog.
+	standInLogger = `printf '#!/bin/sh\necho "$*" >>/run/logged\n' >/usr/local/bin/logger; chmod +x /usr/local/bin/logger; touch /run/logged`
+	portDown      = "ip link set eth2 down; until grep -q DOWN /sys/class/infiniband/rxe1/ports/1/state; do sleep 0.1; done"
+)
+
+func TestDeployedFiles(t *testing.T) {
+	l := lab.Boot(t, lab.Options{Nodes: 1, MemoryMiB: 1024})
+	guest, deploy := l.Node(1), filepath.Join(harness.Root(t), "deploy")
+	if err := l.Install(t.Context(), filepath.Join(deploy, "fabricprobe-health-check")); err != nil {
+		t.Fatal(err)
+	}
+	guest.MustRun(t, standInLogger+"; rm -f /etc/default/fabricprobe /etc/fabricprobe.toml")
+	t.Run("health check", func(t *testing.T) { healthCheck(t, l) })
+	t.Run("timer", func(t *testing.T) { timer(t, guest, filepath.Join(deploy, "fabricprobe-node.service")) })
+}
+
+func healthCheck(t *testing.T, l *lab.Lab) {
+	guest := l.Node(1)
+	l.StartSlurm(t, "HealthCheckProgram=/usr/local/bin/fabricprobe-health-check", "HealthCheckInterval=3")
+	// after runs a script, and waits until a check that slurmd started has logged a phrase.
+	after := func(script, logged, wantState string) {
+		t.Helper()
+		state := guest.MustRun(t, script+"\nuntil grep -q '"+logged+"' /run/logged; do sleep 0.3; done; sinfo -h -o '%t %E'")
+		if !strings.HasPrefix(state, wantState) {
+			t.Fatalf("the node is %q, want %q\n%s", state, wantState, guest.Run(t, "cat /run/logged"))
+		}
+	}
+	// slurmd checked the healthy node before it registered, and StartSlurm saw it idle.
+	after("[ ! -s /run/logged ]; echo FABRICPROBE_OPTIONS=--misspelt >/etc/default/fabricprobe", "not checked (status 2).*misspelt", "idle none")
+	after(portDown+"; rm /etc/default/fabricprobe", "drained n1", "drain fabricprobe: fail rdma.port-down rxe1:1: ")
+	after("scontrol update nodename=n1 state=drain reason='new fan'; : >/run/logged", "out of service already", "drain new fan")
+	guest.MustRun(t, "scontrol shutdown")
+}
+
+// unitScript does what systemd would with the unit's settings. The shell expands $A and ${A} alike enough.
+func unitScript(t *testing.T, unit string) string {
+	t.Helper()
+	content, err := os.ReadFile(unit)
+	if err != nil {
+		t.Fatal(err)
+	}
+	settings := map[string]string{}
+	for line := range strings.Lines(string(content)) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		settings[key] = value
+	}
+	return os.Expand(`mkdir -p -m $RuntimeDirectoryMode /run/$RuntimeDirectory; umask $UMask; $Environment
+		[ ! -e $EnvironmentFile ] || . $EnvironmentFile; setpriv --no-new-privs $ExecStart`,
+		func(key string) string { return strings.TrimPrefix(settings[key], "-") })
+}
+
+func timer(t *testing.T, guest *lab.Guest, unit string) {
+	guest.MustRun(t, portDown+`; mkdir -m 755 /run/collector; echo 'FABRICPROBE_METRICS="/run/collector/node.prom"' >/etc/default/fabricprobe`)
+	if result := guest.Run(t, unitScript(t, unit)); result != (harness.Result{Status: 1}) {
+		t.Fatalf("want status 1 and silence: %v", result)
+	}
+	const down = `fabricprobe_finding{command="node",host="n1",rule="rdma.port-down",severity="fail",subject="rxe1:1"} 1`
+	if metrics := guest.MustRun(t, asUser+"cat /run/collector/node.prom"); !strings.Contains(metrics, down) {
+		t.Errorf("the metrics lack the port:\n%s", metrics)
+	}
+
+	judge := func(script string) *probe.Report {
+		result := guest.Run(t, script)
+		report, err := probe.ReadReport(strings.NewReader(result.Stdout))
+		if err != nil {
+			t.Fatalf("%v\n%v", err, result)
+		}
+		return &probe.Report{Verdict: report.Verdict, Findings: report.Findings, Unchecked: report.Unchecked, Topology: report.Topology}
+	}
+	if diff := cmp.Diff(judge("fabricprobe node --json"), judge(asUser+"fabricprobe node --json --from /run/fabricprobe/node.json")); diff != "" {
+		t.Errorf("root, live (-), and a user, from the snapshot (+):\n%s", diff)
+	}
+}
