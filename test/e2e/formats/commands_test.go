@@ -2,12 +2,15 @@ package formats_test
 
 import (
 	"flag"
+	"fmt"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"fabricprobe/test/fakegpu"
 	"fabricprobe/test/harness"
@@ -50,6 +53,29 @@ var producers = map[string]producer{
 		node := simdev.Config{Node: "n1", Devices: []simdev.Device{simdev.RoCEDevice("mlx5_0", "10.0.0.1"), simdev.RoCEDevice("mlx5_1", "10.0.0.2")}}
 		return run(t, simdev.NewFabric(t).Env(node), "pair", "--json", "--self", "--memory", "host", "-n", "20", "-s", "4096")
 	},
+	"fleet": produceFleet,
+}
+
+// produceFleet runs three ranks on loopback, of which the last has a slow port.
+func produceFleet(t *testing.T) harness.Result {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, listener.Close())
+	fabric, args := simdev.NewFabric(t), []string{"fleet", "--json", "--memory", "host", "--coordinator", listener.Addr().String()}
+	env := func(rank int, faults ...simdev.Fault) []string {
+		node := simdev.Config{Node: fmt.Sprint("n", rank+1), Mode: simdev.Paced, CatchUp: 200 * time.Millisecond, Faults: faults}
+		node.Devices = []simdev.Device{simdev.RoCEDevice("mlx5_0", fmt.Sprint("10.0.0.", rank+1))}
+		node.Devices[0].Ports[0].Gbps = 10
+		return append(fabric.Env(node), "FABRICPROBE_TOKEN=a secret that is long enough to be taken",
+			fmt.Sprint("SLURM_PROCID=", rank), "SLURM_STEP_NUM_TASKS=3", "SLURMD_NODENAME="+node.Node, "SLURM_STEP_NODELIST=n[1-3]", "SLURM_JOB_ID=7", "SLURM_STEP_ID=0")
+	}
+	for _, variables := range [][]string{env(1), env(2, simdev.SlowPort{Gbps: 2})} {
+		member := exec.CommandContext(t.Context(), harness.Binary(t), args...)
+		member.Env = append(os.Environ(), variables...)
+		must(t, member.Start())
+		t.Cleanup(func() { _ = member.Wait() })
+	}
+	return run(t, env(0), args...)
 }
 
 func TestEveryCommandsReportFitsTheSchemaAndPrints(t *testing.T) {
@@ -90,7 +116,7 @@ func TestEveryCommandWithAReportIsCovered(t *testing.T) {
 	}
 	for _, match := range listed {
 		command := match[1]
-		if slices.Contains([]string{"report", "fleet"}, command) || !strings.Contains(harness.Run(t, command, "--help").Stdout, "--format") {
+		if command == "report" || !strings.Contains(harness.Run(t, command, "--help").Stdout, "--format") {
 			continue
 		}
 		if _, err := os.Stat(sample(command)); producers[command] == nil || err != nil && !*addSamples {
