@@ -21,18 +21,22 @@ func Formats() []string { return []string{"text", "json", "line", "html", "prome
 
 // Write prints a settled report in one of the Formats.
 func Write(w io.Writer, report *probe.Report, format string, colour bool) error {
-	document, err := toJSON(report)
-	if err != nil {
-		return fmt.Errorf("encoding the report: %w", err)
-	}
 	if format == "json" {
+		document, err := toJSON(report)
+		if err != nil {
+			return fmt.Errorf("encoding the report: %w", err)
+		}
 		_, err = w.Write(document)
 		return err
 	}
 
 	// The other printers get a copy with every string made harmless, so that none of them can forget to.
 	var safe probe.Report
-	if err = json.Unmarshal(document, &safe); err != nil {
+	document, err := json.Marshal(report)
+	if err == nil {
+		err = json.Unmarshal(document, &safe)
+	}
+	if err != nil {
 		return fmt.Errorf("copying the report: %w", err)
 	}
 	escapeStrings(reflect.ValueOf(&safe))

@@ -176,6 +176,17 @@ func TestNodeHeatMap(t *testing.T) {
 	equal(t, "commands", each(find(parts, "b"), textOf), []string{"--exclude='n[1-2]'", large.Fleet.Drain[0]})
 }
 
+func TestRailsAreComparedByRole(t *testing.T) {
+	groups := []probe.NodeGroup{
+		{Rails: []probe.Rail{{Rail: new(0), Port: "a"}, {Rail: new(1), Port: "b"}, {Rail: new(2), Port: "c"}}},
+		{Rails: []probe.Rail{{Rail: new(1), Port: "a"}, {Port: "d"}, {Rail: new(2), Port: "c"}}},
+	}
+	report := &probe.Report{Inventory: probe.Inventory{Comparison: &probe.Comparison{Groups: groups}}}
+	equal(t, "rails", heatMap(pageSection(t, report, "nodes-compared")), []string{
+		"Rail 0 | a | none/fail", "Rail 1 | b | a/warn", "Rail 2 | c | c", "Further |  | d/warn",
+	})
+}
+
 func TestBindingTimeline(t *testing.T) {
 	report := &probe.Report{Binding: probe.Binding{Trace: &probe.TraceStats{CPUs: "0-63"}, Ranks: []probe.Rank{{
 		Rank: new(1), Intended: "16-31", Settled: "0-63",
@@ -194,7 +205,7 @@ func TestEachCommandsPageHasItsPart(t *testing.T) {
 	for command, c := range map[string]struct{ section, phrase string }{
 		"node": {"rdma-ports", "10.0.0.1, GID 3"}, "topo": {"pcie-tree", "Gen5 x16"}, "diff": {"nodes-compared", "mlx5_1:1 · down"},
 		"env": {"job-settings", "GID 7, empty"}, "traffic": {"traffic", "idle"}, "gpu": {"gpu-tests", "0000:23:00.0"},
-		"pair": {"readings", "10.0.0.2"}, "bind": {"timelines", "libeager.so"},
+		"pair": {"readings", "10.0.0.2"}, "bind": {"timelines", "libeager.so"}, "fleet": {"faulty-parts", "--exclude=n3"},
 	} {
 		if text := textOf(pageSection(t, sample(t, command), c.section)); !strings.Contains(text, c.phrase) {
 			t.Errorf("%s lacks %q in:\n%s", command, c.phrase, text)

@@ -42,6 +42,15 @@ func addFleet(p *page, r *probe.Report) {
 	if fleet == nil {
 		return
 	}
+	var lines []string
+	if fleet.Exclude != "" {
+		lines = append(lines, "# For sbatch, salloc or srun:", "--exclude="+safetext.Shell(fleet.Exclude))
+	}
+	p.add("Faulty parts", block{Table: faultyParts(fleet.Nodes)}, block{Heading: "To avoid the nodes", Code: code(lines)}, block{Heading: "To drain them", Code: code(fleet.Drain)})
+	p.add("Heat map", fleetHeatMap(fleet))
+}
+
+func fleetHeatMap(fleet *probe.Fleet) block {
 	m := newFleetMap(fleet.Nodes)
 	heatMap := block{
 		Text: fmt.Sprintf("%s, with %s in %s. A port shows the slower direction of its best test.",
@@ -52,14 +61,9 @@ func addFleet(p *page, r *probe.Report) {
 		heatMap.Table = m.table(fleet.Nodes)
 	} else {
 		heatMap.Tiles = m.tiles(fleet.Nodes)
+		heatMap.Text += " Each tile is a node, with its rails from left to right."
 	}
-	p.add("Heat map", heatMap)
-
-	var lines []string
-	if fleet.Exclude != "" {
-		lines = append(lines, "# For sbatch, salloc or srun:", "--exclude="+safetext.Shell(fleet.Exclude))
-	}
-	p.add("Faulty parts", block{Table: faultyParts(fleet.Nodes)}, block{Heading: "To avoid the nodes", Code: code(lines)}, block{Heading: "To drain them", Code: code(fleet.Drain)})
+	return heatMap
 }
 
 func newFleetMap(nodes []probe.FleetNode) fleetMap {
@@ -86,7 +90,7 @@ func (m fleetMap) table(nodes []probe.FleetNode) *table {
 	for _, rail := range m.rails {
 		columns = append(columns, fmt.Sprint("Rail ", rail))
 	}
-	return matrix("", hosts, columns, func(i, j int) cell {
+	return matrix(hosts, columns, func(i, j int) cell {
 		if status := nodes[i].Status; j == 0 {
 			return graded(status, when(status != probe.StandingOK, text(standingClass(status))).Text)
 		}

@@ -3,7 +3,6 @@ package webpage
 import (
 	"cmp"
 
-	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -20,14 +19,17 @@ func copyClass(status probe.CopyStatus) string {
 	}
 }
 
+// copyRate is in GB/s, as the findings and NVIDIA's tools give it.
+func copyRate(gbps float64) cell { return textf("%.1f GB/s", gbps/8) }
+
 func addGPUTests(p *page, r *probe.Report) {
 	names := map[string]string{}
 	name := func(address string) string { return cmp.Or(names[address], address) }
 	host := newTable("GPU", "PCI", "Status", "Link", ">To the GPU", ">From the GPU", ">Ceiling", "Slower way", "CPUs")
 	for _, c := range r.HostCopies {
 		names[c.GPU] = c.Name
-		host.add(text(c.Name), text(c.GPU), graded(c.Status, copyClass(c.Status)), text(c.Link), nonZero(c.ToGPUGbps, rate), nonZero(c.FromGPUGbps, rate),
-			known(c.CeilingGbps, rate), when(c.ToGPUGbps > 0, ofCeiling(min(c.ToGPUGbps, c.FromGPUGbps), c.CeilingGbps, copyClass(c.Status))), sentence(c.CPUs))
+		host.add(text(c.Name), text(c.GPU), graded(c.Status, copyClass(c.Status)), text(c.Link), nonZero(c.ToGPUGbps, copyRate), nonZero(c.FromGPUGbps, copyRate),
+			known(c.CeilingGbps, copyRate), when(c.ToGPUGbps > 0, ofCeiling(min(c.ToGPUGbps, c.FromGPUGbps), c.CeilingGbps, copyClass(c.Status))), sentence(c.CPUs))
 	}
 	registrations := newTable("GPU", "NIC", "Path", "Registered by")
 	for _, attempt := range r.Registrations {
@@ -51,13 +53,12 @@ func peerHeatMap(copies []probe.PeerCopy, name func(address string) string) bloc
 		names = append(names, name(address))
 	}
 	legend := heatLegend(graded("slow", poor), graded("failed", bad))
-	return block{Heading: "From one GPU (rows) to another (columns)", Legend: legend, Table: matrix("", names, names, func(from, to int) cell {
-		c := between[[2]string{addresses[from], addresses[to]}]
-		switch {
-		case c.Status == probe.CopyOK:
-			return cell{Text: prose.Rate(c.Gbps), Class: heat(c.Gbps, best), Hint: c.Route}
-		case c.Status == probe.CopySlow:
-			return cell{Text: prose.Rate(c.Gbps), Class: poor, Hint: c.Route}
+	return block{Heading: "From one GPU (rows) to another (columns)", Legend: legend, Table: matrix(names, names, func(from, to int) cell {
+		switch c := between[[2]string{addresses[from], addresses[to]}]; c.Status {
+		case probe.CopyOK:
+			return cell{Text: copyRate(c.Gbps).Text, Class: heat(c.Gbps, best), Hint: c.Route}
+		case probe.CopySlow:
+			return cell{Text: copyRate(c.Gbps).Text, Class: poor, Hint: c.Route}
 		default:
 			return when(c.Status != "", graded(c.Status, copyClass(c.Status)))
 		}

@@ -31,7 +31,7 @@ func addEnv(p *page, r *probe.Report) {
 		ports := newTable("Port", "Role", ">Link", "Layer", "GPU path", "NCCL takes", "UCX takes")
 		for _, port := range group.Ports {
 			ports.add(text(portName(port.Device, port.Port)), role(port.Fabric), linkState(port.Active, port.Fabric, port.RateGbps),
-				text(port.LinkLayer), text(port.GPUClass), known(port.NCCL, envGID), known(port.UCX, envGID))
+				text(port.LinkLayer), text(port.GPUClass), envGID(port.NCCL), envGID(port.UCX))
 		}
 		about := fmt.Sprintf("Judged as NCCL %s would take them.", group.NCCLVersion)
 		if len(group.Settings) == 0 {
@@ -42,7 +42,10 @@ func addEnv(p *page, r *probe.Report) {
 	p.add("Job settings", blocks...)
 }
 
-func envGID(gid probe.EnvGID) cell {
+func envGID(gid *probe.EnvGID) cell {
+	if gid == nil {
+		return graded("not this port", faint)
+	}
 	if gid.Empty {
 		return graded(fmt.Sprintf("GID %d, empty", gid.Index), bad)
 	}
@@ -77,7 +80,7 @@ func addTraffic(p *page, r *probe.Report) {
 		t.add(text(portName(port.Device, port.Port)), role(port.Fabric), linkState(port.Active, port.Fabric, port.RateGbps), flow(port.Sent), flow(port.Received),
 			known(port.Sent.PeakGbps, rate), known(port.Received.PeakGbps, rate), bar(volumes[i], busiest, good), when(port.Idle, graded("idle", poor)), list(grown))
 	}
-	p.add("Traffic", block{Text: when(r.Traffic.Seconds > 0, textf("Over %.1f s, for all processes together.", r.Traffic.Seconds)).Text, Table: t})
+	p.add("Traffic", block{Text: when(r.Traffic.Seconds > 0, textf("Over %s s.", prose.Figure(r.Traffic.Seconds))).Text, Table: t})
 }
 
 func flow(f probe.Flow) cell {

@@ -64,7 +64,7 @@ func railHeatMap(links []probe.Link) block {
 	}
 	return block{
 		Text: fmt.Sprintf("Rows are the ports of %s, and columns those of %s. A rail shows its lowest rate at the largest size.", links[0].Local.Host, links[0].Remote.Host),
-		Table: matrix("", rows, columns, func(i, j int) cell {
+		Table: matrix(rows, columns, func(i, j int) cell {
 			link, tried := between[[2]string{rows[i], columns[j]}]
 			return when(tried, linkCell(link, best))
 		}),

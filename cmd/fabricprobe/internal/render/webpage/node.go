@@ -137,11 +137,30 @@ func addComparison(p *page, r *probe.Report) {
 	for i := range reference {
 		rails = append(rails, fmt.Sprint("Rail ", i))
 	}
-	byRole := matrix("", rails, names, func(rail, group int) cell { return railInRole(c.Groups[group].Rails, rail, reference[rail]) })
+	if slices.ContainsFunc(c.Groups, func(group probe.NodeGroup) bool { return furtherPorts(group).Text != "" }) {
+		rails = append(rails, "Further")
+	}
+	byRole := matrix(rails, names, func(rail, group int) cell {
+		if rail == len(reference) {
+			return furtherPorts(c.Groups[group])
+		}
+		return railInRole(c.Groups[group].Rails, rail, reference[rail])
+	})
 	p.add("Nodes compared", block{Table: groups}, block{
 		Heading: "Rails, matched by role", Table: byRole,
 		Legend: []cell{graded("another name, rate or subnet", poor), graded("down or missing", bad)},
 	})
+}
+
+// furtherPorts lists those whose role the reference node lacks.
+func furtherPorts(group probe.NodeGroup) cell {
+	var ports []string
+	for _, rail := range group.Rails {
+		if rail.Rail == nil {
+			ports = append(ports, rail.Port)
+		}
+	}
+	return when(len(ports) > 0, graded(strings.Join(ports, ", "), poor))
 }
 
 func railInRole(rails []probe.Rail, position int, reference probe.Rail) cell {

@@ -78,9 +78,10 @@ func (t *table) Filled() *table {
 	return kept
 }
 
-func matrix(corner string, rows, columns []string, at func(row, column int) cell) *table {
+func matrix(rows, columns []string, at func(row, column int) cell) *table {
+	corner := ""
 	if max(len(rows), len(columns)) > matrixSide {
-		corner += fmt.Sprintf(" (the first %d)", matrixSide)
+		corner = fmt.Sprintf("(the first %d)", matrixSide)
 		rows, columns = rows[:min(len(rows), matrixSide)], columns[:min(len(columns), matrixSide)]
 	}
 	t := &table{Matrix: true, Header: []cell{text(corner)}}
@@ -101,11 +102,19 @@ func text[T ~string](s T) cell                 { return cell{Text: string(s)} }
 func textf(format string, args ...any) cell    { return cell{Text: fmt.Sprintf(format, args...)} }
 func graded[T ~string](s T, class string) cell { return cell{Text: string(s), Class: class} }
 func sentence(s string) cell                   { return cell{Text: s, Class: "prose"} }
-func list(items []string) cell                 { return sentence(strings.Join(items, ", ")) }
 func rate(gbps float64) cell                   { return text(prose.Rate(gbps)) }
 func size(bytes int) cell                      { return text(prose.Bytes(int64(bytes))) }
 func number[T int | uint64](n T) cell          { return textf("%d", n) }
 func linkRate(gbps float64) cell               { return textf("%g Gb/s", gbps) }
+
+// list stays short enough for a cell, where the report may name thousands of hosts.
+func list(items []string) cell {
+	const shown = 64
+	if len(items) > shown {
+		return sentence(strings.Join(items[:shown], ", ") + " and " + prose.Count(len(items)-shown, "other"))
+	}
+	return sentence(strings.Join(items, ", "))
+}
 
 // known is blank where the report does not say.
 func known[T any](value *T, show func(T) cell) cell {

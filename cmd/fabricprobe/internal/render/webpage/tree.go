@@ -136,7 +136,7 @@ func pathMatrix(gpus, nics []*branch, paths map[[2]string]probe.PCIPath, nvlinks
 		return names
 	}
 	return block{
-		Table: matrix("", names(rows), names(columns), func(i, j int) cell {
+		Table: matrix(names(rows), names(columns), func(i, j int) cell {
 			ends := [2]string{rows[i].Address, columns[j].Address}
 			path, placed := paths[ends]
 			if link, ok := joined[ends]; ok {

@@ -5,6 +5,7 @@
 package webpage
 
 import (
+	"bufio"
 	"embed"
 	"fmt"
 	"html/template"
@@ -23,7 +24,7 @@ var files embed.FS
 // The template is parsed on first use, since every worker process would pay for it at start-up.
 var parsed = sync.OnceValues(func() (*template.Template, error) { return template.ParseFS(files, "page.html", "style.css") })
 
-// findingsOpen is how many findings start unfolded.
+// findingsOpen is how many findings start unfolded. Remarks do only where there is no fault.
 const findingsOpen = 12
 
 type page struct {
@@ -77,7 +78,11 @@ func Write(w io.Writer, report *probe.Report, tally string) error {
 	} {
 		add(p, report)
 	}
-	return layout.Execute(w, p)
+	out := bufio.NewWriter(w)
+	if err := layout.Execute(out, p); err != nil {
+		return err
+	}
+	return out.Flush()
 }
 
 // add starts a section, unless none of the blocks has any content.
@@ -93,7 +98,8 @@ func (p *page) add(title string, blocks ...block) {
 func addFindings(p *page, r *probe.Report) {
 	for i, f := range r.Findings {
 		rule, _ := rules.Find(f.Rule)
-		p.Findings = append(p.Findings, finding{Finding: f, ID: findingID(i), Why: rule.Why, Code: code(f.Fix), Open: i < findingsOpen})
+		open := i < findingsOpen && (f.Severity != probe.Info || r.Findings[0].Severity == probe.Info)
+		p.Findings = append(p.Findings, finding{Finding: f, ID: findingID(i), Why: rule.Why, Code: code(f.Fix), Open: open})
 	}
 }
 
