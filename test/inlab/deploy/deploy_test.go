@@ -36,20 +36,22 @@ func TestDeployedFiles(t *testing.T) {
 
 func healthCheck(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
+	// slurmd inherits this limit, and the kernel's default would rightly get the node drained.
+	guest.MustRun(t, "prlimit --pid 1 --memlock=unlimited; fabricprobe node")
+	t.Cleanup(func() { t.Log(guest.Run(t, "cat /run/logged").Stdout) })
 	l.StartSlurm(t, "HealthCheckProgram=/usr/local/bin/fabricprobe-health-check", "HealthCheckInterval=3")
 	// after runs a script, and waits until a check that slurmd started has logged a phrase.
 	after := func(script, logged, wantState string) {
 		t.Helper()
 		state := guest.MustRun(t, script+"\nuntil grep -q '"+logged+"' /run/logged; do sleep 0.3; done; sinfo -h -o '%t %E'")
 		if !strings.HasPrefix(state, wantState) {
-			t.Fatalf("the node is %q, want %q\n%s", state, wantState, guest.Run(t, "cat /run/logged"))
+			t.Fatalf("the node is %q, want %q", state, wantState)
 		}
 	}
 	// slurmd checked the healthy node before it registered, and StartSlurm saw it idle.
 	after("[ ! -s /run/logged ]; echo FABRICPROBE_OPTIONS=--misspelt >/etc/default/fabricprobe", "not checked (status 2).*misspelt", "idle none")
 	after(portDown+"; rm /etc/default/fabricprobe", "drained n1", "drain fabricprobe: fail rdma.port-down rxe1:1: ")
 	after("scontrol update nodename=n1 state=drain reason='new fan'; : >/run/logged", "out of service already", "drain new fan")
-	guest.MustRun(t, "scontrol shutdown")
 }
 
 // unitScript does what systemd would with the unit's settings. The shell expands $A and ${A} alike enough.
