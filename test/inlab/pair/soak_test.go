@@ -1,0 +1,27 @@
+//go:build soak
+
+package pair_test
+
+import (
+	"testing"
+	"time"
+
+	"fabricprobe/test/lab"
+)
+
+func TestEveryDiagnosisTenTimesWithin30Seconds(t *testing.T) {
+	l := lab.Boot(t, lab.Options{})
+	for _, diagnosis := range diagnoses {
+		var longest time.Duration
+		for range 10 {
+			t.Run(diagnosis.name, func(t *testing.T) {
+				f := newFabric(t, l)
+				diagnosis.run(f)
+				if longest = max(longest, f.took); f.took > 30*time.Second {
+					t.Errorf("it took %v", f.took)
+				}
+			})
+		}
+		t.Logf("%s: the longest run took %v", diagnosis.name, longest.Round(100*time.Millisecond))
+	}
+}
