@@ -3,13 +3,17 @@
 package traffic_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
+	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
 )
 
@@ -24,6 +28,7 @@ func TestTrafficAndEnv(t *testing.T) {
 		{"a TCP job sends no RDMA", testNoRDMA},
 		{"live on a terminal", testLive},
 		{"a process's own limits and settings", testProcess},
+		{"srun lines are read as Slurm reads them", testSlurmExport},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, l) })
 	}
@@ -115,5 +120,44 @@ func testProcess(t *testing.T, l *lab.Lab) {
 			c.setup, sound+c.settings, lab.User))
 		rank.WaitOutput(t, "ready")
 		run(t, l, fmt.Sprintf("fabricprobe env --json --pid %d", rank.PID), c.want...)
+	}
+}
+
+func testSlurmExport(t *testing.T, l *lab.Lab) {
+	l.StartSlurm(t)
+	lines := []string{
+		"NCCL_IB_SL=1 srun --export=ALL,NCCL_IB_TC=106",
+		"NCCL_IB_SL=1 srun --export=ALL,NCCL_IB_SL=2",
+		"NCCL_IB_SL=1 NCCL_IB_TC=2 srun --export=NCCL_IB_TC,NCCL_DEBUG=INFO",
+		"NCCL_IB_SL=1 srun --export=NONE",
+		"srun --export=ALL,NCCL_IB_HCA=rxe0,rxe1",
+		`srun --export="ALL,NCCL_IB_HCA='rxe0,rxe1',NCCL_IB_SL=1"`,
+		`srun --export="ALL,'NCCL_IB_HCA=rxe0,rxe1',NCCL_IB_SL=1"`,
+	}
+	steps := ""
+	for i, line := range lines {
+		steps += fmt.Sprintf("%s --overlap /usr/bin/env >%s/got%d & ", line, l.Dir, i)
+	}
+	l.Node(1).MustRun(t, "salloc -N1 bash -c "+safetext.Shell(steps+"wait"))
+	for i, line := range lines {
+		given, err := os.ReadFile(fmt.Sprintf("%s/got%d", l.Dir, i))
+		if err != nil || !bytes.Contains(given, []byte("SLURM_PROCID")) {
+			t.Fatalf("%s did not run: %v", line, err)
+		}
+		want := slices.DeleteFunc(slices.Sorted(strings.FieldsSeq(string(given))), func(v string) bool { return !strings.HasPrefix(v, "NCCL_") })
+		args := []string{"-i", harness.Binary(t), "env", "--json", "--launch", line + " ./app"}
+		report, err := probe.ReadReport(strings.NewReader(harness.Command{Path: "env", Args: args}.Run(t).Stdout))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, setting := range report.Env[0].Settings {
+			if setting.Origin == "launch line" {
+				got = append(got, setting.Name+"="+setting.Value)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, and Slurm gives %q", line, got, want)
+		}
 	}
 }
