@@ -22,7 +22,7 @@ var bareSources embed.FS
 
 const token = "FABRICPROBE_TOKEN=a-secret-for-benchmarks-on-loopback-only"
 
-// nodes is two simulated nodes with one 400 Gb/s port each, and fabricprobe serving on one.
+// nodes is two simulated nodes with 400 Gb/s ports, and fabricprobe serving on one.
 type nodes struct {
 	perftest.Pair
 	server  *exec.Cmd
@@ -31,11 +31,17 @@ type nodes struct {
 
 func startNodes(t *testing.T, mode simdev.Mode) nodes {
 	t.Helper()
-	n := nodes{Pair: perftest.Pair{
-		Fabric: simdev.NewFabric(t),
-		Client: simdev.Config{Node: "a", Mode: mode, Devices: []simdev.Device{simdev.RoCEDevice("sim0", "10.0.0.1")}},
-		Server: simdev.Config{Node: "b", Mode: mode, Devices: []simdev.Device{simdev.RoCEDevice("sim0", "10.0.0.2")}},
-	}}
+	return startRails(t, mode, 1)
+}
+
+func startRails(t *testing.T, mode simdev.Mode, rails int) nodes {
+	t.Helper()
+	n := nodes{Pair: perftest.Pair{Fabric: simdev.NewFabric(t), Client: simdev.Config{Node: "a", Mode: mode}, Server: simdev.Config{Node: "b", Mode: mode}}}
+	for rail := range rails {
+		name := fmt.Sprintf("sim%d", rail)
+		n.Client.Devices = append(n.Client.Devices, simdev.RoCEDevice(name, fmt.Sprintf("10.0.%d.1", rail)))
+		n.Server.Devices = append(n.Server.Devices, simdev.RoCEDevice(name, fmt.Sprintf("10.0.%d.2", rail)))
+	}
 	port := perftest.FreePort(t)
 	n.address = fmt.Sprintf("127.0.0.1:%d", port)
 	n.server = n.Fabric.Command(n.Server, harness.Binary(t), "serve", "--listen", n.address)

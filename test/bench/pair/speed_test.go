@@ -6,11 +6,13 @@ package pair_test
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"fabricprobe/probe"
 	"fabricprobe/test/lab"
 	"fabricprobe/test/simdev"
 	"fabricprobe/test/simdev/perftest"
@@ -32,6 +34,7 @@ func TestSpeed(t *testing.T) {
 	t.Run("paced", func(t *testing.T) { pacedReadings(t, &tab) })
 	t.Run("lab", func(t *testing.T) { labReading(t, &tab) })
 	t.Run("verdict", func(t *testing.T) { startToVerdict(t, &tab) })
+	t.Run("eight rails", func(t *testing.T) { eightRails(t, &tab) })
 	t.Run("memory", func(t *testing.T) { peakMemory(t, &tab) })
 }
 
@@ -125,4 +128,25 @@ func startToVerdict(t *testing.T, tab *table) {
 		best.perftest = min(best.perftest, n.WriteBandwidth(t).Elapsed.Seconds())
 	}
 	tab.add(t, "Paced, start to verdict, s", best, atMost(best.fabricprobe, 1, "s"))
+}
+
+// eightRails times the whole default test, beside what perftest would take for the 64 pairs in turn.
+func eightRails(t *testing.T, tab *table) {
+	t.Helper()
+	const rails = 8
+	n := startRails(t, simdev.Paced, rails)
+	began := time.Now()
+	output, _ := n.pairCommand(t, "").Output() // The verdict is not what is timed.
+	took := figures{fabricprobe: time.Since(began).Seconds(), perftest: rails * rails * n.WriteBandwidth(t).Elapsed.Seconds()}
+	report, err := probe.ReadReport(strings.NewReader(string(output)))
+	if err != nil || len(report.Links) != rails*rails {
+		t.Fatalf("want the whole matrix (%v):\n%s", err, output)
+	}
+	for _, link := range report.Links[:rails] {
+		together := slices.ContainsFunc(link.Bandwidth, func(b probe.Bandwidth) bool { return b.AllRails })
+		if link.Status != probe.LinkOK || len(link.Bandwidth) != 3 || !together || len(link.Latency) != 1 {
+			t.Errorf("want each way, all rails at once and latency: %+v", link)
+		}
+	}
+	tab.add(t, "Paced, 8 x 8 ports, s", took, atMost(took.fabricprobe, 10, "s"))
 }
