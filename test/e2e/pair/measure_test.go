@@ -83,7 +83,7 @@ func TestSweepBothWaysAtOnce(t *testing.T) {
 }
 
 func TestLatencyIsHalfTheRoundTrip(t *testing.T) {
-	r := newRig(t, 1).paced()
+	r := newRig(t, 1) // Only the strict device holds the bytes back for their time on the wire.
 	r.b.Faults = []simdev.Fault{simdev.SlowPort{Gbps: 0.001}}
 	const oneWay = 4096 * 8.0 // µs
 	if l := r.pair("--test", "lat", "-s", "4096", "-n", "9").Links[0].Latency[0]; l.P50Us < 0.9*oneWay || l.MinUs > 1.8*oneWay {

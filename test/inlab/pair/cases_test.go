@@ -46,7 +46,7 @@ var diagnoses = []struct {
 		f.Drop(f.t, lab.IPv6)
 		f.RunAll(f.t, "ip -6 neigh flush all")
 		report := f.pair("--from-env --launch 'mpirun -x NCCL_IB_GID_INDEX=0 -x NCCL_CROSS_NIC=0 ./train'")
-		f.wantFindings(report, "fail pair.unreachable rxe0:1,rxe1:1", "warn env.gid-index NCCL_IB_GID_INDEX")
+		f.wantFindings(report, "fail pair.unreachable rxe0:1,rxe1:1", "warn env.gid-index NCCL_IB_GID_INDEX,rxe0:1,rxe1:1")
 		f.wantText(report, "with the link-local GID that was given", "GID index 1 on n1 and 1 on n2", "export NCCL_IB_GID_INDEX=1")
 	}},
 	{"UDP 4791 dropped", func(f *fabric) {

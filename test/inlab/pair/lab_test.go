@@ -73,7 +73,7 @@ func confined(f *fabric) {
 	f.serve("taskset -c 0 " + fmt.Sprintf(withoutIPCLock, 64<<10))
 	report := f.pair(one + "-q 4 -b --ignore rdma.memlock")
 	f.wantFindings(report)
-	if link := report.Links[0]; link.Remote.CPUs != "0" || link.Bandwidth[0].Size != 16<<10 || !link.Bandwidth[1].Verified {
+	if link := report.Links[0]; link.Remote.CPUs != "0" || link.Bandwidth[0].Size != 32<<10 || !link.Bandwidth[1].Verified {
 		f.t.Errorf("got %+v", link)
 	}
 }

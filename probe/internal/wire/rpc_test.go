@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestBadMessagesEndTheSessionWithTheirCause(t *testing.T) {
+	for sent, want := range map[string]string{"\xff\xff\xff\xff": "over the limit", "\x00\x00\x00\x02{]": "malformed", "": "silent"} {
+		near, far := loopback(t)
+		_, err := far.Write([]byte(sent))
+		must(t, err)
+		silence := time.Minute
+		if sent == "" {
+			silence = 10 * time.Millisecond
+		}
+		if err := Serve(t.Context(), near, Handlers{}, silence); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", sent, err, want)
+		}
+	}
+}
+
+func TestRequestsPastTheirLimitsNeverReachAHandler(t *testing.T) {
+	handlers := Handlers{}
+	Open.Answer(handlers, func(context.Context, OpenRequest) (OpenReply, error) { return OpenReply{MemoryNode: 7}, nil })
+	near, far := loopback(t)
+	go func() { _ = Serve(t.Context(), far, handlers, 0) }()
+	client := NewClient(near)
+	defer client.Close()
+
+	good := OpenRequest{Layout: Layout{MaxSize: 4096, Slots: 2}, Port: 1, QPs: 4, Depth: 16}
+	if reply, err := Open.Ask(t.Context(), client, good); err != nil || reply.MemoryNode != 7 {
+		t.Fatalf("got %+v, %v", reply, err)
+	}
+	for want, spoil := range map[string]func(*OpenRequest){
+		"QPs is 129":      func(r *OpenRequest) { r.QPs = MaxQPs + 1 },
+		"QPs times depth": func(r *OpenRequest) { r.Depth = MaxDepth },
+		"size is -1":      func(r *OpenRequest) { r.MaxSize = -1 },
+		"slots is 0":      func(r *OpenRequest) { r.Slots = 0 },
+		"target buffer":   func(r *OpenRequest) { r.MaxSize = MaxSize },
+		"CPU share is 2":  func(r *OpenRequest) { r.CPUs = Share{Index: 2, Of: 2} },
+	} {
+		request := good
+		spoil(&request)
+		if _, err := Open.Ask(t.Context(), client, request); !IsFault(err, Refused) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := Write.Ask(t.Context(), client, WriteRequest{}); !IsFault(err, Refused) {
+		t.Errorf("an unknown operation gave %v", err)
+	}
+}
+
+func TestASilentEndIsLost(t *testing.T) {
+	near, _ := loopback(t)
+	client := NewClient(near)
+	go client.Watch(10*time.Millisecond, nil)
+	if _, err := Survey.Ask(t.Context(), client, Nothing{}); !errors.Is(err, ErrSilent) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestHelloAgreesOnTheNewestSharedVersion(t *testing.T) {
+	if reply, err := (HelloRequest{Oldest: 1, Newest: Version + 5, Patience: time.Second}).Agree(); err != nil || reply.Version != Version {
+		t.Errorf("got %+v, %v", reply, err)
+	}
+	if _, err := (HelloRequest{Oldest: Version + 1, Newest: Version + 5, Patience: time.Second}).Agree(); !IsFault(err, VersionClash) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzFrame(f *testing.F) {
+	f.Add([]byte("\x00\x00\x00\x14{\"id\":1,\"op\":\"ping\"}"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		first, err := readFrame(bytes.NewReader(data))
+		if err != nil {
+			return
+		}
+		var again bytes.Buffer
+		must(t, (&frameWriter{to: &again}).write(first))
+		if second, err := readFrame(&again); err != nil || second.ID != first.ID || second.Op != first.Op {
+			t.Errorf("%+v came back as %+v, %v", first, second, err)
+		}
+	})
+}
