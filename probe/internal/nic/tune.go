@@ -15,9 +15,10 @@ const (
 	windowRoundTrips = 8
 	maxWindowTime    = 200 * time.Millisecond
 
-	// Past these, longer lists and rarer completions save nothing, and make the flow lumpy.
-	bestPostList = 64
-	bestCQMod    = 128
+	// Past these, rarer completions save nothing, and longer lists cost: a provider walks a list as one
+	// chain of dependent loads, while the walks of shorter ones overlap.
+	bestPostList = 16
+	bestCQMod    = 64
 	burstBytes   = 1 << 20
 
 	threadTrial = 20 * time.Millisecond
