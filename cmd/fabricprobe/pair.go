@@ -101,7 +101,7 @@ func (f *pairFlags) addTestFlags(cmd *cobra.Command) {
 	flags.VarP(countFlag[int]{&o.CQMod}, "cq-mod", "Q", "the writes for one completion")
 	addChoiceFlag(cmd, &f.memory, "memory", "where the buffers are; auto tests the host's, then a free GPU's",
 		"auto", string(probe.HostMemory), string(probe.GPUMemory))
-	flags.Var(indexFlag{&o.GPU}, "gpu", "use this GPU, as nvidia-smi numbers it, and not each NIC's nearest")
+	flags.StringVar(&o.GPU, "gpu", "", "use this `GPU`, by number or PCI address, and not each NIC's nearest")
 	flags.Float64Var(&o.MinGbps, "min-gbps", 0, "fail a rail under `GBPS`, in place of 80% of its ceiling")
 	flags.BoolVar(&f.verify, "verify", true, "check the payload at the receiver")
 	flags.BoolVar(&o.Force, "force", false, "load ports and GPUs that a job is using")
@@ -116,7 +116,7 @@ func (f *pairFlags) addJobFlags(flags *pflag.FlagSet) {
 }
 
 func (f *pairFlags) resolve(cmd *cobra.Command, args []string) (err error) {
-	if err := refuseBlank(cmd, "ssh", "via", "remote-path", "token-file", "device", "remote-device", "launch", "nccl-version"); err != nil {
+	if err := refuseBlank(cmd, "ssh", "via", "remote-path", "token-file", "device", "remote-device", "gpu", "launch", "nccl-version"); err != nil {
 		return err
 	}
 	if f.peer.Via, err = shellquote.Split(f.via); err != nil {

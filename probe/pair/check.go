@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/rdma"
 )
@@ -55,12 +54,12 @@ func (e *end) checkGIDIndex(flag string, index *int) error {
 }
 
 func (s *session) checkGPUFlags(e *end) error {
-	gpus := len(e.tree.GPUs())
-	switch o := s.options; {
-	case gpus == 0 && (o.Memory == probe.GPUMemory || o.GPU != nil):
+	o := s.options
+	if len(e.tree.GPUs()) == 0 && (o.Memory == probe.GPUMemory || o.GPU != "") {
 		return fmt.Errorf("GPU memory was asked for, and %s has no GPU", e.host())
-	case o.GPU != nil && *o.GPU >= gpus:
-		return fmt.Errorf("--gpu is %d, and %s has %s, counted from 0", *o.GPU, e.host(), prose.Count(gpus, "GPU"))
+	}
+	if _, err := e.node.NVIDIA.Find(e.tree, o.GPU); o.GPU != "" && err != nil {
+		return fmt.Errorf("--gpu: on %s, %w", e.host(), err)
 	}
 	return nil
 }

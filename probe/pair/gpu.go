@@ -2,6 +2,7 @@ package pair
 
 import (
 	"fmt"
+	"slices"
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
@@ -14,7 +15,7 @@ import (
 
 // chooseGPUs gives a rail each NIC's nearest GPU, if GPU memory is to be tested and both are free.
 func (s *session) chooseGPUs(t *trial) {
-	asked := s.options.Memory == probe.GPUMemory || s.options.GPU != nil
+	asked := s.options.Memory == probe.GPUMemory || s.options.GPU != ""
 	if s.options.Memory == probe.HostMemory {
 		return
 	}
@@ -38,8 +39,9 @@ func (s *session) chooseGPUs(t *trial) {
 func (s *session) gpuFor(p port) *pcie.Function {
 	tree := p.end.tree
 	gpus := tree.GPUs()
-	if s.options.GPU != nil {
-		return gpus[*s.options.GPU]
+	if s.options.GPU != "" {
+		named, _ := p.end.node.NVIDIA.Find(tree, s.options.GPU) // checkGPUFlags has found it.
+		return tree.Function(pcie.Address(named.Address))
 	}
 	// A container has only some of the node's GPUs.
 	if ours := filter(gpus, func(gpu *pcie.Function) bool { return p.end.node.NVIDIA.GPU(gpu.Address) != nil }); len(ours) > 0 {
@@ -78,26 +80,41 @@ func (j *judgement) gpuMemory(t *trial) {
 	if f == nil {
 		return
 	}
-	side := t.sides[f.at]
 	if f.fault != nil && f.fault.Kind == wire.GPUDirect {
 		return // See gpuDirect.
 	}
-	c := t.explain(f)
+	j.causes = append(j.causes, t.explainOnGPU(f))
+}
+
+// explainOnGPU moves the blame to the GPU or the way to it, as far as the tests of host memory allow.
+func (t *trial) explainOnGPU(f *failure) cause {
+	c, side, gpu := t.explain(f), t.sides[f.at], string(t.gpus[f.at].Address)
+	seeXid := []string{prose.Advice("Look for Xid errors on %s, then reset the GPU or reboot:", side.end.host()), "dmesg | grep -i xid"}
 	switch {
-	case f.fault != nil && f.fault.Device == string(t.gpus[f.at].Address):
-		c.rule, c.subjects = rules.GPUStuck, []string{f.fault.Device}
-		c.fix = []string{prose.Advice("Look for Xid errors on %s, then reset the GPU or reboot:", side.end.host()), "dmesg | grep -i xid"}
-	case t.downEnd() < 0 && (f.damage != nil || f.fault.Kind == wire.Completion || f.fault.Kind == wire.Stalled):
-		if f.damage == nil {
-			c.rule = rules.GPUDirect
+	case f.fault != nil && f.fault.Device == gpu:
+		c.rule, c.subjects, c.fix, c.what = rules.GPUCopyFailed, []string{gpu}, seeXid, "GPU "+gpu+" failed: "+f.fault.Message
+		if f.fault.Kind == wire.Stuck {
+			c.rule = rules.GPUStuck
 		}
+	case f.fault != nil && f.fault.Kind == wire.Crashed: // The same verbs calls worked on host memory.
+		c.rule, c.subjects, c.fix = rules.GPUStuck, []string{gpu, side.name()}, seeXid
+		c.what = "with the memory of GPU " + gpu + ", " + f.fault.Message
+	case t.downEnd() >= 0 || f.fault != nil && f.fault.Kind != wire.Completion && f.fault.Kind != wire.Stalled:
+	case !t.testedHostMemory():
+		c.subjects = addNew(c.subjects, gpu)
+		c.fix = append(c.fix, prose.Advice("This was in GPU memory. If --memory host passes, blame the way between the NIC and the GPU."))
+	default:
 		c.host, c.place, c.subjects = "", t.String(), t.portNames()
-		if c.what = "writes work in host memory and fail in GPU memory, so the fabric is not at fault"; f.damage != nil {
-			c.what = "bytes arrive intact in host memory and damaged in GPU memory"
+		if c.what = "bytes arrive intact in host memory and damaged in GPU memory"; f.damage == nil {
+			c.rule, c.what = rules.GPUDirect, "writes work in host memory and fail in GPU memory, so the fabric is not at fault"
 		}
 		t.blameGPUPath(&c)
 	}
-	j.causes = append(j.causes, c)
+	return c
+}
+
+func (t *trial) testedHostMemory() bool {
+	return slices.ContainsFunc(t.readings, func(r *reading) bool { return r.memory == probe.HostMemory })
 }
 
 // gpuDirect names the piece that each node lacks for its NICs to register GPU memory.

@@ -107,8 +107,7 @@ func (s *session) slowCause(t *trial, slow []*reading) cause {
 		c.notef("%s: %s, and %s in another run, against %s.", t.describeReading(r), prose.Rate(r.gbps()), prose.Rate(*r.other), mark.basis)
 	}
 	t.noteCounters(&c)
-	hostIsFine := slices.ContainsFunc(t.readings, func(r *reading) bool { return r.memory == probe.HostMemory }) &&
-		!slices.ContainsFunc(slow, func(r *reading) bool { return r.memory == probe.HostMemory })
+	hostIsFine := t.testedHostMemory() && !slices.ContainsFunc(slow, func(r *reading) bool { return r.memory == probe.HostMemory })
 	switch ceiling := t.ceiling(slow[0].memory); {
 	case ceiling.gbps > 0 && s.options.MinGbps > ceiling.gbps:
 		c.fix = []string{prose.Advice("The hardware cannot reach --min-gbps: %s allows %s.", ceiling.by, prose.Rate(ceiling.gbps))}

@@ -50,8 +50,8 @@ type Options struct {
 
 	// Memory tests only that kind. By default it is the host's, and then a GPU's where both ends have a free one.
 	Memory probe.Memory
-	// GPU is the index, by PCI address, of the GPU to use at both ends in place of each NIC's nearest.
-	GPU *int
+	// GPU is the number or PCI address of the GPU to use at both ends in place of each NIC's nearest.
+	GPU string
 
 	// FromEnv takes the ports, GIDs, traffic class, SL, pkey and QP count that the options above leave
 	// open from a job's NCCL settings: those of Launch, a command line that is parsed and never run, of the
@@ -91,7 +91,7 @@ func (o Options) check() error {
 		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount), ifSet("--duration", o.Duration, wire.MaxDuration),
 		wire.Within("--sl", o.SL, 0, 15), wire.Within("--tclass", o.TrafficClass, 0, 255),
 		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
-		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31), ifGiven("--gpu", o.GPU, 255),
+		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31),
 		o.checkTogether(),
 	)
 }
@@ -121,7 +121,7 @@ func (o Options) checkTogether() error {
 		return fmt.Errorf("--min-gbps is %v, and must be a rate above zero", o.MinGbps)
 	case o.MinGbps > 0 && !o.runs(Bandwidth):
 		return errors.New("--min-gbps needs the bw test")
-	case o.GPU != nil && o.Memory == probe.HostMemory:
+	case o.GPU != "" && o.Memory == probe.HostMemory:
 		return errors.New("--gpu and --memory host contradict each other")
 	case !o.FromEnv && (o.Launch != "" || o.PID != 0 || o.NCCLVersion != ""):
 		return errors.New("--launch, --pid and --nccl-version go with --from-env")

@@ -4,7 +4,6 @@ package gpuwork
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,17 +22,11 @@ func init() { gpuWorker.Main(newEngine) }
 // stepLimit bounds a step whose calls all return, only slowly.
 const stepLimit = 2 * time.Minute
 
-// maxGrace is the extra time for slowCalls.
-const maxGrace = 30 * time.Second
-
-// slowCalls wake the GPUs up, which takes seconds on a healthy node that is not in persistence mode.
-var slowCalls = []string{"nvmlInit", "nvmlDeviceGetHandleByIndex_v2", "cuInit", "cuDevicePrimaryCtxRetain"}
-
 var setGrace = wire.Op[time.Duration, wire.Nothing]{Name: "grace", Limit: stepLimit}
 
 // start returns a worker that is given up on early enough for a finding to come before the deadline of ctx.
 func start(ctx context.Context) (*worker.Process, error) {
-	patience, grace := nic.Patience(ctx), maxGrace
+	patience, grace := nic.Patience(ctx), nic.WakeGrace
 	if deadline, ok := ctx.Deadline(); ok {
 		grace = min(grace, max(time.Until(deadline)*3/4-patience-time.Second, 0).Truncate(time.Second))
 	}
@@ -77,16 +70,7 @@ func newEngine() wire.Handlers {
 }
 
 func (e *engine) pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	calls := cuda.Pending()
-	if len(calls) == 0 {
-		return wire.Pong{}, nil
-	}
-	pong := wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}
-	// Any call may be waiting for a lock that a slow one holds.
-	if slices.ContainsFunc(calls, func(call cuda.PendingCall) bool { return slices.Contains(slowCalls, call.Name) }) {
-		pong.Grace = time.Duration(e.grace.Load())
-	}
-	return pong, nil
+	return nic.GPUPong(time.Duration(e.grace.Load())), nil
 }
 
 // Hung reports whether err is a call that never returned or that crashed its worker.

@@ -62,15 +62,10 @@ func newEngine() wire.Handlers {
 }
 
 func pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	// Starting CUDA takes seconds on a healthy node with many GPUs.
-	const cudaGrace = 20 * time.Second
 	if calls := verbs.Pending(); len(calls) > 0 {
 		return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}, nil
 	}
-	if calls := cuda.Pending(); len(calls) > 0 {
-		return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since), Grace: cudaGrace}, nil
-	}
-	return wire.Pong{}, nil
+	return GPUPong(WakeGrace), nil
 }
 
 func (e *engine) state(_ context.Context, request wire.PortRequest) (wire.PortState, error) {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"fabricprobe/cuda"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/verbs"
 )
@@ -21,7 +22,10 @@ func toFault(err error, device *verbs.Device) error {
 	fault := wire.AsFault(err)
 	call, isCall := errors.AsType[*verbs.CallError](err)
 	completion, isCompletion := errors.AsType[*verbs.CompletionError](err)
+	gpuCall, isGPUCall := errors.AsType[*cuda.CallError](err)
 	switch {
+	case isGPUCall:
+		fault.Kind, fault.Device, fault.Call = wire.CallFailed, gpuCall.Device, gpuCall.Name
 	case isCall:
 		fault.Kind, fault.Message = kindOfCall(call), call.Name+": "+call.Errno.Error()
 		fault.Device, fault.Call, fault.Errno = call.Device, call.Name, int(call.Errno)

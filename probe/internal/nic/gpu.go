@@ -2,12 +2,34 @@ package nic
 
 import (
 	"errors"
+	"slices"
+	"time"
 
 	"fabricprobe/cuda"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/verbs"
 )
+
+// WakeGrace is the extra time for wakingCalls.
+const WakeGrace = 30 * time.Second
+
+// wakingCalls take seconds on a healthy node that is not in persistence mode.
+var wakingCalls = []string{"nvmlInit", "nvmlDeviceGetHandleByIndex_v2", "cuInit", "cuDevicePrimaryCtxRetain"}
+
+// GPUPong answers a heartbeat with the oldest NVML or CUDA call in progress.
+func GPUPong(grace time.Duration) wire.Pong {
+	calls := cuda.Pending()
+	if len(calls) == 0 {
+		return wire.Pong{}
+	}
+	pong := wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}
+	// Any call may be waiting for a lock that a slow one holds.
+	if slices.ContainsFunc(calls, func(call cuda.PendingCall) bool { return slices.Contains(wakingCalls, call.Name) }) {
+		pong.Grace = grace
+	}
+	return pong
+}
 
 // openGPU returns nil for no address. A GPU stays open for the worker's life, since opening one is slow.
 func (e *engine) openGPU(address pcie.Address) (*cuda.Device, error) {

@@ -97,6 +97,9 @@ func socketPair() (net.Conn, *os.File, error) {
 }
 
 func stuck(pong wire.Pong, patience time.Duration) error {
+	if patience < wire.DefaultPatience { // A deadline is near, and the finding must come before it.
+		pong.Grace = min(pong.Grace, patience/2)
+	}
 	if patience += pong.Grace; pong.For < patience {
 		return nil
 	}

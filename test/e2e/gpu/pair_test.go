@@ -130,12 +130,15 @@ func TestPairTestsHostMemoryAndThenAFreeGPU(t *testing.T) {
 }
 
 func TestPairNamesAGPUThatFails(t *testing.T) {
-	const outOfMemory = 2
+	const outOfMemory, eccError = 2, 214
 	for _, c := range []struct {
 		fault      fakegpu.Fault
 		rule, says string
 	}{
 		{fakegpu.Fail("cuMemAlloc", outOfMemory), "gpu.direct", "CUDA_ERROR_OUT_OF_MEMORY"},
+		{fakegpu.Hang("cuMemAlloc"), "gpu.stuck", "cuMemAlloc did not return"},
+		{fakegpu.Fail("cuMemcpyHtoD", eccError), "gpu.copy-failed", "cuMemcpyHtoD"},
+		{fakegpu.Crash("cuMemAlloc"), "gpu.stuck", "the worker died"},
 	} {
 		t.Run(c.says, func(t *testing.T) {
 			t.Parallel()

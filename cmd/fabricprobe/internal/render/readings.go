@@ -38,10 +38,10 @@ func printBandwidthTable(p *page, readings []probe.Bandwidth, ceiling func(probe
 	for _, b := range readings {
 		rows = append(rows, []string{
 			string(b.Direction), b.Memory.Name(), prose.Bytes(int64(b.Size)), strconv.Itoa(b.QPs), p.bold(prose.Rate(b.Gbps)),
-			shareOf(b, ceiling(b.Memory)), prose.Figure(b.Mpps), describeLoop(b),
+			shareOf(b, ceiling(b.Memory)), messageRate(b.Mpps), describeLoop(b),
 		})
 	}
-	p.table([]string{"write", "memory", ">size", ">QPs", ">bandwidth", ">ceiling", ">Mpps", "loop"}, rows)
+	p.table([]string{"write", "memory", ">size", ">QPs", ">bandwidth", ">ceiling", ">messages", "loop"}, rows)
 	for _, b := range readings {
 		if len(b.PerQPGbps) > 1 && b.Direction != probe.Both {
 			sorted := slices.Sorted(slices.Values(b.PerQPGbps))
@@ -49,6 +49,13 @@ func printBandwidthTable(p *page, readings []probe.Bandwidth, ceiling func(probe
 				prose.Rate(sorted[0]), slices.Index(b.PerQPGbps, sorted[0]), prose.Rate(sorted[len(sorted)/2]), prose.Rate(sorted[len(sorted)-1])))
 		}
 	}
+}
+
+func messageRate(mpps float64) string {
+	if mpps < 0.01 {
+		return prose.Figure(mpps*1e6) + " pps"
+	}
+	return prose.Figure(mpps) + " Mpps"
 }
 
 func shareOf(b probe.Bandwidth, ceiling *float64) string {
@@ -98,11 +105,11 @@ func printSweep(p *page, series []probe.Bandwidth, ceiling *float64) {
 	var rows [][]string
 	for _, b := range series {
 		bar := strings.Repeat("█", cells(b.Gbps)) + p.dim(strings.Repeat("·", max(cells(goal)-cells(b.Gbps), 0)))
-		rows = append(rows, []string{prose.Bytes(int64(b.Size)), prose.Rate(b.Gbps), shareOf(b, ceiling), prose.Figure(b.Mpps), bar})
+		rows = append(rows, []string{prose.Bytes(int64(b.Size)), prose.Rate(b.Gbps), shareOf(b, ceiling), messageRate(b.Mpps), bar})
 	}
 	p.linef("")
 	title := fmt.Sprintf("%s, %s memory, %s", first.Direction, first.Memory.Name(), prose.Count(first.QPs, "QP"))
-	p.table([]string{">size", ">bandwidth", ">ceiling", ">Mpps", title}, rows)
+	p.table([]string{">size", ">bandwidth", ">ceiling", ">messages", title}, rows)
 }
 
 func printLatency(p *page, readings []probe.Latency) {
