@@ -75,7 +75,7 @@ func (r pairRig) testAll(run func(name string, test func(*testing.T))) {
 		// The offset lies beyond the writes of the reach test, which are to host memory.
 		got, _ := r.run(t, []simdev.Fault{simdev.FlipByte{Offset: 40000}}, r.flags("--memory", "gpu")...)
 		t.Log(words(got))
-		expectFaults(t, got, "pair.corrupt mlx5_0:1,mlx5_1:1")
+		expectFaults(t, got, "pair.corrupt mlx5_0:1,mlx5_1:1,"+r.gpu)
 		mustContain(t, words(got), "40000")
 	})
 	run("no route is no pass", func(t *testing.T) {
@@ -143,7 +143,8 @@ func TestPairNamesAGPUThatFails(t *testing.T) {
 		t.Run(c.says, func(t *testing.T) {
 			t.Parallel()
 			rig, _ := standInRig(t, planted(c.fault))
-			got, _ := rig.run(t, nil, "-n", "20", "--memory", "gpu", "--timeout", "8")
+			// A ping-pong fills its buffers before the simulated NIC, which copies through the same driver, touches them.
+			got, _ := rig.run(t, nil, "--test", "lat", "--min-gbps", "0", "--memory", "gpu", "--timeout", "8")
 			mustContain(t, words(got), c.says)
 			if !slices.ContainsFunc(got.Findings, func(f probe.Finding) bool { return f.Severity == probe.Fail && strings.HasPrefix(f.Rule, c.rule) }) {
 				t.Errorf("want a %s failure: %+v", c.rule, got.Findings)

@@ -83,12 +83,11 @@ func TestSweepBothWaysAtOnce(t *testing.T) {
 }
 
 func TestLatencyIsHalfTheRoundTrip(t *testing.T) {
-	r := newRig(t, 1) // Only the strict device holds the bytes back for their time on the wire.
+	r := newRig(t, 1)
 	r.b.Faults = []simdev.Fault{simdev.SlowPort{Gbps: 0.001}}
-	const oneWay = 4096 * 8.0 // µs
-	if l := r.pair("--test", "lat", "-s", "4096", "-n", "9").Links[0].Latency[0]; l.P50Us < 0.9*oneWay || l.MinUs > 1.8*oneWay {
-		t.Errorf("4096 bytes at 1 Mb/s take %g µs each way: %+v", oneWay, l)
-	}
+	// The device delivers a write as it starts to send it, so a round lasts as long as one write holds the port.
+	const roundUs = 16384 * 8
+	wantNear(t, "the median", r.pair("--test", "lat", "-s", "16K", "-n", "7").Links[0].Latency[0].P50Us, roundUs/2, 0.4)
 }
 
 func TestOneSlowQPShows(t *testing.T) {
