@@ -32,8 +32,7 @@ func newFleetCommand(a *app) *cobra.Command {
 			"pair tests in a few rounds, and retests suspects until the blame lies on one port or node. Rank 0\n" +
 			"prints the report, which ends with the nodes to exclude. Every rank needs the same secret.",
 		Example: "  export " + secretVariable + "=$(openssl rand -hex 24)\n" +
-			"  salloc -N 64 --ntasks-per-node=1 --exclusive --mem=0 --gpus-per-node=8 --no-kill \\\n" +
-			"    -t 15 --signal=TERM@60 \\\n" +
+			"  salloc -N 64 --ntasks-per-node=1 --exclusive --mem=0 --gpus-per-node=8 --no-kill -t 15 \\\n" +
 			"    srun --cpu-bind=none --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X \\\n" +
 			"    fabricprobe fleet --progress\n" +
 			"  mpirun -H n1,n2,n3 --bind-to none -x " + secretVariable + " fabricprobe fleet --coordinator n1",

@@ -22,7 +22,7 @@ import (
 const (
 	token = "export FABRICPROBE_TOKEN='a secret that is long enough to be taken'\n"
 	// srun is the manual's line, less the GPUs.
-	srun = "salloc -Q -N 4 --ntasks-per-node=1 --exclusive --mem=0 --no-kill -t 15 --signal=TERM@60 " +
+	srun = "salloc -Q -N 4 --ntasks-per-node=1 --exclusive --mem=0 --no-kill -t 15 " +
 		"srun --cpu-bind=none --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X "
 )
 
