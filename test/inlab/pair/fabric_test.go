@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	token     = "FABRICPROBE_TOKEN=a-secret-that-is-long-enough-to-be-taken "
-	railMbps  = 20
+	token    = "FABRICPROBE_TOKEN=a-secret-that-is-long-enough-to-be-taken "
+	railMbps = 20
 	// withoutIPCLock makes the limit bind root too.
 	withoutIPCLock = "prlimit --memlock=%d setpriv --bounding-set -ipc_lock "
 )
@@ -95,16 +95,15 @@ func (f *fabric) awaitLoad(rail int) {
 
 // wantFindings holds the findings against "severity rule subject,subject" lines. That the rails
 // cannot cross, which is how the lab is built, counts only where a test lists it.
-func (f *fabric) wantFindings(report *probe.Report, want ...string) []probe.Finding {
+func (f *fabric) wantFindings(report *probe.Report, want ...string) {
 	f.t.Helper()
 	var got []string
-	var findings []probe.Finding
 	for _, finding := range report.Findings {
 		line := fmt.Sprintf("%s %s %s", finding.Severity, finding.Rule, strings.Join(finding.Subjects, ","))
 		if finding.Severity == probe.Info && !slices.Contains(want, line) {
 			continue
 		}
-		got, findings = append(got, line), append(findings, finding)
+		got = append(got, line)
 		if len(finding.Fix) == 0 {
 			f.t.Errorf("%s has no fix", finding.Rule)
 		}
@@ -112,7 +111,6 @@ func (f *fabric) wantFindings(report *probe.Report, want ...string) []probe.Find
 	if diff := cmp.Diff(want, got); diff != "" {
 		f.t.Fatalf("findings (-want +got):\n%s\n%s", diff, f.text(report))
 	}
-	return findings
 }
 
 // text prints a report as the operator would see it.
