@@ -6,14 +6,12 @@ SHELL := bash
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo devel)
 COMMIT ?= $(shell git describe --always --dirty --exclude '*' --abbrev=12 2>/dev/null)
 
-# go-nvml's symbols must be bound lazily, or the binary would not start without the NVIDIA driver.
-LAZY := -extldflags=-Wl,-z,lazy
 BINARY := bin/fabricprobe
 
 PACKAGE_LISTS := $(basename $(notdir $(wildcard .ci/packages/*.txt)))
 
 # $(call tests,GO TEST ARGUMENTS[,TALLY FLAGS]) runs tests on the binary just built, and fails on an unexpected skip.
-tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 -ldflags=$(LAZY) $(1) | go run ./test/cmd/tally $(2) .ci/skips/*.txt
+tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 $(1) | go run ./test/cmd/tally $(2) .ci/skips/*.txt
 
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
@@ -22,7 +20,7 @@ tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.
 
 build: ## build bin/fabricprobe
 	@.ci/install build
-	go build -ldflags='$(LAZY) -X main.version=$(VERSION) -X main.commit=$(COMMIT)' -o $(BINARY) ./cmd/fabricprobe
+	go build -ldflags='-X main.version=$(VERSION) -X main.commit=$(COMMIT)' -o $(BINARY) ./cmd/fabricprobe
 
 run: build ## probe this machine, then run a pair test: on a local RDMA port, else between two lab guests
 	$(BINARY) node || [ $$? = 1 ]
@@ -53,7 +51,7 @@ bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of
 # The test binary is kept, so that it can be copied with bin/fabricprobe to a GPU machine that has no Go.
 test-gpu: build ## the tests that need an NVIDIA GPU
 	@.ci/install simdev
-	go test -c -tags gpu -ldflags=$(LAZY) -o bin/gpu.test ./test/e2e/gpu
+	go test -c -tags gpu -o bin/gpu.test ./test/e2e/gpu
 	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.timeout 10m
 
 lint: ## linters, and that go.mod and the generated files are current

@@ -88,7 +88,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("FABRICPROBE_BIN"); path != "" {
 		return filepath.Abs(path)
 	}
-	return Build("./cmd/fabricprobe", nil, "-ldflags=-extldflags=-Wl,-z,lazy")
+	return Build("./cmd/fabricprobe", nil)
 })
 
 // Build compiles a main package, named from the project's top, into bin/test and returns its path.
