@@ -79,8 +79,8 @@ func (f *pairFlags) addPathFlags(cmd *cobra.Command) {
 	flags.VarP(indexFlag{&o.GIDIndex}, "gid-index", "x", "the local GID index; the far end takes one of the same kind")
 	flags.Var(indexFlag{&o.RemoteGIDIndex}, "remote-gid-index", "the far end's GID index")
 	flags.VarP(countFlag[int]{&o.MTU}, "mtu", "m", "at most this path MTU: 256, 512, 1024, 2048 or 4096")
-	flags.IntVarP(&o.SL, "sl", "S", 0, "the service level `N`")
-	flags.IntVar(&o.TrafficClass, "tclass", 0, "the traffic class `N`")
+	flags.VarP(indexFlag{&o.SL}, "sl", "S", "the service level")
+	flags.Var(indexFlag{&o.TrafficClass}, "tclass", "the traffic class")
 	flags.Var(indexFlag{&o.PKeyIndex}, "pkey-index", "the local pkey index; the far end takes the same partition")
 	flags.VarP(indexFlag{&o.QPTimeout}, "qp-timeout", "u", "wait 4.096 µs × 2^N for an acknowledgement")
 }

@@ -84,6 +84,6 @@ type testReply struct {
 func (s Settings) pairOptions() pair.Options {
 	return pair.Options{
 		Tests: []pair.Test{pair.Reach, pair.Bandwidth}, Fabric: s.Fabric, GIDIndex: s.GIDIndex, PKeyIndex: s.PKeyIndex,
-		SL: s.SL, TrafficClass: s.TrafficClass, QPs: s.QPs, Memory: s.Memory, MinGbps: s.MinGbps, Force: s.Force,
+		SL: &s.SL, TrafficClass: &s.TrafficClass, QPs: s.QPs, Memory: s.Memory, MinGbps: s.MinGbps, Force: s.Force,
 	}
 }

@@ -103,6 +103,17 @@ func (t *trial) ceiling(memory probe.Memory) (ceiling limit) {
 	return ceiling
 }
 
+// hiddenHop returns an end that has a PCIe link of unknown speed on the way, or nil.
+func (t *trial) hiddenHop(memory probe.Memory) *end {
+	for at, side := range t.sides {
+		path, placed := t.pciePath(at, memory)
+		if gbps, _ := path.Ceiling(); placed && gbps == 0 && !side.software() {
+			return side.end
+		}
+	}
+	return nil
+}
+
 // headlines returns the readings that a rail is judged by: for each memory and direction, the best
 // of the large sizes, or else the largest size.
 func (t *trial) headlines(allRails bool) []*reading {
@@ -152,7 +163,11 @@ func (s *session) passMark(t *trial, r *reading, rails []*trial) mark {
 		return mark{}
 	}
 	if ceiling := t.ceiling(r.memory); ceiling.gbps > 0 {
-		return mark{ceilingShare * ceiling.gbps, fmt.Sprintf("a ceiling of %s, set by %s", prose.Rate(ceiling.gbps), ceiling.by), probe.Fail}
+		m := mark{ceilingShare * ceiling.gbps, fmt.Sprintf("a ceiling of %s, set by %s", prose.Rate(ceiling.gbps), ceiling.by), probe.Fail}
+		if t.hiddenHop(r.memory) != nil {
+			m.severity = probe.Warn // The true ceiling may be lower.
+		}
+		return m
 	}
 	var siblings []float64
 	for _, other := range rails {

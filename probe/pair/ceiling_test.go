@@ -98,6 +98,22 @@ func TestJudgingSpeed(t *testing.T) {
 		"slow though starved a little": {
 			func(_ *session, rail, _ *trial) { rail.read(probe.HostMemory, 98, false).Starved = time.Second / 10 }, "fail pair.slow mlx5_0:1",
 		},
+		"too short to judge": {func(_ *session, rail, _ *trial) {
+			r := rail.read(probe.HostMemory, 1, false)
+			r.Elapsed = 15 * time.Millisecond
+		}, "unchecked pair.slow"},
+		"low, with a PCIe link that cannot be read": {func(s *session, rail, _ *trial) {
+			s.ends[local].tree.Function("0000:03:00.0").Link, s.ends[local].tree.Function("0000:02:00.0").Link = nil, nil
+			rail.read(probe.HostMemory, 110, false)
+		}, "warn pair.slow mlx5_0:1"},
+		"a flap that retries hid": {func(_ *session, rail, _ *trial) { rail.events[remote] = []string{"PORT_ACTIVE", "PORT_ERR"} }, "warn rdma.link-flap mlx5_0:1"},
+		"damaged packets": {func(_ *session, rail, _ *trial) {
+			rail.before[local].Counters, rail.after[local].Counters = rdma.Counters{"symbol_error": 5}, rdma.Counters{"symbol_error": 90}
+		}, "warn rdma.counter-errors mlx5_0:1"},
+		"the receiver refuses a write": {func(s *session, rail, _ *trial) {
+			s.ends[remote].ports[0].device.Name = "mlx5_7"
+			rail.failure = &failure{step: stepBandwidth, at: local, fault: &wire.Fault{Kind: wire.Completion, Status: 10}}
+		}, "fail pair.setup mlx5_7:1"},
 		"only GPU memory, behind ACS": {func(s *session, rail, _ *trial) {
 			s.ends[remote].tree.Function(gpuPort).ACS = &pcie.ACS{Supported: pcie.RequestRedirect, Enabled: pcie.RequestRedirect}
 			rail.read(probe.HostMemory, 195, false)

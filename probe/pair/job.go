@@ -50,11 +50,11 @@ func (s *session) applyJob(ctx context.Context) (err error) {
 		}
 	}
 	link, o := s.job.settings[local].Link(), &s.options
-	o.QPs, o.TrafficClass, o.SL = cmp.Or(o.QPs, link.QPs), cmp.Or(o.TrafficClass, link.TrafficClass), cmp.Or(o.SL, link.SL)
-	s.job.notes = append(s.job.notes, fmt.Sprintf("The test used the job's NICs and GIDs, with traffic class %d, SL %d and a QP count of %d.", o.TrafficClass, o.SL, o.QPs))
+	o.QPs, o.TrafficClass, o.SL = cmp.Or(o.QPs, link.QPs), cmp.Or(o.TrafficClass, &link.TrafficClass), cmp.Or(o.SL, &link.SL)
+	s.job.notes = append(s.job.notes, fmt.Sprintf("The test used the job's NICs and GIDs, with traffic class %d, SL %d and a QP count of %d.", *o.TrafficClass, *o.SL, o.QPs))
 	return cmp.Or(
-		wire.Within("NCCL_IB_QPS_PER_CONNECTION", o.QPs, 1, wire.MaxQPs), wire.Within("NCCL_IB_TC", o.TrafficClass, 0, 255),
-		wire.Within("NCCL_IB_SL", o.SL, 0, 15), o.check(),
+		wire.Within("NCCL_IB_QPS_PER_CONNECTION", o.QPs, 1, wire.MaxQPs), wire.Within("NCCL_IB_TC", *o.TrafficClass, 0, 255),
+		wire.Within("NCCL_IB_SL", *o.SL, 0, 15), o.check(),
 	)
 }
 

@@ -51,6 +51,8 @@ func (j *judgement) links() {
 				j.skip(rules.PairSlow, c.trial, "with all rails at once, the test's own loops were short of CPU: give it a core for each rail")
 			case c.together.other != nil:
 				j.causes = append(j.causes, c.cause())
+			default:
+				j.skip(rules.PairSlow, c.trial, "the reading with all rails at once is low, and could not be repeated")
 			}
 		}
 	}
@@ -62,6 +64,9 @@ func (j *judgement) rail(t *trial) {
 	}
 	if t.carries && j.loads() && j.spares(t) {
 		j.busy(t)
+	}
+	if t.failure == nil && t.gpuFailure == nil {
+		j.causes = append(j.causes, t.survived()...)
 	}
 	j.gpuMemory(t)
 	j.placement(t)
@@ -85,6 +90,9 @@ func (j *judgement) speed(t *trial) {
 	}
 	if len(found.unconfirmed) > 0 && t.failure == nil {
 		j.skip(rules.PairSlow, t, "the reading is low, and could not be repeated")
+	}
+	if len(found.unfair) > 0 {
+		j.skip(rules.PairSlow, t, "the reading is low, but the run was too short or too shallow to judge: it takes 20 ms, with 1 MiB in flight")
 	}
 	if c, uneven := t.unevenQPs(); uneven {
 		j.causes = append(j.causes, c)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
@@ -36,15 +37,15 @@ func (t *trial) explain(f *failure) cause {
 // noteFailure adds what the end that failed said.
 func (t *trial) noteFailure(c *cause, f *failure) {
 	c.notef("%v, in %s with %v: %s.", t.sides[f.at].port, f.step, t.sides[1-f.at].port, f.fault.Message)
-	if len(f.fault.Events) > 0 {
-		c.notef("%v raised the events %s.", t.sides[f.at].port, prose.List(f.fault.Events))
-	}
 }
 
-// noteCounters adds the growth of every counter that is no mere count of traffic.
+// noteCounters adds each end's events, and the growth of every counter that is no mere count of traffic.
 func (t *trial) noteCounters(c *cause) {
 	for at, side := range t.sides {
 		growth := t.growth(at)
+		if len(t.events[at]) > 0 {
+			c.notef("%v raised the events %s.", side.port, prose.List(t.events[at]))
+		}
 		var grown []string
 		for _, name := range slices.Sorted(maps.Keys(growth)) {
 			if slices.Contains(lossCounters, name) || slices.Contains(troubleCounters, name) {
@@ -89,6 +90,9 @@ func (t *trial) unreachable(f *failure) cause {
 		c.what = "there is no route: the ports are in different subnets"
 		c.fix = []string{prose.Advice("Give %v (%v) and %v (%v) addresses in one subnet, or add a route each way through these very interfaces.",
 			from.port, from.subnet(), to.port, to.subnet())}
+	case f.fault.Errno == int(syscall.EINVAL):
+		c.what = "the driver rejects the path"
+		c.fix = []string{prose.Advice("The GID, MTU or pkey does not suit the port. The kernel log of %s may say which:", t.sides[f.at].end.host()), "dmesg | tail -n 30"}
 	case f.fault.Kind == wire.NoRoute:
 		c.what = "the neighbour's address cannot be resolved, so not even ARP or IPv6 discovery crosses"
 		c.fix = append([]string{prose.Advice("Check the cabling, and the VLAN of both switch ports, until this works on %s:", from.end.host())}, t.ping(0))
@@ -164,7 +168,7 @@ func (t *trial) blackhole(f *failure) cause {
 // downEnd returns the end whose port went down during the tests, or -1.
 func (t *trial) downEnd() int {
 	for at := range t.sides {
-		if state := t.after[at].State; state != "" && state != rdma.StateActive || t.growth(at)["link_downed"] > 0 {
+		if state := t.after[at].State; state != "" && state != rdma.StateActive || t.growth(at)["link_downed"] > 0 || slices.Contains(t.events[at], "PORT_ERR") {
 			return at
 		}
 	}
@@ -199,7 +203,11 @@ func (t *trial) corrupt(f *failure) cause {
 
 // refused is a failure of one end, and not of the path.
 func (t *trial) refused(f *failure) cause {
+	const firstRemoteStatus, lastRemoteStatus = 9, 11
 	side, fault := t.sides[f.at], f.fault
+	if fault.Status >= firstRemoteStatus && fault.Status <= lastRemoteStatus { // The sender only passes on the receiver's refusal.
+		side = t.sides[1-f.at]
+	}
 	c := side.on(rules.PairSetup, probe.Fail, fault.Message)
 	c.fix = []string{prose.Advice("The driver's reason is in the kernel log of %s:", side.end.host()), "dmesg | tail -n 30"}
 	switch {
@@ -220,5 +228,6 @@ func (t *trial) refused(f *failure) cause {
 		c.fix = []string{prose.Advice("Free some memory on %s, or test with a smaller --size and fewer --qps.", side.end.host())}
 	}
 	t.noteFailure(&c, f)
+	t.noteCounters(&c)
 	return c
 }

@@ -63,6 +63,10 @@ func (s *session) railsIsolated(isolated []*trial) probe.Finding {
 			prose.Count(len(isolated), "pair"))
 		f.Subjects = []string{"NCCL_CROSS_NIC"}
 	}
+	if s.job != nil && !s.self && f.Severity == probe.Info && crossed(rails) {
+		f.Severity = probe.Fail
+		f.Summary = "The rails cannot reach each other and are in a different order on the two nodes, so the job will hang."
+	}
 	for _, t := range isolated {
 		f.Subjects = addNew(f.Subjects, t.portNames()...)
 	}
@@ -79,6 +83,12 @@ func (s *session) railsIsolated(isolated []*trial) probe.Finding {
 			"NCCL_IB_HCA never reorders them, so only recabling or routing lines them up."))
 	}
 	return f
+}
+
+// crossed reports whether the rails are known to be out of order, which takes the ports' PCI addresses.
+func crossed(rails []*trial) bool {
+	unplaced := func(t *trial) bool { return t.sides[local].device.PCI == "" || t.sides[remote].device.PCI == "" }
+	return !inOrder(rails) && !slices.ContainsFunc(rails, unplaced)
 }
 
 // inOrder reports whether the nth local port, by PCI address, is on a rail with the nth remote one.

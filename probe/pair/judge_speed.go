@@ -25,6 +25,9 @@ var (
 	})
 )
 
+// fewestErrors tells a fault from a stray event.
+const fewestErrors = 3
+
 // grew returns the most that any of the counters grew at either end. One event moves several, so a sum would overstate it.
 func (t *trial) grew(counters []string) (most uint64) {
 	for at := range t.sides {
@@ -46,9 +49,9 @@ func (t *trial) packets() (total uint64) {
 
 // lossy reports whether enough was lost to cost speed: RC sends everything after a lost packet again.
 func (t *trial) lossy() bool {
-	const fewest, oneIn = 3, 100_000
+	const oneIn = 100_000
 	losses := t.grew(lossCounters)
-	return losses >= fewest && losses >= t.packets()/oneIn
+	return losses >= fewestErrors && losses >= t.packets()/oneIn
 }
 
 func (t *trial) packetLoss() cause {
@@ -72,6 +75,20 @@ func (t *trial) packetLoss() cause {
 	return c
 }
 
+// survived reports the faults that RC's retries hid from the test.
+func (t *trial) survived() (causes []cause) {
+	if at := t.downEnd(); at >= 0 {
+		causes = append(causes, t.sides[at].on(rules.RDMALinkFlap, probe.Warn, "the link went down during the test, though no write failed"))
+	} else if t.grew(damageCounters) >= fewestErrors && !t.lossy() {
+		causes = append(causes, t.between(rules.RDMACounterErrors, probe.Warn, "packets arrived damaged during the test"))
+	}
+	for i := range causes {
+		t.noteCounters(&causes[i])
+		causes[i].fix = []string{prose.Advice("Clean and reseat the cable at both ends, then replace it or the transceiver.")}
+	}
+	return causes
+}
+
 func (t *trial) describeReading(r *reading) string {
 	return fmt.Sprintf("%v to %v, %s writes in %s memory", t.sides[r.sender].port, t.sides[1-r.sender].port, prose.Bytes(int64(r.size)), r.memory.Name())
 }
@@ -80,11 +97,15 @@ func (t *trial) describeReading(r *reading) string {
 type slowness struct {
 	// slow readings missed their mark twice. starved ones missed it for want of CPU, and unconfirmed ones were not repeated.
 	slow, starved, unconfirmed []*reading
+	// unfair ones are low, from a run that the user's flags gave no chance.
+	unfair []*reading
 }
 
 func (s *session) slowness(t *trial) (found slowness) {
 	for _, r := range t.headlines(false) {
 		switch mark := s.passMark(t, r, railsOf(s.trials)); {
+		case mark.gbps == 0 && r.size >= judgedSize && r.gbps() < ceilingShare*t.ceiling(r.memory).gbps:
+			found.unfair = append(found.unfair, r)
 		case !mark.misses(r.gbps()):
 		case !mark.misses(r.unstarvedGbps()):
 			found.starved = append(found.starved, r)
@@ -107,7 +128,10 @@ func (s *session) slowCause(t *trial, slow []*reading) cause {
 		c.notef("%s: %s, and %s in another run, against %s.", t.describeReading(r), prose.Rate(r.gbps()), prose.Rate(*r.other), mark.basis)
 	}
 	t.noteCounters(&c)
-	hostIsFine := t.testedHostMemory() && !slices.ContainsFunc(slow, func(r *reading) bool { return r.memory == probe.HostMemory })
+	hostIsLow := func(r *reading) bool {
+		return r.memory == probe.HostMemory && s.passMark(t, r, railsOf(s.trials)).misses(r.gbps())
+	}
+	hostIsFine := t.testedHostMemory() && !slices.ContainsFunc(t.headlines(false), hostIsLow)
 	switch ceiling := t.ceiling(slow[0].memory); {
 	case ceiling.gbps > 0 && s.options.MinGbps > ceiling.gbps:
 		c.fix = []string{prose.Advice("The hardware cannot reach --min-gbps: %s allows %s.", ceiling.by, prose.Rate(ceiling.gbps))}
@@ -132,11 +156,8 @@ func (t *trial) slowSuspects(r *reading) []string {
 		prose.Advice("One NIC, its cable, or a rate limit on its port: test %v and %v each against a third node.", sender.port, receiver.port),
 		prose.Advice("One slow path between the switches: with --qps 16, only some QPs are slow."),
 	}
-	for at, side := range t.sides {
-		path, _ := t.pciePath(at, r.memory)
-		if gbps, _ := path.Ceiling(); gbps == 0 && !side.software() {
-			return append(fix, prose.Advice("A narrow PCIe link, which could not be read on %s: run `fabricprobe node` as root on its host.", side.end.host()))
-		}
+	if e := t.hiddenHop(r.memory); e != nil {
+		fix = append(fix, prose.Advice("A narrow PCIe link, which could not be read on %s: run `fabricprobe node` as root on its host.", e.host()))
 	}
 	return fix
 }

@@ -31,7 +31,8 @@ type Options struct {
 	Port                           int
 
 	GIDIndex, RemoteGIDIndex, PKeyIndex *int
-	MTU, SL, TrafficClass               int
+	SL, TrafficClass                    *int
+	MTU                                 int
 	// QPTimeout sets the wait for an acknowledgement to 4.096 µs × 2^QPTimeout.
 	QPTimeout *int
 
@@ -89,7 +90,7 @@ func (o Options) check() error {
 		ifSet("--port", o.Port, rdma.MaxPorts), ifSet("--size", o.Size, wire.MaxSize), ifSet("--qps", o.QPs, wire.MaxQPs),
 		ifSet("--tx-depth", o.TxDepth, wire.MaxDepth), ifSet("--post-list", o.PostList, wire.MaxPostList),
 		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount), ifSet("--duration", o.Duration, wire.MaxDuration),
-		wire.Within("--sl", o.SL, 0, 15), wire.Within("--tclass", o.TrafficClass, 0, 255),
+		ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
 		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
 		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31),
 		o.checkTogether(),

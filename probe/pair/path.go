@@ -40,7 +40,10 @@ type addressing struct {
 }
 
 func (o Options) addressing() addressing {
-	return addressing{gidIndex: [2]*int{o.GIDIndex, o.RemoteGIDIndex}, pkeyIndex: [2]*int{local: o.PKeyIndex}, mtu: o.MTU, sl: o.SL, trafficClass: o.TrafficClass}
+	return addressing{
+		gidIndex: [2]*int{o.GIDIndex, o.RemoteGIDIndex}, pkeyIndex: [2]*int{local: o.PKeyIndex}, mtu: o.MTU,
+		sl: *cmp.Or(o.SL, new(0)), trafficClass: *cmp.Or(o.TrafficClass, new(0)),
+	}
 }
 
 // path is all that it takes to connect two ports of one link layer.

@@ -71,21 +71,25 @@ func (s *session) askUsage(ctx context.Context) error {
 	return err
 }
 
-// askBoth asks something of both ports that the test can do without, so a fault is passed over.
+// askBoth asks something of both ports that the test can do without, so a fault is passed over, unless it cost a worker.
 func askBoth(t *trial, ask func(at int, p port) error) error {
-	c := &connection{trial: t}
-	return c.atEach(func(at int) error {
-		err := ask(at, t.sides[at].port)
-		if _, failed := errors.AsType[*failure](c.blame(at, 0, err)); failed {
-			return nil
-		}
+	c := &connection{trial: t, step: stepCounters}
+	err := c.atEach(func(at int) error { return ask(at, t.sides[at].port) })
+	f, failed := errors.AsType[*failure](err)
+	if !failed {
 		return err
-	})
+	}
+	if t.carries && t.gpuFailure == nil && (f.fault.Kind == wire.Stuck || f.fault.Kind == wire.Crashed) {
+		t.fail(f, probe.HostMemory)
+	}
+	return nil
 }
 
 func askState(ctx context.Context, t *trial, into *[2]wire.PortState) error {
 	return askBoth(t, func(at int, p port) (err error) {
-		into[at], err = wire.State.Ask(ctx, p.end, p.request())
+		if into[at], err = wire.State.Ask(ctx, p.end, p.request()); into == &t.after {
+			t.events[at] = addNew(t.events[at], into[at].Events...)
+		}
 		return err
 	})
 }
@@ -171,7 +175,11 @@ func (s *session) testAllRails(ctx context.Context, rails []*trial) error {
 		together := load{memory: memory, sends: s.options.directions()[0], sizes: s.options.sizes(defaultSize), allRails: true}
 		err := s.measure(ctx, working, together)
 		if crowded := s.crowded(working, memory); err == nil && len(crowded) > 0 {
-			together.sizes = []int{crowded[0].together.size}
+			together.sizes = nil
+			for _, c := range crowded {
+				together.sizes = append(together.sizes, c.together.size)
+			}
+			together.sizes = slices.Compact(slices.Sorted(slices.Values(together.sizes)))
 			err = s.repeat(ctx, working, together)
 		}
 		if err == nil {

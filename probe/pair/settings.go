@@ -22,6 +22,9 @@ func (s *session) settings() []probe.NodeSettings {
 	})
 	crossings := s.crossings()
 	railsCross := len(crossings.isolated)+len(crossings.broken) == 0
+	if !railsCross && crossed(rails) {
+		return nil // No setting lines such rails up.
+	}
 	return []probe.NodeSettings{settingsOf(local, rails, railsCross), settingsOf(remote, rails, railsCross)}
 }
 
@@ -47,6 +50,13 @@ func settingsOf(at int, rails []*trial, railsCross bool) probe.NodeSettings {
 	}
 	if len(pkeys) == 1 && pkeys[0] != "0" {
 		set("NCCL_IB_PKEY", pkeys[0])
+	}
+	working := cmp.Or(rails[0].alternative, &rails[0].path)
+	if working.trafficClass != 0 {
+		set("NCCL_IB_TC", strconv.Itoa(working.trafficClass))
+	}
+	if working.sl != 0 {
+		set("NCCL_IB_SL", strconv.Itoa(working.sl))
 	}
 	set("UCX_NET_DEVICES", strings.Join(ports, ","))
 	return settings

@@ -32,6 +32,9 @@ type trial struct {
 	// before is after the reach test, and after follows the last test. Either may be empty.
 	before, after [2]wire.PortState
 
+	// events are each device's asynchronous events since the reach test.
+	events [2][]string
+
 	// gpus are set when GPU memory is to be tested, and gpuSkipped says why a node with GPUs was not.
 	gpus         [2]*pcie.Function
 	gpuSkipped   string
@@ -52,6 +55,7 @@ const (
 	stepConnect    step = "the set-up"
 	stepSmallWrite step = "the first small write"
 	stepFullWrite  step = "the first full-sized packet"
+	stepCounters   step = "the reading of its counters"
 	stepBandwidth  step = "the bandwidth test"
 	stepLatency    step = "the latency test"
 )
@@ -114,6 +118,9 @@ func (t *trial) growth(at int) rdma.Counters {
 }
 
 func (t *trial) fail(f *failure, memory probe.Memory) {
+	if f.fault != nil && t.carries {
+		t.events[f.at] = addNew(t.events[f.at], f.fault.Events...)
+	}
 	if memory == probe.GPUMemory && t.gpuFailure == nil {
 		t.gpuFailure = f
 	} else if memory == probe.HostMemory && t.failure == nil {

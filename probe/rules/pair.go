@@ -21,7 +21,8 @@ var (
 	PairRailsIsolated = define(Rule{
 		Name:   "pair.rails-isolated",
 		Title:  "each rail works, but ports on different rails cannot reach each other",
-		Checks: "Tries every fabric port against every other. It is an info, and a failure under --from-env if the job sets NCCL_CROSS_NIC=1.",
+		Checks: "Tries every fabric port against every other. It is an info, and a failure under --from-env if the job sets NCCL_CROSS_NIC=1 " +
+"or the rails are in a different PCI order on the two nodes.",
 		Why:    "Separate rails are a valid design, but a job that sends from one rail to another hangs.",
 		Fix:    "Set NCCL_CROSS_NIC=0 and cable the rails in the same order on every node, or route between the rails.",
 	})
@@ -45,7 +46,7 @@ var (
 		Name:  "pair.slow",
 		Title: "a link carries less than it should",
 		Checks: "Fails if, after warm-up and in two runs, writes of 64 KiB or more carry under 80% of the path's ceiling, or under --min-gbps. " +
-			"A path with no ceiling gets a warning under 40% of its sibling rails. So does a rail that loses a fifth of its speed when all run at once, " +
+			"Where a PCIe link on the way cannot be read, that is only a warning. A path with no ceiling gets a warning under 40% of its sibling rails. So does a rail that loses a fifth of its speed when all run at once, " +
 			"unless a shared PCIe link accounts for it. A reading taken while the test's own loop was starved of CPU is unchecked.",
 		Why: "A collective runs at the pace of its slowest link.",
 		Fix: "Run `fabricprobe node` on both ends for a degraded PCIe link or port rate, then check the cable and the switch port.",

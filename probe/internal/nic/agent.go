@@ -28,6 +28,8 @@ type Agent struct {
 	devices   []string // as the survey found them
 	workers   map[string]*worker.Process
 	laneBytes map[wire.Lane]int
+	// opening keeps a close from overtaking an open, which would leave a lane that is not counted.
+	opening map[wire.Lane]bool
 }
 
 // surveyor is the key of the worker that does the survey. The first device to need a worker takes it over.
@@ -36,6 +38,7 @@ const surveyor = ""
 // NewAgent returns an agent that gives up on a verbs call after patience.
 func NewAgent(patience time.Duration) *Agent {
 	a := &Agent{patience: patience, handlers: wire.Handlers{}, workers: map[string]*worker.Process{}, laneBytes: map[wire.Lane]int{}}
+	a.opening = map[wire.Lane]bool{}
 	wire.Survey.Answer(a.handlers, func(ctx context.Context, _ wire.Nothing) (wire.Inventory, error) {
 		return a.Survey(ctx), context.Cause(ctx)
 	})
@@ -74,13 +77,25 @@ func (a *Agent) open(ctx context.Context, request wire.OpenRequest) (wire.OpenRe
 		return wire.OpenReply{}, err
 	}
 	reply, err := wire.Open.Ask(ctx, deviceEnd{a, request.Device}, request)
-	if err != nil {
-		a.release(request.Lane)
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	if delete(a.opening, request.Lane); err != nil {
+		delete(a.laneBytes, request.Lane)
 	}
 	return reply, err
 }
 
 func (a *Agent) closeLane(ctx context.Context, lane wire.Lane) (wire.Nothing, error) {
+	a.mutex.Lock()
+	_, open := a.laneBytes[lane]
+	opening := a.opening[lane]
+	a.mutex.Unlock()
+	if opening {
+		return wire.Nothing{}, wire.Faultf(wire.Refused, "lane %d is still being opened", lane.ID)
+	}
+	if !open {
+		return wire.Nothing{}, nil
+	}
 	defer a.release(lane)
 	return wire.Close.Ask(ctx, deviceEnd{a, lane.Device}, lane)
 }
@@ -101,7 +116,7 @@ func (a *Agent) reserve(lane wire.Lane, bytes int) error {
 	if total > wire.MaxSessionBytes {
 		return wire.Faultf(wire.NoMemory, "a caller may hold %d GiB of buffers at once", wire.MaxSessionBytes>>30)
 	}
-	a.laneBytes[lane] = bytes
+	a.laneBytes[lane], a.opening[lane] = bytes, true
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"fabricprobe/cuda"
+	"fabricprobe/internal/pending"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/wire"
@@ -48,6 +49,7 @@ func newEngine() wire.Handlers {
 		return device, toFault(err, nil)
 	})
 	wire.Usage.Answer(handlers, func(_ context.Context, request wire.PortRequest) (rdma.Usage, error) {
+		defer readingCounters(request.Device)()
 		return rdma.ReadUsage(machine, request.Device, request.Port), nil
 	})
 	wire.State.Answer(handlers, e.state)
@@ -61,8 +63,15 @@ func newEngine() wire.Handlers {
 	return handlers
 }
 
+// counterReads are watched like verbs calls, since a NIC's firmware answers them.
+var counterReads pending.List[verbs.PendingCall]
+
+func readingCounters(device string) (done func()) {
+	return counterReads.Add(verbs.PendingCall{Call: verbs.Call{Name: "a read of the port's counters", Device: device}, Since: time.Now()})
+}
+
 func pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	if calls := verbs.Pending(); len(calls) > 0 {
+	if calls := append(verbs.Pending(), counterReads.All()...); len(calls) > 0 {
 		return wire.Pong{Call: calls[0].Name, Device: calls[0].Device, For: time.Since(calls[0].Since)}, nil
 	}
 	return GPUPong(WakeGrace), nil
@@ -74,7 +83,11 @@ func (e *engine) state(_ context.Context, request wire.PortRequest) (wire.PortSt
 		return wire.PortState{}, toFault(err, nil)
 	}
 	port, err := device.Port(request.Port)
-	return wire.PortState{State: port.State, Counters: rdma.ReadCounters(machine, request.Device, request.Port)}, toFault(err, device)
+	if err != nil {
+		return wire.PortState{}, toFault(err, device)
+	}
+	defer readingCounters(request.Device)()
+	return wire.PortState{State: port.State, Counters: rdma.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
 }
 
 func (e *engine) openDevice(name string) (_ *verbs.Device, err error) {

@@ -42,17 +42,24 @@ func toFault(err error, device *verbs.Device) error {
 		fault.Memlock = bindingMemlock()
 	}
 	if device != nil {
-		fault.Events = slices.Compact(slices.Sorted(slices.Values(device.Events())))
+		fault.Events = takeEvents(device)
 	}
 	return fault
 }
+
+func takeEvents(device *verbs.Device) []string {
+	return slices.Compact(slices.Sorted(slices.Values(device.Events())))
+}
+
+// deviceErrnos are those of a device that cannot do its work, whatever the path.
+var deviceErrnos = []syscall.Errno{syscall.ENOMEM, syscall.EIO, syscall.EREMOTEIO, syscall.EPERM, syscall.EACCES, syscall.EOPNOTSUPP}
 
 func kindOfCall(call *verbs.CallError) wire.FaultKind {
 	pinsMemory := slices.Contains([]string{"ibv_reg_mr", "ibv_create_cq", "ibv_create_qp"}, call.Name)
 	switch {
 	case call.Name == "ibv_open_device":
 		return wire.NoAccess
-	case call.Name == "ibv_modify_qp to RTR":
+	case call.Name == "ibv_modify_qp to RTR" && !slices.Contains(deviceErrnos, call.Errno):
 		return wire.NoRoute
 	case pinsMemory && (call.Errno == syscall.ENOMEM || call.Errno == syscall.EPERM): // EPERM is a limit of zero
 		return wire.NoMemory

@@ -93,6 +93,8 @@ type Port struct {
 type PortState struct {
 	State    string        `json:"state"`
 	Counters rdma.Counters `json:"counters,omitempty"`
+	// Events are the device's asynchronous events since they were last told.
+	Events []string `json:"events,omitempty"`
 }
 
 // PortRequest names a port.
