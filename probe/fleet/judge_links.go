@@ -110,8 +110,9 @@ func (j *judgement) guilty() {
 		}
 		longer := map[int][]*node{}
 		for _, p := range ports {
-			longer[j.port(p).Rail] = append(inARow[j.port(p).Rail], n)
-			delete(inARow, j.port(p).Rail)
+			rail := j.port(p).Rail
+			longer[rail] = slices.Concat(inARow[rail], []*node{n})
+			delete(inARow, rail)
 		}
 		j.noteRows(inARow)
 		inARow = longer

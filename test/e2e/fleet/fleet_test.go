@@ -75,8 +75,9 @@ func TestASignalGivesTheReportSoFarAndBlamesOnlyWhoDiedBefore(t *testing.T) {
 	r.awaitLoad("n1")
 	must(t, r.ranks[3].Process.Kill())
 	r.ranks[3].result()
-	r.awaitLoad("n2")
-	for range 20 { // Slurm sends more than one.
+	r.awaitLoad("n3")                  // It sends second, so its round is near the end.
+	time.Sleep(200 * time.Millisecond) // Rank 0 has to see the hang-up first.
+	for range 20 {                     // Slurm sends more than one.
 		for rank := range 3 {
 			must(t, r.ranks[2-rank].Process.Signal(syscall.SIGTERM))
 		}

@@ -70,7 +70,7 @@ func TestSlurm(t *testing.T) {
 		// The task's own record of its PID, so that only it is killed.
 		l.Node(4).MustRun(t, loaded+`kill -KILL $(scontrol listpids | awk '$5 == 3 { print $1 }')`)
 		job.WaitOutput(t, "task 3: Killed")
-		time.Sleep(3 * time.Second) // Beyond the site's WaitTime.
+		time.Sleep(3 * time.Second)                                                        // Beyond the site's WaitTime.
 		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)", job.PID)) // On a terminal, salloc's child is in the foreground.
 		report := read(t, job.Wait(t, time.Minute))
 		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" || !strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
