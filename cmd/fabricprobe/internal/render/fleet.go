@@ -13,7 +13,7 @@ import (
 	"fabricprobe/probe"
 )
 
-func init() { sections = append(sections, printFleet, printBadNodes) }
+func init() { sections = append(sections, printFleet) }
 
 // These bound the table of bad nodes. JSON has it all.
 const nodesShown, portsColumn = 32, 20

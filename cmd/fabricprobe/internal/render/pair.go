@@ -26,7 +26,6 @@ func printPair(p *page, r *probe.Report) {
 		printRail(p, link)
 	}
 	printAllRails(p, rails)
-	printSettings(p, r.Settings)
 }
 
 func (p *page) linkStatus(status probe.LinkStatus) string {

@@ -36,6 +36,9 @@ func printReport(p *page, r *probe.Report) {
 			p.wrap("  - ", note)
 		}
 	}
+	// What is to be pasted comes last, where the terminal leaves it in view.
+	printSettings(p, r.Settings)
+	printBadNodes(p, r)
 }
 
 // graded colours text after a verdict or a severity.
