@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -90,8 +88,6 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 	o.Fabric, o.Ignore = a.fabricPorts(cmd, o.Fabric), a.output.ignores
 	o.ExpectGPUs, o.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
 
-	// At its time limit Slurm sends SIGTERM twice, and the second must not cut the report off.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	var report *probe.Report
 	err = a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
 		show, wipe := progressLine()

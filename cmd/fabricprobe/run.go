@@ -30,6 +30,8 @@ func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Repo
 // bounded runs work until it ends, --timeout passes or a signal comes. Work that then fails to
 // wind down, being stuck in a system call, is left behind.
 func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
+	// At its time limit Slurm sends SIGTERM more than once, and a repeat must not cut the report off.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := a.withTimeout(ctx)
