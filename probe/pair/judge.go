@@ -130,7 +130,7 @@ func (j *judgement) placement(t *trial) {
 		if pinning.Far {
 			c.notef("For %v it ran on CPU %v, and the NIC is next to %s.", t.sides[at].port, pinning.CPUs, t.sides[at].device.LocalCPUs)
 		}
-		if c.fix = []string{prose.Advice("Give fabricprobe the CPUs next to the NIC: under Slurm, --exclusive --cpu-bind=none.")}; len(c.evidence) > 0 {
+		if c.fix = []string{prose.Advice("Give fabricprobe the CPUs next to the NIC: under Slurm, salloc --exclusive and then srun --cpu-bind=none.")}; len(c.evidence) > 0 {
 			j.causes = append(j.causes, c)
 		}
 	}

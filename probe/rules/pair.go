@@ -40,7 +40,7 @@ var (
 		Checks: "Each loop is pinned to a CPU next to its NIC, and reads its mask back before and after it runs. " +
 			"It is an info if the pinning did not hold, or if the process may use no such CPU.",
 		Why: "A loop on the far socket reads a higher latency and a lower message rate than the NIC can give.",
-		Fix: "Give fabricprobe the whole node: under Slurm, --exclusive --cpu-bind=none.",
+		Fix: "Give fabricprobe the whole node: under Slurm, `salloc --exclusive` and then `srun --cpu-bind=none`.",
 	})
 	PairSlow = define(Rule{
 		Name:  "pair.slow",

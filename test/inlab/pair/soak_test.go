@@ -22,6 +22,8 @@ func TestEveryDiagnosisTenTimesWithin30Seconds(t *testing.T) {
 				}
 			})
 		}
-		t.Logf("%s: the longest run took %v", diagnosis.name, longest.Round(100*time.Millisecond))
+		if longest > 0 { // -run may have left it out.
+			t.Logf("%s: the longest run took %v", diagnosis.name, longest.Round(100*time.Millisecond))
+		}
 	}
 }

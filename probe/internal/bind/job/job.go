@@ -54,7 +54,7 @@ func cannotRun(cmd *exec.Cmd, cause error) error {
 		cause = onPath.Err
 	}
 	if cmd.SysProcAttr != nil && errors.Is(cause, exec.ErrNotFound) {
-		return fmt.Errorf("cannot run %s: %w (sudo resets PATH; fabricprobe bind --sudo, without sudo in front, keeps it)", cmd.Args[0], cause)
+		return fmt.Errorf("cannot run %s: %w (sudo resets PATH: give the full path, or for an audit use fabricprobe bind --sudo without sudo in front)", cmd.Args[0], cause)
 	}
 	return fmt.Errorf("cannot run %s: %w", cmd.Args[0], cause)
 }
