@@ -36,7 +36,7 @@ func peakMemory(t *testing.T, tab *table) {
 					t.Fatalf("%s: %v\n%s", client, err, &output)
 				}
 				running = false
-			case <-time.After(20 * time.Millisecond):
+			case <-time.After(5 * time.Millisecond):
 				caller, server = max(caller, treeMiB(client.Process.Pid)), max(server, treeMiB(n.server.Process.Pid))
 			}
 		}
@@ -49,21 +49,23 @@ func peakMemory(t *testing.T, tab *table) {
 	}
 }
 
-// treeMiB adds up the peak resident memory of a process and its descendants. Pages that they
-// share count once for each, and a process that has just ended counts as nothing.
+// treeMiB adds up the resident memory of a process and its descendants. They are all one program,
+// so the pages of its files, which they share, count once.
 func treeMiB(pid int) float64 {
-	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
-	children, peakKiB := map[int][]int{}, map[int]int{}
-	for _, path := range statuses {
+	paths, _ := filepath.Glob("/proc/[0-9]*/status")
+	children, statuses := map[int][]int{}, map[int][]byte{}
+	for _, path := range paths {
 		status, _ := os.ReadFile(path)
 		id, parent := statusField(status, "Pid"), statusField(status, "PPid")
-		children[parent], peakKiB[id] = append(children[parent], id), statusField(status, "VmHWM")
+		children[parent], statuses[id] = append(children[parent], id), status
 	}
-	total := 0
+	ownKiB, filesKiB := 0, 0
 	for family := []int{pid}; len(family) > 0; family = append(family[1:], children[family[0]]...) {
-		total += peakKiB[family[0]]
+		status := statuses[family[0]]
+		ownKiB += statusField(status, "RssAnon") + statusField(status, "RssShmem")
+		filesKiB = max(filesKiB, statusField(status, "RssFile"))
 	}
-	return float64(total) / 1024
+	return float64(ownKiB+filesKiB) / 1024
 }
 
 func statusField(status []byte, name string) int {
