@@ -6,8 +6,8 @@ var (
 		Name:  "pcie.acs-redirect",
 		Title: "ACS sends peer-to-peer traffic through the CPU",
 		Checks: "The ACS bits that redirect (ReqRedir, CmpltRedir, EgressCtrl), on the ports between each GPU and " +
-			"every other GPU or fabric NIC. Fails for a switch port between two devices that share a switch. " +
-			"Warns for a port on a path through the CPU, if the IOMMU translates. " +
+			"every other GPU or fabric NIC. Fails for a switch port on such a path. " +
+			"Warns for a root port, if the IOMMU translates. " +
 			"Passed-through devices and Data Direct layouts need ACS and are spared. Reading ACS takes root.",
 		Why: "Traffic that should cross the switch goes up to the CPU and its IOMMU. " +
 			"GPUDirect then runs at about half speed, ends in protection errors, or hangs.",

@@ -45,24 +45,29 @@ func (j *judge) acsRedirect() {
 	if !slices.ContainsFunc(slices.Concat(j.GPUs, j.NICs), j.mayBeRedirected) {
 		return // the usual case, settled without a visit to every pair
 	}
-	inSwitch, viaCPU := redirects{}, redirects{}
+	inSwitch, belowCPU, viaCPU := redirects{}, redirects{}, redirects{}
 	for p := range j.pairs {
 		switch mode := j.pairMode(p); {
 		case j.virtual():
 			j.skip(rules.PCIeACSRedirect, j.whyUnplaced(p.gpu.Function), p.gpu.Function)
 		case j.Tree.Distance(p.gpu.Function, p.peer.Function) <= pcie.PXB:
 			inSwitch.add(p, j.redirecting(p))
-		// Other traffic goes to the CPU in any case, and redirection only adds the IOMMU to its way.
 		case j.onGrace(p.gpu.Function):
+		// The rest meets at the CPU, where a root port's redirection only adds the IOMMU to its way.
 		case mode == facts.IOMMUTranslating:
+			belowCPU.add(p, j.redirectingSwitchPorts(p))
 			viaCPU.add(p, j.redirecting(p))
 		default:
+			belowCPU.add(p, j.redirectingSwitchPorts(p))
 			j.skipUnlessHarmless(p, mode)
 		}
 	}
-	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil })
+	maps.DeleteFunc(belowCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil })
+	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil || belowCPU[port] != nil })
 	j.unskip(inSwitch)
+	j.unskip(belowCPU)
 	j.reportRedirects(probe.Fail, inSwitch, "through the CPU instead of across the switch, which slows or hangs it")
+	j.reportRedirects(probe.Fail, belowCPU, "up to the root complex for checking, which can slow or hang it")
 	j.reportRedirects(probe.Warn, viaCPU, "through the translating IOMMU, which can slow or hang it")
 }
 
@@ -109,6 +114,20 @@ func (j *judge) redirecting(p pair) []*pcie.Function {
 		}
 	}
 	return path.Redirecting()
+}
+
+// redirectingSwitchPorts is like redirecting, but passes over root ports.
+func (j *judge) redirectingSwitchPorts(p pair) (ports []*pcie.Function) {
+	for _, port := range j.Tree.Path(p.gpu.Function, p.peer.Function).Ports {
+		switch state := port.ACSState(); {
+		case port.Type == pcie.RootPort:
+		case state == pcie.ACSRedirect:
+			ports = append(ports, port)
+		case state == pcie.ACSUnknown:
+			j.skip(rules.PCIeACSRedirect, j.whyUnread(port), port)
+		}
+	}
+	return ports
 }
 
 // skipUnlessHarmless handles a pair that meets at the CPU, where the IOMMU is not known to translate.

@@ -45,6 +45,11 @@ var cases = []struct {
 	{"ACS above one GPU, IOMMU unknown", hgx, func(r *rig) { r.At(gpuPort).ACSControl, r.host.IOMMU = 0x1d, "" },
 		[]string{"fail pcie.acs-redirect 39:01.0", "unchecked pcie.iommu-translating"}},
 	{"egress control above one NIC", hgx, func(r *rig) { r.At(nicPort).ACSControl = 0x20 }, []string{"fail pcie.acs-redirect 39:02.0"}},
+	{"ACS above a GPU whose only peer is beyond the CPU", func() *rig {
+		r := oneSwitch(machine.H100)
+		r.Root("0000:00:03.0", 0, machine.RootGen5).Add("0000:10:00.0", machine.H100)
+		return r
+	}, func(r *rig) { r.At("0000:02:00.0").ACSControl = 0x1d }, []string{"fail pcie.acs-redirect 02:00.0"}},
 	{"source validation alone", hgx, func(r *rig) { r.At(gpuPort).ACSControl = 0x01 }, nil},
 	{"ACS above a drive", hgx, func(r *rig) { r.At("0000:39:00.0").ACSControl = 0x1d }, nil},
 	{"ACS above a management NIC", hgx, func(r *rig) { r.At("0000:17:03.0").ACSControl = 0x1d }, nil},

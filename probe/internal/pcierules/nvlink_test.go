@@ -17,7 +17,18 @@ func TestPairsJoinedByNVLinkAreSpared(t *testing.T) {
 		{Address: "0000:8f:00.0", NVLinks: []gpuinfo.NVLink{{Up: false}}},
 	}
 	got := outcome(pcierules.Judge(node, node.Fabric(nil), nil))
-	if want := []string{"fail pcie.acs-redirect 8d:08.0 8d:10.0"}; !slices.Equal(got, want) {
+	// The joined pair's ports are a finding of their own, for the paths to the other two GPUs alone.
+	if want := []string{"fail pcie.acs-redirect 8d:08.0 8d:10.0", "fail pcie.acs-redirect 89:08.0 89:10.0"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+
+	for i := range node.NVIDIA.GPUs {
+		node.NVIDIA.GPUs[i].NVLinks = nil
+		for _, peer := range slices.Delete(slices.Clone(node.NVIDIA.GPUs), i, i+1) {
+			node.NVIDIA.GPUs[i].NVLinks = append(node.NVIDIA.GPUs[i].NVLinks, gpuinfo.NVLink{Up: true, Peer: peer.Address})
+		}
+	}
+	if got := outcome(pcierules.Judge(node, node.Fabric(nil), nil)); len(got) > 0 {
+		t.Errorf("with every pair joined, got %q", got)
 	}
 }
