@@ -19,12 +19,12 @@ var (
 		Fix:    "Raise the MTU of every switch port on the path to that of the hosts, or lower the MTU of both hosts.",
 	})
 	PairRailsIsolated = define(Rule{
-		Name:   "pair.rails-isolated",
-		Title:  "each rail works, but ports on different rails cannot reach each other",
+		Name:  "pair.rails-isolated",
+		Title: "each rail works, but ports on different rails cannot reach each other",
 		Checks: "Tries every fabric port against every other. It is an info, and a failure under --from-env if the job sets NCCL_CROSS_NIC=1 " +
-"or the rails are in a different PCI order on the two nodes.",
-		Why:    "Separate rails are a valid design, but a job that sends from one rail to another hangs.",
-		Fix:    "Set NCCL_CROSS_NIC=0 and cable the rails in the same order on every node, or route between the rails.",
+			"or the rails are in a different PCI order on the two nodes.",
+		Why: "Separate rails are a valid design, but a job that sends from one rail to another hangs.",
+		Fix: "Set NCCL_CROSS_NIC=0 and cable the rails in the same order on every node, or route between the rails.",
 	})
 	PairPacketLoss = define(Rule{
 		Name:  "pair.packet-loss",
