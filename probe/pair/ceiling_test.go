@@ -107,6 +107,10 @@ func TestJudgingSpeed(t *testing.T) {
 			rail.read(probe.HostMemory, 110, false)
 		}, "warn pair.slow mlx5_0:1"},
 		"a flap that retries hid": {func(_ *session, rail, _ *trial) { rail.events[remote] = []string{"PORT_ACTIVE", "PORT_ERR"} }, "warn rdma.link-flap mlx5_0:1"},
+		"slow once, with packets lost": {func(_ *session, rail, _ *trial) {
+			rail.read(probe.HostMemory, 60, false).other = nil
+			rail.before[local].Counters, rail.after[local].Counters = rdma.Counters{"packet_seq_err": 0}, rdma.Counters{"packet_seq_err": 9000}
+		}, "fail pair.packet-loss mlx5_0:1"},
 		"damaged packets": {func(_ *session, rail, _ *trial) {
 			rail.before[local].Counters, rail.after[local].Counters = rdma.Counters{"symbol_error": 5}, rdma.Counters{"symbol_error": 90}
 		}, "warn rdma.counter-errors mlx5_0:1"},

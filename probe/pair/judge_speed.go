@@ -95,7 +95,8 @@ func (t *trial) describeReading(r *reading) string {
 
 // slowness is how a rail's headline readings stand against their marks.
 type slowness struct {
-	// slow readings missed their mark twice. starved ones missed it for want of CPU, and unconfirmed ones were not repeated.
+	// slow readings missed their mark twice, or once while packets were lost.
+	// starved ones missed it for want of CPU, and unconfirmed ones were not repeated.
 	slow, starved, unconfirmed []*reading
 	// unfair ones are low, from a run that the user's flags gave no chance.
 	unfair []*reading
@@ -109,7 +110,7 @@ func (s *session) slowness(t *trial) (found slowness) {
 		case !mark.misses(r.gbps()):
 		case !mark.misses(r.unstarvedGbps()):
 			found.starved = append(found.starved, r)
-		case r.other == nil:
+		case r.other == nil && !t.lossy():
 			found.unconfirmed = append(found.unconfirmed, r)
 		default:
 			found.slow = append(found.slow, r)
@@ -125,7 +126,11 @@ func (s *session) slowCause(t *trial, slow []*reading) cause {
 		if mark.severity == probe.Fail {
 			c.severity = probe.Fail
 		}
-		c.notef("%s: %s, and %s in another run, against %s.", t.describeReading(r), prose.Rate(r.gbps()), prose.Rate(*r.other), mark.basis)
+		rates := prose.Rate(r.gbps())
+		if r.other != nil {
+			rates += ", and " + prose.Rate(*r.other) + " in another run"
+		}
+		c.notef("%s: %s, against %s.", t.describeReading(r), rates, mark.basis)
 	}
 	t.noteCounters(&c)
 	hostIsLow := func(r *reading) bool {

@@ -32,12 +32,14 @@ func (s *session) test(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, t := range rails {
+	// A rail that loses packets has its cause, and each more run would only wait out more time-outs.
+	sound := filter(rails, func(t *trial) bool { return !t.lossy() })
+	for _, t := range sound {
 		if err := s.repeatSlow(ctx, t, rails); err != nil {
 			return err
 		}
 	}
-	return s.testAllRails(ctx, rails)
+	return s.testAllRails(ctx, sound)
 }
 
 func (s *session) mayLoad(t *trial) bool {
