@@ -11,24 +11,20 @@ type ACS struct {
 	Enabled   ACSBits `json:"enabled"`
 }
 
-// ACSBits is the content of the ACS capability or control register.
+// ACSBits is the content of the ACS capability or control register, in the specification's bit order.
 type ACSBits uint16
 
-// The ACS bits.
 const (
-	SourceValidation ACSBits = 1 << iota
-	TranslationBlocking
-	RequestRedirect
-	CompletionRedirect
-	UpstreamForwarding
-	EgressControl
-	DirectTranslated
-
-	// Redirecting holds the bits that keep peer traffic from crossing a switch directly.
-	Redirecting = RequestRedirect | CompletionRedirect | EgressControl
-
-	allACSBits = DirectTranslated<<1 - 1
+	requestRedirect    ACSBits = 1 << 2
+	completionRedirect ACSBits = 1 << 3
+	egressControl      ACSBits = 1 << 5
+	allACSBits         ACSBits = 1<<7 - 1
 )
+
+// Redirecting returns those of the bits that keep peer traffic from crossing a switch directly.
+func (b ACSBits) Redirecting() ACSBits {
+	return b & (requestRedirect | completionRedirect | egressControl)
+}
 
 var acsNames = []string{
 	"SrcValid", "TransBlk", "ReqRedir", "CmpltRedir", "UpstreamFwd", "EgressCtrl", "DirectTrans",
@@ -58,7 +54,7 @@ const (
 // ACSState says whether f redirects peer traffic. A cut-off read is unknown, never clear.
 func (f *Function) ACSState() ACSState {
 	switch {
-	case f.ACS != nil && f.ACS.Enabled&Redirecting != 0:
+	case f.ACS != nil && f.ACS.Enabled.Redirecting() != 0:
 		return ACSRedirect
 	case f.ACS != nil || f.Extent == Full:
 		return ACSClear

@@ -51,11 +51,11 @@ func (m Mode) Below(other Mode) bool {
 	return m.Known() && other.Known() && (m.Speed < other.Speed || m.Width < other.Width)
 }
 
-// DefaultPayload is the payload size assumed where it cannot be read, in bytes.
-const DefaultPayload = 256
+// defaultPayload is the payload size assumed where it cannot be read, in bytes.
+const defaultPayload = 256
 
 // Gbps returns the data rate that m carries in each direction with packets of
-// payload bytes (0 for the default), or 0 if m is unknown.
+// payload bytes (0 for 256), or 0 if m is unknown.
 func (m Mode) Gbps(payload int) float64 { return m.gbps(payload, false) }
 
 func (m Mode) gbps(payload int, flit bool) float64 {
@@ -63,7 +63,7 @@ func (m Mode) gbps(payload int, flit bool) float64 {
 		return 0
 	}
 	if payload <= 0 {
-		payload = DefaultPayload
+		payload = defaultPayload
 	}
 	raw, p := m.Speed.GTs()*float64(m.Width), float64(payload)
 	encoding, framing := 128.0/130, 26.0

@@ -95,9 +95,7 @@ func (f *Function) IsNIC() bool {
 	return false
 }
 
-// IsDataDirect reports whether f is the DMA function that a ConnectX-8 or
-// later places beside a GPU.
-func (f *Function) IsDataDirect() bool {
+func (f *Function) isDataDirect() bool {
 	return f.Vendor == vendorMellanox && f.Device == deviceDataDirect
 }
 
@@ -123,7 +121,7 @@ func (f *Function) idles() bool {
 // matters reports whether jobs may move data through f. Every network function
 // does, since software RDMA runs on any of them.
 func (f *Function) matters() bool {
-	return f.Class>>8 == classEthernet>>8 || f.IsGPU() || f.IsNIC() || f.IsDataDirect()
+	return f.Class>>8 == classEthernet>>8 || f.IsGPU() || f.IsNIC() || f.isDataDirect()
 }
 
 // emulated reports whether only a hypervisor would present f. Virtio network

@@ -183,24 +183,6 @@ func (t *Tree) innerTier(f *Function) bool {
 		outer.SubVendor == f.SubVendor && !t.innerTier(outer)
 }
 
-// Nearest returns the candidate nearest to f, or nil if there is none. Among
-// equally near ones it takes the highest ceiling, and then the first.
-func (t *Tree) Nearest(f *Function, candidates []*Function) *Function {
-	var best *Function
-	var bestDistance Distance
-	var bestGbps float64
-	for _, c := range candidates {
-		d := t.Distance(f, c)
-		if best != nil && d > bestDistance {
-			continue
-		}
-		if gbps, _ := t.Path(f, c).Ceiling(); best == nil || d < bestDistance || gbps > bestGbps {
-			best, bestDistance, bestGbps = c, d, gbps
-		}
-	}
-	return best
-}
-
 // Ceiling returns the most data that the path's links carry in one direction,
 // in Gb/s, and the first hop that sets it. It returns 0 if a link is unknown or none is crossed.
 func (p Path) Ceiling() (gbps float64, limit Hop) {

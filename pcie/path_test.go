@@ -67,9 +67,6 @@ func TestPaths(t *testing.T) {
 	if n := len(tree.NICs()); n != 7 {
 		t.Errorf("%d NICs, want the 7 physical functions", n)
 	}
-	if got := tree.Nearest(at(t, tree, gpu), tree.NICs()); got.Address != "0000:09:00.0" {
-		t.Errorf("the GPU's nearest NIC is %s", got.Address)
-	}
 }
 
 func TestTwoBroadcomChipsAreTwoSwitches(t *testing.T) {

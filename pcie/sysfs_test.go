@@ -32,7 +32,7 @@ func TestSysfsGivesEveryField(t *testing.T) {
 		Vendor: 0x15b3, Device: 0x1021, SubVendor: 0x15b3, Class: 0x0200, Driver: "mlx5_core", Type: pcie.Endpoint,
 		NUMA: new(1), CPUs: "16-31", IOMMU: pcie.IOMMUTranslating, Extent: pcie.Full,
 		Link: &pcie.Link{Speed: 4, Width: 8, MaxSpeed: 5, MaxWidth: 16}, MPS: 512, MRRS: 4096,
-		ACS: &pcie.ACS{Supported: 0x7f, Enabled: pcie.SourceValidation | pcie.DirectTranslated}, ATS: new(true),
+		ACS: &pcie.ACS{Supported: 0x7f, Enabled: 0x41}, ATS: new(true),
 		AER:    &pcie.AER{Uncorrectable: 1 << 14, Correctable: 1 << 6},
 		Errors: &pcie.ErrorCounts{Correctable: 7, NonFatal: 2, Fatal: 1},
 	}

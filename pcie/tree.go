@@ -74,8 +74,8 @@ func (t *Tree) GPUs() []*Function { return t.devices((*Function).IsGPU) }
 // NICs is like GPUs, for RDMA-capable NICs.
 func (t *Tree) NICs() []*Function { return t.devices((*Function).IsNIC) }
 
-// DataDirect is like GPUs, for Data Direct DMA functions.
-func (t *Tree) DataDirect() []*Function { return t.devices((*Function).IsDataDirect) }
+// DataDirect is like GPUs, for the DMA functions that a ConnectX-8 or later places beside a GPU.
+func (t *Tree) DataDirect() []*Function { return t.devices((*Function).isDataDirect) }
 
 func (t *Tree) devices(is func(*Function) bool) []*Function {
 	var found []*Function

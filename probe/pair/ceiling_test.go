@@ -119,7 +119,7 @@ func TestJudgingSpeed(t *testing.T) {
 			rail.failure = &failure{step: stepBandwidth, at: local, fault: &wire.Fault{Kind: wire.Completion, Status: 10}}
 		}, "fail pair.setup mlx5_7:1"},
 		"only GPU memory, behind ACS": {func(s *session, rail, _ *trial) {
-			s.ends[remote].tree.Function(gpuPort).ACS = &pcie.ACS{Supported: pcie.RequestRedirect, Enabled: pcie.RequestRedirect}
+			s.ends[remote].tree.Function(gpuPort).ACS = &pcie.ACS{Supported: 0x7f, Enabled: 0x1d}
 			rail.read(probe.HostMemory, 195, false)
 			rail.read(probe.GPUMemory, 80, false)
 		}, "fail pair.slow mlx5_0:1,0000:05:00.0," + gpuPort},

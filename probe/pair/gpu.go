@@ -51,7 +51,10 @@ func (s *session) gpuFor(p port) *pcie.Function {
 		return nil
 	}
 	if nic := p.function(); nic != nil {
-		nearest := tree.Distance(nic, tree.Nearest(nic, gpus))
+		nearest := pcie.Unplaced
+		for _, gpu := range gpus {
+			nearest = min(nearest, tree.Distance(nic, gpu))
+		}
 		gpus = filter(gpus, func(gpu *pcie.Function) bool { return tree.Distance(nic, gpu) == nearest })
 	}
 	return gpus[p.position()%len(gpus)]

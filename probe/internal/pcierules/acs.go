@@ -155,7 +155,7 @@ func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect
 		}
 		finding.Subjects = append(finding.Subjects, string(port.Address))
 		finding.Evidence = append(finding.Evidence,
-			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled&pcie.Redirecting, pairList(names)))
+			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled.Redirecting(), pairList(names)))
 	}
 	finding.Summary = fmt.Sprintf("ACS on %s sends the traffic of %s %s.",
 		prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"), effect)
