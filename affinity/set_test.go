@@ -45,27 +45,6 @@ func TestBadListsNameTheirFault(t *testing.T) {
 	}
 }
 
-func TestMasks(t *testing.T) {
-	for text, want := range map[string]string{
-		"3\n": "0-1", "000f,c0000000": "30-35", "0000,00000000": "",
-		"80000000" + strings.Repeat(",00000000", 255): "8191",
-	} {
-		if got, err := affinity.ParseMask(text); err != nil || got.String() != want {
-			t.Errorf("%.20q: got %q, %v; want %q", text, got, err, want)
-		}
-	}
-	for _, text := range []string{"", "fg", "100000000", "1" + strings.Repeat(",0", 256)} {
-		if got, err := affinity.ParseMask(text); err == nil {
-			t.Errorf("%.20q was read as %q", text, got)
-		}
-	}
-	for text, want := range map[string]string{"": "0x0", "0": "0x1", "8-15": "0xff00", "64": "0x10000000000000000"} {
-		if got := list(t, text).Hex(); got != want {
-			t.Errorf("%q in hexadecimal is %s, want %s", text, got, want)
-		}
-	}
-}
-
 func TestOperationsAgreeWithSlices(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	draw := func() []int {

@@ -50,9 +50,9 @@ func parseCPU(text string) (int, error) {
 	return int(cpu), nil
 }
 
-// ParseMask reads a hexadecimal mask as sysfs prints it: groups of 32 bits,
+// parseMask reads a hexadecimal mask as sysfs prints it: groups of 32 bits,
 // the highest first, such as "00ff,00000000".
-func ParseMask(text string) (Set, error) {
+func parseMask(text string) (Set, error) {
 	text = trimSysfs(text)
 	if strings.Count(text, ",") >= MaxCPUs/32 {
 		return Set{}, fmt.Errorf("CPU mask %.40q is wider than %d CPUs", text, MaxCPUs)
@@ -89,17 +89,6 @@ func (s Set) String() string {
 		list = strconv.AppendInt(list, int64(cpu), 10)
 	}
 	return string(list)
-}
-
-// Hex prints the set as one hexadecimal number, such as "0xff00", which is the
-// form that taskset and Slurm's mask_cpu take.
-func (s Set) Hex() string {
-	if s.IsZero() {
-		return "0x0"
-	}
-	bitmap := []byte(s.bitmap)
-	slices.Reverse(bitmap)
-	return "0x" + strings.TrimLeft(fmt.Sprintf("%x", bitmap), "0")
 }
 
 // MarshalText returns the list that String prints.

@@ -79,16 +79,6 @@ func (t Topology) WholeCores(cpus Set) Set {
 	return whole
 }
 
-// NodeCPUs returns the online CPUs of a NUMA node: none if the node is unknown.
-func (t Topology) NodeCPUs(id int) Set {
-	for _, node := range t.Nodes {
-		if node.ID == id {
-			return node.CPUs
-		}
-	}
-	return Set{}
-}
-
 // NodesOf returns the IDs of the NUMA nodes that hold any of cpus.
 func (t Topology) NodesOf(cpus Set) []int {
 	var ids []int
@@ -163,7 +153,7 @@ func readNodes(root fs.FS, online Set) []Node {
 func readListOrMask(root fs.FS, list, mask string) (Set, error) {
 	set, err := readSet(root, list, ParseList)
 	if errors.Is(err, fs.ErrNotExist) {
-		return readSet(root, mask, ParseMask)
+		return readSet(root, mask, parseMask)
 	}
 	return set, err
 }

@@ -44,9 +44,6 @@ func TestReadTopology(t *testing.T) {
 	if got := topology.NodesOf(affinity.Of(0, 1)); !slices.Equal(got, []int{2, 10}) {
 		t.Errorf("the nodes of 0 and 1 are %v", got)
 	}
-	if topology.NodeCPUs(10) != affinity.Of(1) || !topology.NodeCPUs(-1).IsZero() {
-		t.Errorf("node 10 has %q and node -1 has %q", topology.NodeCPUs(10), topology.NodeCPUs(-1))
-	}
 }
 
 func TestReadTopologyNeedsTheOnlineList(t *testing.T) {
