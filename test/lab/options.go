@@ -18,6 +18,10 @@ type Options struct {
 	Sockets, Cores, Threads int
 	MemoryMiB               int
 
+	// OneThread emulates all of a guest's CPUs on one thread. A test that has the kernel patch its own
+	// code, as attaching a BPF hook does, needs it: with a thread for each CPU, QEMU can get that wrong.
+	OneThread bool
+
 	IOMMU      bool // a translating IOMMU, which makes the kernel turn ACS redirection on
 	QEMUArgs   []string
 	KernelArgs []string
@@ -38,8 +42,8 @@ func (o Options) withDefaults() Options {
 func (o Options) machineArgs() []string {
 	// QEMU describes SMT only on a CPU that says it is Intel's, or that has AMD's topology extension.
 	accelerator, cpu := "tcg", "max,vendor=GenuineIntel,la57=off"
-	if o.IOMMU {
-		// With a thread for each CPU, QEMU 10 crashes or hangs in about one such boot in ten.
+	// With an IOMMU and a thread for each CPU, QEMU 10 crashes or hangs in about one boot in ten.
+	if o.OneThread || o.IOMMU {
 		accelerator = "tcg,thread=single"
 	}
 	if os.Getenv("FABRICPROBE_LAB_KVM") == "1" {

@@ -33,9 +33,7 @@ const (
 
 func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
 	t.Helper()
-	// Attaching a hook patches the kernel's code, which QEMU can get wrong with a thread for each CPU.
-	// The lab runs a guest with an IOMMU on one thread.
-	options.IOMMU = true
+	options.OneThread = true
 	l := lab.Boot(t, options)
 	bindjob.Install(t, l.Dir+"/jobs")
 	// The shared folder is not cached, which would make every start slow.
