@@ -83,7 +83,7 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 	case given("from"):
 		return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return replayTrace(ctx, f.from, options) })
 	case len(command) > 0:
-		return a.bindCommand(cmd.Context(), command, options)
+		return a.wrap(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return binding.Run(ctx, command, options) })
 	}
 
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -153,21 +153,6 @@ func announceAudit(noCalls string, f *bindFlags) {
 	} else {
 		fmt.Fprintf(os.Stderr, "fabricprobe: following process %d until it ends; Ctrl-C stops and reports\n", f.pid)
 	}
-}
-
-func (a *app) bindCommand(ctx context.Context, command []string, options binding.Options) error {
-	ctx, cancel := a.withTimeout(ctx)
-	defer cancel()
-	report, status, err := binding.Run(ctx, command, options)
-	a.status = status
-	if report != nil {
-		err = errors.Join(err, a.emit(report, os.Stderr))
-	}
-	if err != nil && status != exitOK {
-		printError(err)
-		return nil
-	}
-	return err
 }
 
 // bindWatch prints each job's report as it ends. Where the output has to be one document, those go
