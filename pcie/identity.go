@@ -95,6 +95,9 @@ func (f *Function) IsNIC() bool {
 	return false
 }
 
+// coherentGPUs are those that share a module with a Grace CPU: GH200, GB200, GB300 and GB10.
+var coherentGPUs = []ID{0x2342, 0x2345, 0x2348, 0x2941, 0x31c2, 0x2e12}
+
 func (f *Function) isDataDirect() bool {
 	return f.Vendor == vendorMellanox && f.Device == deviceDataDirect
 }
@@ -172,9 +175,13 @@ var models = []model{
 	{vendorNVIDIA, 0x2330, "H100 SXM5 80GB"},
 	{vendorNVIDIA, 0x2331, "H100 PCIe"},
 	{vendorNVIDIA, 0x2335, "H200 SXM 141GB"},
+	{vendorNVIDIA, 0x2342, "GH200"},
 	{vendorNVIDIA, 0x26b1, "RTX 6000 Ada Generation"},
 	{vendorNVIDIA, 0x26b9, "L40S"},
 	{vendorNVIDIA, 0x2901, "B200"},
+	{vendorNVIDIA, 0x2941, "GB200"},
+	{vendorNVIDIA, 0x2e12, "GB10"},
+	{vendorNVIDIA, 0x31c2, "GB300"},
 }
 
 // Model returns a short name for people: a known one, else lspci's, else the IDs.

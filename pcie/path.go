@@ -124,8 +124,8 @@ func (t *Tree) cross(p *Path, f *Function) {
 	switch {
 	case f.facesDown():
 		p.Ports = append(p.Ports, f)
-	case f.Type == Integrated, t.innerTier(f), standIn:
-		// No real link leads to these.
+	case f.Type == Integrated, t.innerTier(f), standIn, t.OverC2C(f):
+		// No link that carries data leads to these.
 	default:
 		hop := Hop{Device: f}
 		if parent := t.Parent(f); parent != nil && parent.facesDown() && !t.emulated {
@@ -133,6 +133,16 @@ func (t *Tree) cross(p *Path, f *Function) {
 		}
 		p.Hops = append(p.Hops, hop)
 	}
+}
+
+// OverC2C reports whether f is a GPU that moves its data over NVLink-C2C to a Grace CPU. Its PCIe
+// link to that CPU carries none, and is part of no path. Below a switch, such a GPU does use PCIe.
+func (t *Tree) OverC2C(f *Function) bool {
+	if f.Vendor != vendorNVIDIA || !slices.Contains(coherentGPUs, f.Device) {
+		return false
+	}
+	parent := t.Parent(f)
+	return parent == nil || parent.Type != DownstreamPort || t.emulated
 }
 
 // sharedBridges counts the functions at the top of both lineages.

@@ -37,7 +37,7 @@ var (
 		Name:  "pcie.link-degraded",
 		Title: "a PCIe link runs below what both its ends can do",
 		Checks: "Every link above a GPU or NIC, against the lower of its two ends' limits. Warns on lost width or speed; " +
-			"an idle GPU's low speed does not count. It is a remark where the link serves no GPU or fabric NIC, " +
+			"an idle GPU's low speed does not count, nor does the link between a Grace CPU and its GPU. It is a remark where the link serves no GPU or fabric NIC, " +
 			"or where only the card's end can be seen.",
 		Why: "Each lost generation, or halving of the width, halves what the link carries. " +
 			"A collective runs at the pace of its slowest member.",

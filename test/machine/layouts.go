@@ -73,6 +73,26 @@ func (m *Machine) AddHGX(domain int) {
 	}
 }
 
+// Grace returns a GB200 tray: on each of two sockets, two GPUs (0008 and 0009, 0018 and 0019:01:00.0)
+// and two ConnectX-7s (0000 and 0002, 0010 and 0012:03:00.0), each of those below a switch of its own.
+// The SMMU translates, so every port redirects. The GPUs' links have one lane.
+func Grace() *Machine {
+	m := New("gb200")
+	m.IOMMU = "DMA-FQ"
+	for socket := range 2 {
+		for i := range 2 {
+			gpu, nic := 0x10*socket+8+i, 0x10*socket+2*i
+			m.Root(address(gpu, 0, 0, 0), socket, RootC2C).Add(address(gpu, 1, 0, 0), GB200).Width = 1
+			m.Root(address(nic, 0, 0, 0), socket, RootGrace).Add(address(nic, 1, 0, 0), PEX89Up).
+				Add(address(nic, 2, 0, 0), PEX89Down).Add(address(nic, 3, 0, 0), ConnectX7)
+		}
+	}
+	for _, f := range m.functions {
+		f.ACSControl = ACSIsolating
+	}
+	return m
+}
+
 func address(domain, bus, device, function int) string {
 	return fmt.Sprintf("%04x:%02x:%02x.%d", domain, bus, device, function)
 }

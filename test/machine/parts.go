@@ -57,14 +57,18 @@ var (
 	RootGen5 = port(0x8086, 0x352a, RootPort, 5, 0x148)
 	RootQEMU = port(0x1b36, 0x000c, RootPort, 4, 0x148)
 
+	RootGrace = port(0x10de, 0x22b2, RootPort, 5, 0x148)
+	RootC2C   = port(0x10de, 0x22b1, RootPort, 4, 0x148)
+
 	PLXUp     = port(0x10b5, 0x8747, Upstream, 3, 0)
 	PLXDown   = port(0x10b5, 0x8747, Downstream, 3, 0xf24)
 	PEX89Up   = port(0x1000, 0xc030, Upstream, 5, 0)
 	PEX89Down = port(0x1000, 0xc030, Downstream, 5, 0x170)
 
-	P100 = card(0x10de, 0x15f8, 0x0302, 3, 16, "nvidia")
-	A100 = card(0x10de, 0x20f1, 0x0302, 4, 16, "nvidia")
-	H100 = card(0x10de, 0x2330, 0x0302, 5, 16, "nvidia")
+	P100  = card(0x10de, 0x15f8, 0x0302, 3, 16, "nvidia")
+	A100  = card(0x10de, 0x20f1, 0x0302, 4, 16, "nvidia")
+	H100  = card(0x10de, 0x2330, 0x0302, 5, 16, "nvidia")
+	GB200 = card(0x10de, 0x2941, 0x0302, 5, 16, "nvidia")
 
 	ConnectX6   = card(0x15b3, 0x101b, 0x0207, 4, 16, "mlx5_core")
 	ConnectX6Dx = card(0x15b3, 0x101d, 0x0200, 4, 16, "mlx5_core")

@@ -24,7 +24,7 @@ var peerMemoryMarks = map[string]string{
 }
 
 // hypervisorNames appear in the DMI vendor or product of guests that have no CPU flag to tell by.
-var hypervisorNames = []string{"QEMU", "KVM", "VMware", "Virtual Machine", "Xen", "OpenStack", "Google Compute Engine"}
+var hypervisorNames = []string{"QEMU", "KVM", "VMware", "Virtual Machine", "Xen", "OpenStack", "Cloud Hypervisor", "Google Compute Engine"}
 
 func readHost(fsys fs.FS) facts.Host {
 	host := facts.Host{
