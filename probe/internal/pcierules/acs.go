@@ -17,6 +17,9 @@ import (
 const assumedBareMetal = "The source does not say whether this is bare metal, and it is judged as such. " +
 	"A host that passes these devices to VMs needs this setting."
 
+const meetsAtCPU = "These devices meet at the CPU in any case, so it adds no detour for them. It does for any peer on " +
+	"the same switch, and NCCL asks for ACS to be off on the switches of a bare-metal machine."
+
 // pair is a GPU and a peer that it exchanges data with over PCIe.
 type pair struct{ gpu, peer *topo.Device }
 
@@ -66,9 +69,9 @@ func (j *judge) acsRedirect() {
 	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil || belowCPU[port] != nil })
 	j.unskip(inSwitch)
 	j.unskip(belowCPU)
-	j.reportRedirects(probe.Fail, inSwitch, "through the CPU instead of across the switch, which slows or hangs it")
-	j.reportRedirects(probe.Fail, belowCPU, "up to the root complex for checking, which can slow or hang it")
-	j.reportRedirects(probe.Warn, viaCPU, "through the translating IOMMU, which can slow or hang it")
+	j.reportRedirects(probe.Fail, inSwitch, "sends the traffic of %s through the CPU instead of across the switch, which slows or hangs it")
+	j.reportRedirects(probe.Fail, belowCPU, "is set to redirect peer traffic, on the path of %s", meetsAtCPU)
+	j.reportRedirects(probe.Warn, viaCPU, "sends the traffic of %s through the translating IOMMU, which can slow or hang it")
 }
 
 // unskip takes back "not checked" from ports that failed for another pair.
@@ -140,7 +143,8 @@ func (j *judge) skipUnlessHarmless(p pair, mode facts.IOMMUMode) {
 	}
 }
 
-func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect string) {
+// reportRedirects takes the effect as a format, with %s for the number of pairs.
+func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect string, remarks ...string) {
 	if len(found) == 0 {
 		return
 	}
@@ -157,8 +161,8 @@ func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect
 		finding.Evidence = append(finding.Evidence,
 			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled.Redirecting(), pairList(names)))
 	}
-	finding.Summary = fmt.Sprintf("ACS on %s sends the traffic of %s %s.",
-		prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"), effect)
+	finding.Summary = fmt.Sprintf("ACS on %s "+effect+".", prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"))
+	finding.Evidence = append(finding.Evidence, remarks...)
 	if j.node.Host.Platform == "" {
 		finding.Evidence = append(finding.Evidence, assumedBareMetal)
 	}

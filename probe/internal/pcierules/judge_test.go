@@ -26,6 +26,21 @@ const (
 
 func rail() *rig { return oneSwitch(machine.H100, machine.ConnectX7) }
 
+func redirectedBelowCPU() *rig {
+	r := oneSwitch(machine.H100)
+	r.Root("0000:00:03.0", 0, machine.RootGen5).Add("0000:10:00.0", machine.H100)
+	r.At("0000:02:00.0").ACSControl = 0x1d
+	return r
+}
+
+func grace() *rig {
+	r := bareMetal(machine.Grace())
+	for _, domain := range []string{"0000", "0002", "0010", "0012"} {
+		r.cable(domain+":03:00.0", 400)
+	}
+	return r
+}
+
 // cases lists all that each machine must yield. Every fault stands beside twins that look alike and are healthy.
 var cases = []struct {
 	name   string
@@ -45,11 +60,7 @@ var cases = []struct {
 	{"ACS above one GPU, IOMMU unknown", hgx, func(r *rig) { r.At(gpuPort).ACSControl, r.host.IOMMU = 0x1d, "" },
 		[]string{"fail pcie.acs-redirect 39:01.0", "unchecked pcie.iommu-translating"}},
 	{"egress control above one NIC", hgx, func(r *rig) { r.At(nicPort).ACSControl = 0x20 }, []string{"fail pcie.acs-redirect 39:02.0"}},
-	{"ACS above a GPU whose only peer is beyond the CPU", func() *rig {
-		r := oneSwitch(machine.H100)
-		r.Root("0000:00:03.0", 0, machine.RootGen5).Add("0000:10:00.0", machine.H100)
-		return r
-	}, func(r *rig) { r.At("0000:02:00.0").ACSControl = 0x1d }, []string{"fail pcie.acs-redirect 02:00.0"}},
+	{"ACS above a GPU whose only peer is beyond the CPU", redirectedBelowCPU, nil, []string{"fail pcie.acs-redirect 02:00.0"}},
 	{"source validation alone", hgx, func(r *rig) { r.At(gpuPort).ACSControl = 0x01 }, nil},
 	{"ACS above a drive", hgx, func(r *rig) { r.At("0000:39:00.0").ACSControl = 0x1d }, nil},
 	{"ACS above a management NIC", hgx, func(r *rig) { r.At("0000:17:03.0").ACSControl = 0x1d }, nil},
@@ -65,10 +76,15 @@ var cases = []struct {
 		[]string{"unchecked pcie.acs-redirect", "unchecked pcie.iommu-translating"}},
 	{"IOMMU translates", rail, func(r *rig) { r.IOMMU = "DMA" }, []string{"warn pcie.iommu-translating 03:00.0 04:00.0"}},
 	{"the devices' own domains win", rail, func(r *rig) { r.IOMMU, r.host.IOMMU = "identity", facts.IOMMUTranslating }, nil},
-	{"Grace", switchless, func(r *rig) {
+	{"PCIe GPUs on a Grace CPU", switchless, func(r *rig) {
 		r.isolate()
 		r.IOMMU, r.At("0000:00:01.1").Vendor, r.At("0000:00:03.1").Vendor = "DMA-FQ", 0x10de, 0x10de
 	}, nil},
+	{"GB200", grace, nil, nil},
+	{"GB200 with one-lane root ports", grace, func(r *rig) { r.At("0008:00:00.0").MaxWidth = 1 }, nil},
+	{"GB200 with a NIC at x8", grace, func(r *rig) { r.At("0000:03:00.0").Width = 8 }, []string{"warn pcie.link-degraded 03:00.0 02:00.0"}},
+	{"a coherent GPU at x8 below a switch", func() *rig { return oneSwitch(machine.GB200, machine.ConnectX7) },
+		func(r *rig) { r.At("0000:03:00.0").Width = 8 }, []string{"warn pcie.link-degraded 03:00.0 02:00.0"}},
 
 	{"ATS disabled", passThrough, func(r *rig) { r.At("0000:04:00.0").ATSEnabled = false }, []string{"warn pcie.ats-off 04:00.0"}},
 	{"ATS not offered", passThrough, func(r *rig) { r.At("0000:04:00.0").ATS = false }, []string{"info pcie.ats-off 04:00.0"}},
@@ -173,6 +189,19 @@ func TestTheACSReportGetsItsPairsAndFix(t *testing.T) {
 	r.host.Platform = ""
 	findings, _ = r.judge(t)
 	mentions(t, findings[0], "does not say whether this is bare metal")
+}
+
+func TestNoDetourIsClaimedForAPairThatMeetsAtTheCPU(t *testing.T) {
+	findings, _ := redirectedBelowCPU().judge(t)
+	mentions(t, findings[0], "is set to redirect peer traffic, on the path of 1 device pair.", "adds no detour for them")
+}
+
+func TestTheNICSetsTheCeilingOfAGraceGPU(t *testing.T) {
+	tree := grace().node(t).Tree()
+	gbps, limit := tree.Path(tree.GPUs()[0], tree.NICs()[0]).Ceiling()
+	if int(gbps) != 451 || limit.Device.IsGPU() {
+		t.Errorf("%.0f Gb/s, set by %s", gbps, limit.Device.Address)
+	}
 }
 
 func TestManyPortsAreNamedToTheKernelByModel(t *testing.T) {
