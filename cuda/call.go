@@ -22,58 +22,57 @@ import (
 	"fabricprobe/internal/pending"
 )
 
-// ErrNoLibrary means that the CUDA driver's library could not be loaded.
-var ErrNoLibrary = errors.New("libcuda cannot be loaded")
-
-// Result is a CUresult other than success. Match it with errors.Is.
-type Result int
-
-// The results that callers tell apart.
-const (
-	ErrOutOfMemory    Result = 2
-	ErrUnavailable    Result = 46  // the compute mode keeps this process out
-	ErrInvalidDevice  Result = 101 // the driver does not show this process that GPU
-	ErrNotSupported   Result = 801
-	ErrSystemNotReady Result = 802 // Fabric Manager has not set up the NVSwitches
-	ErrDriverMismatch Result = 803 // the library and the kernel module differ in version
-
-	errPeerAlreadyEnabled Result = 704
+// The reasons for which CUDA or NVML does not start. Match them with errors.Is.
+var (
+	ErrNoLibrary       = errors.New("cannot be loaded")
+	ErrDriverNotLoaded = errors.New("the NVIDIA kernel module is not loaded")
+	ErrDriverMismatch  = errors.New("the NVIDIA kernel module and libraries differ in version")
 )
 
-// Error returns the driver's name for the result, such as CUDA_ERROR_OUT_OF_MEMORY.
-func (r Result) Error() string {
-	if name := C.fp_cu_error_name(C.int(r)); name != nil {
-		return C.GoString(name)
-	}
-	return fmt.Sprintf("CUDA error %d", int(r))
-}
-
-// Call names a call into the CUDA driver or NVML.
-type Call struct {
-	Name string
-	// Device is empty for a call that concerns no one GPU.
-	Device string
-}
+// The values of CUresult that this package tells apart.
+const (
+	peerAlreadyEnabled = 704
+	notSupported       = 801
+	driverMismatch     = 803
+	// compatUnsupported comes of a container's own libcuda, on a GPU that cannot run it over an older module.
+	compatUnsupported = 804
+)
 
 // CallError is a call into the CUDA driver that failed.
 type CallError struct {
-	Call
-	Result Result
+	Name string
+	// Device is empty for a call that concerns no one GPU.
+	Device string
+	// Result is the CUresult.
+	Result int
 }
 
 func (e *CallError) Error() string {
-	if e.Device == "" {
-		return fmt.Sprintf("%s: %v", e.Name, e.Result)
+	result := fmt.Sprintf("CUDA error %d", e.Result)
+	if name := C.fp_cu_error_name(C.int(e.Result)); name != nil {
+		result = C.GoString(name)
 	}
-	return fmt.Sprintf("%s on %s: %v", e.Name, e.Device, e.Result)
+	if e.Device == "" {
+		return fmt.Sprintf("%s: %s", e.Name, result)
+	}
+	return fmt.Sprintf("%s on %s: %s", e.Name, e.Device, result)
 }
 
-func (e *CallError) Unwrap() error { return e.Result }
+// Is matches ErrDriverMismatch and errors.ErrUnsupported.
+func (e *CallError) Is(target error) bool {
+	switch e.Result {
+	case driverMismatch, compatUnsupported:
+		return target == ErrDriverMismatch
+	case notSupported:
+		return target == errors.ErrUnsupported
+	}
+	return false
+}
 
-// PendingCall is a call that has not returned yet.
+// PendingCall is a call into the CUDA driver or NVML that has not returned yet.
 type PendingCall struct {
-	Call
-	Since time.Time
+	Name, Device string
+	Since        time.Time
 }
 
 var inProgress pending.List[PendingCall]
@@ -81,13 +80,15 @@ var inProgress pending.List[PendingCall]
 // Pending returns the calls that this process is in, the oldest first.
 func Pending() []PendingCall { return inProgress.All() }
 
-func (c Call) begin() (done func()) { return inProgress.Add(PendingCall{Call: c, Since: time.Now()}) }
+func begin(name, device string) (done func()) {
+	return inProgress.Add(PendingCall{Name: name, Device: device, Since: time.Now()})
+}
 
 // run makes a call that returns a CUresult.
-func (c Call) run(call func() C.int) error {
-	defer c.begin()()
+func run(name, device string, call func() C.int) error {
+	defer begin(name, device)()
 	if result := call(); result != 0 {
-		return &CallError{Call: c, Result: Result(result)}
+		return &CallError{Name: name, Device: device, Result: int(result)}
 	}
 	return nil
 }

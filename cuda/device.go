@@ -7,26 +7,17 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 )
 
-// ErrIntegrated means that a GPU has no memory of its own: what it allocates is host memory.
-var ErrIntegrated = errors.New("the GPU is integrated and shares the host's memory")
-
-// ShowAllDevices takes CUDA_VISIBLE_DEVICES out of this process's environment. The driver reads that
-// variable once, at the first Open, and hides for good the GPUs that it leaves out: a process that is to
-// open any GPU by its address must start without the variable, or call this first.
-func ShowAllDevices() { _ = os.Unsetenv("CUDA_VISIBLE_DEVICES") }
-
 var start = sync.OnceValue(func() error {
-	defer Call{Name: "cuInit"}.begin()() // Loading runs the library's own start-up code.
+	defer begin("cuInit", "")() // Loading runs the library's own start-up code.
 	if reason := C.fp_cu_load(); reason != nil {
-		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(reason))
+		return fmt.Errorf("libcuda %w: %s", ErrNoLibrary, C.GoString(reason))
 	}
-	return Call{Name: "cuInit"}.run(func() C.int { return C.fp_cu_init() })
+	return run("cuInit", "", func() C.int { return C.fp_cu_init() })
 })
 
 // Device is an open GPU. While it is open, this process is listed among the GPU's users.
@@ -37,7 +28,10 @@ type Device struct {
 	closed  atomic.Bool
 }
 
-// Open opens the GPU at a PCI address; see ShowAllDevices. A GPU may be opened many times over.
+// Open opens the GPU at a PCI address. A GPU may be opened many times over. The error matches
+// errors.ErrUnsupported for an integrated GPU, whose memory is the host's.
+//
+// The driver reads CUDA_VISIBLE_DEVICES at the first Open, and hides for good the GPUs that it leaves out.
 func Open(address string) (*Device, error) {
 	if err := start(); err != nil {
 		return nil, err
@@ -52,7 +46,7 @@ func Open(address string) (*Device, error) {
 	d.ordinal = ordinal
 	const integrated = 18
 	if d.has(integrated) {
-		return nil, fmt.Errorf("%s: %w", address, ErrIntegrated)
+		return nil, fmt.Errorf("%s is integrated and shares the host's memory: %w", address, errors.ErrUnsupported)
 	}
 	var context C.fp_context
 	if err := d.run("cuDevicePrimaryCtxRetain", func() C.int { return C.fp_cu_retain(ordinal, &context) }); err != nil {
@@ -63,7 +57,7 @@ func Open(address string) (*Device, error) {
 }
 
 func (d *Device) run(name string, call func() C.int) error {
-	return Call{Name: name, Device: d.address}.run(call)
+	return run(name, d.address, call)
 }
 
 // has reports whether an attribute is set. A driver refuses those that are newer than itself.
@@ -81,11 +75,13 @@ func (d *Device) EnablePeer(peer *Device) (bool, error) {
 	if err != nil || can == 0 {
 		return false, err
 	}
-	err = d.run("cuCtxEnablePeerAccess", func() C.int { return C.fp_cu_enable_peer(d.context, peer.context) })
-	if err != nil && !errors.Is(err, errPeerAlreadyEnabled) {
-		return false, err
-	}
-	return true, nil
+	err = d.run("cuCtxEnablePeerAccess", func() C.int {
+		if result := C.fp_cu_enable_peer(d.context, peer.context); result != peerAlreadyEnabled {
+			return result
+		}
+		return 0
+	})
+	return err == nil, err
 }
 
 // Close lets go of the GPU. It may be called again.

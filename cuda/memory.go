@@ -110,14 +110,14 @@ func (m *Memory) transfer(name string, p []byte, call func(host unsafe.Pointer) 
 }
 
 // ExportDMABuf returns a dma-buf whose offset 0 is at Address. The caller closes it, and may do so as
-// soon as a NIC has registered it. The error matches ErrNotSupported if the GPU, the kernel module or
-// a driver older than CUDA 11.7 cannot export.
+// soon as a NIC has registered it. The error matches errors.ErrUnsupported if the GPU, the kernel
+// module or a driver older than CUDA 11.7 cannot export.
 func (m *Memory) ExportDMABuf() (*os.File, error) {
 	var fd C.int
 	err := m.run("cuMemGetHandleForAddressRange", func() C.int {
 		const dmaBufSupported = 124
 		if !m.device.has(dmaBufSupported) {
-			return C.int(ErrNotSupported)
+			return notSupported
 		}
 		return C.fp_cu_export(m.device.context, m.address, m.span(), &fd)
 	})

@@ -96,23 +96,13 @@ func TestMemoryRefusesWhatLiesOutsideIt(t *testing.T) {
 	}
 }
 
-func TestShowAllDevicesOverridesTheEnvironment(t *testing.T) {
-	if !inChild(t, twoGPUs(), "CUDA_VISIBLE_DEVICES=0") {
-		return
-	}
-	cuda.ShowAllDevices()
-	if _, err := cuda.Open(second); err != nil {
-		t.Error(err)
-	}
-}
-
 func TestHiddenAndAbsentGPUsAreInvalid(t *testing.T) {
 	if !inChild(t, twoGPUs(), "CUDA_VISIBLE_DEVICES=0") {
 		return
 	}
 	for _, address := range []string{second, "0000:ff:00.0"} {
 		_, err := cuda.Open(address)
-		if want := "cuDeviceGetByPCIBusId on " + address + ": CUDA_ERROR_INVALID_DEVICE"; !errors.Is(err, cuda.ErrInvalidDevice) || err.Error() != want {
+		if want := "cuDeviceGetByPCIBusId on " + address + ": CUDA_ERROR_INVALID_DEVICE"; err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -124,7 +114,7 @@ func TestIntegratedGPUIsRefused(t *testing.T) {
 	if !inChild(t, config) {
 		return
 	}
-	if _, err := cuda.Open(first); !errors.Is(err, cuda.ErrIntegrated) {
+	if _, err := cuda.Open(first); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -145,7 +135,7 @@ func TestOldDriverCannotExport(t *testing.T) {
 	if !inChild(t, config) {
 		return
 	}
-	if _, err := must(must(cuda.Open(first)).Allocate(100)).ExportDMABuf(); !errors.Is(err, cuda.ErrNotSupported) {
+	if _, err := must(must(cuda.Open(first)).Allocate(100)).ExportDMABuf(); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -170,7 +160,7 @@ func TestPendingNamesAStuckCall(t *testing.T) {
 	for len(cuda.Pending()) == 0 {
 		time.Sleep(time.Millisecond)
 	}
-	if got, want := cuda.Pending()[0].Call, (cuda.Call{Name: "cuMemAlloc", Device: second}); got != want {
-		t.Errorf("got %v, want %v", got, want)
+	if got := cuda.Pending()[0]; got.Name != "cuMemAlloc" || got.Device != second {
+		t.Errorf("got %v", got)
 	}
 }

@@ -27,6 +27,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/NVIDIA/go-nvml/pkg/dl"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -34,30 +35,28 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 )
 
-// The reasons for which NVML does not start. It may also deny access to one GPU alone.
-var (
-	ErrNoNVML          = errors.New("NVML cannot be loaded")
-	ErrDriverNotLoaded = errors.New("the NVIDIA kernel module is not loaded")
-	ErrNVMLMismatch    = errors.New("the NVIDIA kernel module and libraries differ in version")
-	ErrDenied          = errors.New("the NVIDIA driver denies this process access")
-)
+// denial is the driver's refusal to let this process at NVML, or at one GPU.
+type denial struct{}
+
+func (denial) Error() string        { return "the NVIDIA driver denies this process access" }
+func (denial) Is(target error) bool { return target == fs.ErrPermission }
 
 // NVML reads the GPUs' state. It changes nothing, and does not count as a user of a GPU.
 type NVML struct {
 	lib nvml.Interface
 }
 
-// OpenNVML starts NVML for the life of the process.
+// OpenNVML starts NVML for the life of the process. The error matches fs.ErrPermission if the driver keeps it out.
 func OpenNVML() (*NVML, error) {
-	defer Call{Name: "nvmlInit"}.begin()()
+	defer begin("nvmlInit", "")()
 	// go-nvml would drop the loader's reason, and cannot do without these two.
 	library := dl.New("libnvidia-ml.so.1", dl.RTLD_LAZY|dl.RTLD_GLOBAL)
 	if err := library.Open(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNoNVML, err)
+		return nil, fmt.Errorf("NVML %w: %w", ErrNoLibrary, err)
 	}
 	for _, symbol := range []string{"nvmlInit_v2", "nvmlErrorString"} {
 		if library.Lookup(symbol) != nil {
-			return nil, fmt.Errorf("%w: libnvidia-ml.so.1 lacks %s", ErrNoNVML, symbol)
+			return nil, fmt.Errorf("NVML %w: libnvidia-ml.so.1 lacks %s", ErrNoLibrary, symbol)
 		}
 	}
 	return startNVML(nvml.New())
@@ -77,9 +76,9 @@ func nvmlError(name string, result nvml.Return) error {
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return ErrDriverNotLoaded
 	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
-		return ErrNVMLMismatch
+		return ErrDriverMismatch
 	case nvml.ERROR_NO_PERMISSION, nvml.ERROR_OPERATING_SYSTEM:
-		return fmt.Errorf("%s: %w", name, ErrDenied)
+		return fmt.Errorf("%s: %w", name, denial{})
 	case nvml.ERROR_FUNCTION_NOT_FOUND:
 		return fmt.Errorf("the NVIDIA driver is too old to have %s", name)
 	}
@@ -91,7 +90,7 @@ func (n *NVML) call(symbol, device string, call func() nvml.Return) nvml.Return 
 	if n.lib.Extensions().LookupSymbol(symbol) != nil {
 		return nvml.ERROR_FUNCTION_NOT_FOUND
 	}
-	defer Call{Name: symbol, Device: device}.begin()()
+	defer begin(symbol, device)()
 	return call()
 }
 
@@ -122,14 +121,14 @@ func (n *NVML) Count() (int, error) {
 	return count, nvmlError(symbol, result)
 }
 
-// GPU reads the GPU of that index. The only error is ErrDenied: a GPU that is broken comes back with Failure set.
+// GPU reads the GPU of that index. The only error is fs.ErrPermission: a broken GPU comes back with Failure set.
 func (n *NVML) GPU(index int) (gpuinfo.GPU, error) {
 	const symbol = "nvmlDeviceGetHandleByIndex_v2"
 	r := reading{nvml: n, gpu: gpuinfo.GPU{Index: index}}
 	var result nvml.Return
 	r.device, result = fetch(n, symbol, "", func() (nvml.Device, nvml.Return) { return n.lib.DeviceGetHandleByIndex(index) })
 	switch err := nvmlError(symbol, result); {
-	case errors.Is(err, ErrDenied):
+	case errors.Is(err, fs.ErrPermission):
 		return r.gpu, err
 	case err != nil:
 		r.gpu.Failure = err.Error()

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"testing"
 
@@ -103,8 +104,8 @@ func TestReadsEveryFieldOfADGXH100(t *testing.T) {
 		Index: 3, Address: "10000:1b:00.4", Model: m.gpus[3].Config.Name, UUID: m.gpus[3].UUID, VBIOS: "96.00.74.00.01", Capability: 90,
 		Memory: &gpuinfo.Space{Total: 80 << 30, Used: 1 << 20}, BAR1: &gpuinfo.Space{Total: 128 << 30, Used: 2 << 20},
 		Link: gpuinfo.Link{Gen: 1, Width: 8, MaxGen: 5, MaxWidth: 16}, Replays: new(0), NVLinkMBps: 26562,
-		Fabric: gpuinfo.Fabric{State: gpuinfo.FabricCompleted}, MIG: new(false), Virtualization: gpuinfo.NotVirtual,
-		ComputeMode: gpuinfo.Shared, PIDs: []int{41, 42},
+		Fabric: gpuinfo.Fabric{State: gpuinfo.FabricCompleted}, MIG: new(false), Virtualization: "none",
+		ComputeMode: "default", PIDs: []int{41, 42},
 	}
 	for number := range 18 {
 		want.NVLinks = append(want.NVLinks, gpuinfo.NVLink{Number: number, Up: true, Switch: true})
@@ -112,9 +113,6 @@ func TestReadsEveryFieldOfADGXH100(t *testing.T) {
 	gpus := m.read(t)
 	if diff := cmp.Diff(want, gpus[3]); len(gpus) != 8 || diff != "" {
 		t.Errorf("%d GPUs; the fourth (-want +got):\n%s", len(gpus), diff)
-	}
-	if links := gpus[0].NVLinksTo(&gpus[7]); links != 18 {
-		t.Errorf("%d links join two GPUs", links)
 	}
 	if driver := (&NVML{m.Server}).Driver(); driver != (gpuinfo.Driver{Version: "550.54.15", CUDA: "12.4"}) {
 		t.Errorf("the driver is %+v", driver)
@@ -129,8 +127,8 @@ func TestDirectLinksOfAnOldDriver(t *testing.T) {
 		gpu.GetNvLinkRemotePciInfoFunc = func(int) (nvml.PciInfo, nvml.Return) { return pciOf(i ^ 1), nvml.SUCCESS }
 	}
 	gpus := m.read(t)
-	if near, far := gpus[0].NVLinksTo(&gpus[1]), gpus[0].NVLinksTo(&gpus[2]); near != 12 || far != 0 {
-		t.Errorf("%d links to the bridged GPU and %d to another", near, far)
+	if links := gpus[0].NVLinks; len(links) != 12 || links[11] != (gpuinfo.NVLink{Number: 11, Up: true, Peer: gpus[1].Address}) {
+		t.Errorf("the links to the bridged GPU are %+v", links)
 	}
 	if gpus[0].Unread != nil || gpus[0].Memory == nil {
 		t.Errorf("an A100 needs none of the missing calls: %+v", gpus[0])
@@ -196,7 +194,7 @@ func TestALostGPULeavesTheOthersReadable(t *testing.T) {
 
 func TestStartFailuresAreTyped(t *testing.T) {
 	for result, want := range map[nvml.Return]error{
-		nvml.ERROR_DRIVER_NOT_LOADED: ErrDriverNotLoaded, nvml.ERROR_LIB_RM_VERSION_MISMATCH: ErrNVMLMismatch, nvml.ERROR_NO_PERMISSION: ErrDenied,
+		nvml.ERROR_DRIVER_NOT_LOADED: ErrDriverNotLoaded, nvml.ERROR_LIB_RM_VERSION_MISMATCH: ErrDriverMismatch, nvml.ERROR_NO_PERMISSION: fs.ErrPermission,
 	} {
 		s := dgxh100.New()
 		s.InitFunc = func() nvml.Return { return result }

@@ -3,11 +3,19 @@ package cuda
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"fabricprobe/cuda/gpuinfo"
+)
+
+const (
+	topicIdentity gpuinfo.Topic = "identity"
+	topicMemory   gpuinfo.Topic = "memory"
+	topicLink     gpuinfo.Topic = "link"
+	topicModes    gpuinfo.Topic = "modes"
 )
 
 // reading is one GPU's description in the making.
@@ -51,10 +59,10 @@ func (r *reading) unread(topic gpuinfo.Topic, reason string) {
 }
 
 func (r *reading) readAll() {
-	pci, ok := ask(r, gpuinfo.TopicIdentity, "nvmlDeviceGetPciInfo_v3", r.device.GetPciInfo)
+	pci, ok := ask(r, topicIdentity, "nvmlDeviceGetPciInfo_v3", r.device.GetPciInfo)
 	if !ok {
 		if r.gpu.Failure == "" {
-			r.gpu.Failure = strings.TrimSuffix("NVML gives it no PCI address: "+r.gpu.Unread[gpuinfo.TopicIdentity], ": ")
+			r.gpu.Failure = strings.TrimSuffix("NVML gives it no PCI address: "+r.gpu.Unread[topicIdentity], ": ")
 		}
 		return
 	}
@@ -80,7 +88,7 @@ func pciAddress(pci nvml.PciInfo) string {
 }
 
 func (r *reading) readIdentity() {
-	const topic = gpuinfo.TopicIdentity
+	const topic = topicIdentity
 	r.gpu.Model, _ = ask(r, topic, "nvmlDeviceGetName", r.device.GetName)
 	r.gpu.UUID, _ = ask(r, topic, "nvmlDeviceGetUUID", r.device.GetUUID)
 	r.gpu.VBIOS, _ = ask(r, topic, "nvmlDeviceGetVbiosVersion", r.device.GetVbiosVersion)
@@ -94,7 +102,7 @@ func (r *reading) readMemory() {
 	// The drivers that have the second form count their own reserve as used in the first.
 	if memory, ok := try(r, "nvmlDeviceGetMemoryInfo_v2", r.device.GetMemoryInfo_v2); ok {
 		r.gpu.Memory = space(memory.Total, memory.Used)
-	} else if memory, ok := ask(r, gpuinfo.TopicMemory, "nvmlDeviceGetMemoryInfo", r.device.GetMemoryInfo); ok {
+	} else if memory, ok := ask(r, topicMemory, "nvmlDeviceGetMemoryInfo", r.device.GetMemoryInfo); ok {
 		r.gpu.Memory = space(memory.Total, memory.Used)
 	}
 	if bar, ok := ask(r, gpuinfo.TopicBAR1, "nvmlDeviceGetBAR1MemoryInfo", r.device.GetBAR1MemoryInfo); ok {
@@ -107,7 +115,7 @@ func space(total, used uint64) *gpuinfo.Space {
 }
 
 func (r *reading) readLink() {
-	const topic = gpuinfo.TopicLink
+	const topic = topicLink
 	link := &r.gpu.Link
 	link.Gen, _ = ask(r, topic, "nvmlDeviceGetCurrPcieLinkGeneration", r.device.GetCurrPcieLinkGeneration)
 	link.Width, _ = ask(r, topic, "nvmlDeviceGetCurrPcieLinkWidth", r.device.GetCurrPcieLinkWidth)
@@ -132,8 +140,8 @@ func (r *reading) readNVLinks() {
 			r.gpu.NVLinks = append(r.gpu.NVLinks, r.describeNVLink(number, state != nvml.FEATURE_DISABLED))
 		}
 	}
-	if r.gpu.NVLinksUp() > 0 {
-		r.readNVLinkSpeed()
+	if i := slices.IndexFunc(r.gpu.NVLinks, func(link gpuinfo.NVLink) bool { return link.Up }); i >= 0 {
+		r.readNVLinkSpeed(r.gpu.NVLinks[i].Number)
 	}
 }
 
@@ -158,13 +166,8 @@ func (r *reading) describeNVLink(number int, up bool) gpuinfo.NVLink {
 	return link
 }
 
-func (r *reading) readNVLinkSpeed() {
-	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON}, {FieldId: nvml.FI_DEV_NVLINK_GET_SPEED}}
-	for _, link := range r.gpu.NVLinks {
-		if link.Up {
-			fields[1].ScopeId = uint32(link.Number)
-		}
-	}
+func (r *reading) readNVLinkSpeed(number int) {
+	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON}, {FieldId: nvml.FI_DEV_NVLINK_GET_SPEED, ScopeId: uint32(number)}}
 	if r.nvml.call("nvmlDeviceGetFieldValues", r.gpu.Address, func() nvml.Return { return r.device.GetFieldValues(fields) }) != nvml.SUCCESS {
 		return
 	}
@@ -203,7 +206,7 @@ func (r *reading) readFabric() {
 }
 
 func (r *reading) readModes() {
-	const topic = gpuinfo.TopicModes
+	const topic = topicModes
 	if mode, ok := ask(r, topic, "nvmlDeviceGetMigMode", func() (int, nvml.Return) {
 		current, _, result := r.device.GetMigMode()
 		return current, result
@@ -212,15 +215,15 @@ func (r *reading) readModes() {
 	}
 	if mode, ok := ask(r, topic, "nvmlDeviceGetVirtualizationMode", r.device.GetVirtualizationMode); ok {
 		r.gpu.Virtualization = map[nvml.GpuVirtualizationMode]gpuinfo.Virtualization{
-			nvml.GPU_VIRTUALIZATION_MODE_NONE: gpuinfo.NotVirtual, nvml.GPU_VIRTUALIZATION_MODE_PASSTHROUGH: gpuinfo.PassThrough,
+			nvml.GPU_VIRTUALIZATION_MODE_NONE: "none", nvml.GPU_VIRTUALIZATION_MODE_PASSTHROUGH: gpuinfo.PassThrough,
 			nvml.GPU_VIRTUALIZATION_MODE_VGPU: gpuinfo.VGPU, nvml.GPU_VIRTUALIZATION_MODE_HOST_VGPU: gpuinfo.VGPUHost,
 			nvml.GPU_VIRTUALIZATION_MODE_HOST_VSGA: gpuinfo.VGPUHost,
 		}[mode]
 	}
 	if mode, ok := ask(r, topic, "nvmlDeviceGetComputeMode", r.device.GetComputeMode); ok {
-		r.gpu.ComputeMode = map[nvml.ComputeMode]gpuinfo.ComputeMode{
-			nvml.COMPUTEMODE_DEFAULT: gpuinfo.Shared, nvml.COMPUTEMODE_PROHIBITED: gpuinfo.Prohibited,
-			nvml.COMPUTEMODE_EXCLUSIVE_THREAD: gpuinfo.Exclusive, nvml.COMPUTEMODE_EXCLUSIVE_PROCESS: gpuinfo.Exclusive,
+		r.gpu.ComputeMode = map[nvml.ComputeMode]string{
+			nvml.COMPUTEMODE_DEFAULT: "default", nvml.COMPUTEMODE_PROHIBITED: "prohibited",
+			nvml.COMPUTEMODE_EXCLUSIVE_THREAD: "exclusive", nvml.COMPUTEMODE_EXCLUSIVE_PROCESS: "exclusive",
 		}[mode]
 	}
 }

@@ -38,7 +38,8 @@ type GPU struct {
 
 	MIG            *bool          `json:"mig,omitempty"`
 	Virtualization Virtualization `json:"virtualization,omitempty"`
-	ComputeMode    ComputeMode    `json:"compute_mode,omitempty"`
+	// ComputeMode says how many processes may use the GPU at once: "default", "exclusive" or "prohibited".
+	ComputeMode string `json:"compute_mode,omitempty"`
 	// PIDs lists the processes with a CUDA context. The driver may leave out those of other containers.
 	PIDs []int `json:"pids,omitempty"`
 
@@ -46,20 +47,16 @@ type GPU struct {
 	Unread map[Topic]string `json:"unread,omitempty"`
 }
 
-// Topic is a group of a GPU's fields.
+// Topic is a group of a GPU's fields: one of those below, or "identity", "memory", "link" or "modes".
 type Topic string
 
-// The topics.
+// The topics whose fields, if unread, could be taken for healthy ones.
 const (
-	TopicIdentity Topic = "identity"
-	TopicMemory   Topic = "memory"
-	TopicBAR1     Topic = "bar1"
-	TopicLink     Topic = "link"
-	TopicReplays  Topic = "replays"
-	TopicNVLinks  Topic = "nvlinks"
-	TopicFabric   Topic = "fabric"
-	TopicModes    Topic = "modes"
-	TopicPIDs     Topic = "pids"
+	TopicBAR1    Topic = "bar1"
+	TopicReplays Topic = "replays"
+	TopicNVLinks Topic = "nvlinks"
+	TopicFabric  Topic = "fabric"
+	TopicPIDs    Topic = "pids"
 )
 
 // Space is memory or address space, in bytes.
@@ -67,9 +64,6 @@ type Space struct {
 	Total int64 `json:"total"`
 	Used  int64 `json:"used"`
 }
-
-// Free returns what is not used.
-func (s Space) Free() int64 { return s.Total - s.Used }
 
 // Link is a GPU's PCIe link. An idle GPU lowers Gen to save power.
 type Link struct {
@@ -106,50 +100,12 @@ const (
 	FabricCompleted  FabricState = "completed"
 )
 
-// Virtualization says how a GPU is shared with virtual machines.
+// Virtualization says how a GPU is shared with virtual machines: "none", or one of those below.
 type Virtualization string
 
 // The kinds of virtualisation.
 const (
-	NotVirtual  Virtualization = "none"
 	PassThrough Virtualization = "pass-through"
 	VGPU        Virtualization = "vgpu"
 	VGPUHost    Virtualization = "vgpu-host"
 )
-
-// ComputeMode says how many processes may use a GPU at once.
-type ComputeMode string
-
-// The compute modes.
-const (
-	Shared     ComputeMode = "default"
-	Exclusive  ComputeMode = "exclusive"
-	Prohibited ComputeMode = "prohibited"
-)
-
-// InMIGMode reports whether the GPU is known to be split into instances.
-func (g *GPU) InMIGMode() bool { return g.MIG != nil && *g.MIG }
-
-// CountNVLinks returns how many links meet a condition.
-func (g *GPU) CountNVLinks(counts func(NVLink) bool) (n int) {
-	for _, link := range g.NVLinks {
-		if counts(link) {
-			n++
-		}
-	}
-	return n
-}
-
-// NVLinksUp returns how many links are active.
-func (g *GPU) NVLinksUp() int { return g.CountNVLinks(func(link NVLink) bool { return link.Up }) }
-
-// NVLinksToSwitch returns how many active links lead to an NVSwitch.
-func (g *GPU) NVLinksToSwitch() int {
-	return g.CountNVLinks(func(link NVLink) bool { return link.Up && link.Switch })
-}
-
-// NVLinksTo returns how many links carry traffic to another GPU, directly or through NVSwitches.
-func (g *GPU) NVLinksTo(other *GPU) int {
-	direct := g.CountNVLinks(func(link NVLink) bool { return link.Up && link.Peer != "" && link.Peer == other.Address })
-	return direct + min(g.NVLinksToSwitch(), other.NVLinksToSwitch())
-}

@@ -67,14 +67,37 @@ func (n *NVIDIA) GPU(address pcie.Address) *gpuinfo.GPU {
 	return nil
 }
 
-// NVLinks returns how many NVLinks join two GPUs.
+// NVLinks returns how many NVLinks join two GPUs, directly or through NVSwitches.
 func (n *NVIDIA) NVLinks(a, b pcie.Address) int {
 	first, second := n.GPU(a), n.GPU(b)
 	if first == nil || second == nil {
 		return 0
 	}
-	return first.NVLinksTo(second)
+	direct := countNVLinks(first, func(link gpuinfo.NVLink) bool { return link.Peer == second.Address })
+	return direct + min(NVLinksToSwitch(first), NVLinksToSwitch(second))
 }
+
+// NVLinksUp returns how many of a GPU's links are active.
+func NVLinksUp(gpu *gpuinfo.GPU) int {
+	return countNVLinks(gpu, func(gpuinfo.NVLink) bool { return true })
+}
+
+// NVLinksToSwitch returns how many of a GPU's active links lead to an NVSwitch.
+func NVLinksToSwitch(gpu *gpuinfo.GPU) int {
+	return countNVLinks(gpu, func(link gpuinfo.NVLink) bool { return link.Switch })
+}
+
+func countNVLinks(gpu *gpuinfo.GPU, counts func(gpuinfo.NVLink) bool) (n int) {
+	for _, link := range gpu.NVLinks {
+		if link.Up && counts(link) {
+			n++
+		}
+	}
+	return n
+}
+
+// InMIGMode reports whether a GPU is known to be split into instances.
+func InMIGMode(gpu *gpuinfo.GPU) bool { return gpu.MIG != nil && *gpu.MIG }
 
 // idleMemory is the most that a GPU with no CUDA context holds. One context takes more.
 const idleMemory = 128 << 20
@@ -103,9 +126,9 @@ func Unusable(gpu *gpuinfo.GPU) string {
 	switch {
 	case gpu.Failure != "":
 		return "cannot be read: " + gpu.Failure
-	case gpu.InMIGMode():
+	case InMIGMode(gpu):
 		return "is split into MIG instances"
-	case gpu.ComputeMode == gpuinfo.Prohibited:
+	case gpu.ComputeMode == "prohibited":
 		return "has its compute mode set to prohibited"
 	case gpu.Virtualization == gpuinfo.VGPUHost:
 		return "is set aside for virtual machines"

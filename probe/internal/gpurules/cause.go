@@ -182,7 +182,7 @@ func (s setting) stopsBoth(routes []wire.RouteFailure) (cause, bool) {
 		return newCause("A software RDMA device copies with the CPU, which cannot reach GPU memory", "# Test host memory, or use a hardware NIC."), true
 	case s.isGeForce():
 		return geForce, true
-	case outOfRoom && bar != nil && (bar.Total <= smallBAR1 || bar.Free() < smallBAR1):
+	case outOfRoom && bar != nil && (bar.Total <= smallBAR1 || free(bar) < smallBAR1):
 		return newCause("BAR1, the window through which a NIC reaches it, has too little room: "+strings.TrimSuffix(describeBAR1(bar), "."), bar1Fix(&s.gpu)...), true
 	}
 	return cause{}, false

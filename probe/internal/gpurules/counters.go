@@ -24,7 +24,7 @@ func (j judge) bar1() {
 	for _, gpu := range j.readOn(rules.GPUBAR1, gpuinfo.TopicBAR1) {
 		switch bar := gpu.BAR1; {
 		case bar == nil || bar.Total == 0:
-		case bar.Free() < fullBAR1:
+		case free(bar) < fullBAR1:
 			finding := rules.GPUBAR1.Finding(probe.Warn, j.name(gpu.Address)+" has no room left in BAR1, so registering more of its memory will fail.", gpu.Address)
 			finding.Evidence, finding.Fix = []string{describeBAR1(bar)}, bar1Fix(gpu)
 			j.add(finding)
@@ -40,8 +40,10 @@ func (j judge) bar1() {
 	}
 }
 
+func free(bar *gpuinfo.Space) int64 { return bar.Total - bar.Used }
+
 func describeBAR1(bar *gpuinfo.Space) string {
-	return fmt.Sprintf("%s of its %s BAR1 is free.", prose.Bytes(bar.Free()), prose.Bytes(bar.Total))
+	return fmt.Sprintf("%s of its %s BAR1 is free.", prose.Bytes(free(bar)), prose.Bytes(bar.Total))
 }
 
 func bar1Fix(gpu *gpuinfo.GPU) []string {

@@ -54,7 +54,7 @@ func (j judge) noFabric(addresses []string, evidence ...string) probe.Finding {
 func (j judge) nvlinks() {
 	gpus := slices.DeleteFunc(j.readOn(rules.GPUNVLinkDown, gpuinfo.TopicNVLinks), func(gpu *gpuinfo.GPU) bool {
 		// MIG turns NVLink off, and links are trained only once Fabric Manager has run.
-		return gpu.InMIGMode() || unregistered(gpu)
+		return facts.InMIGMode(gpu) || unregistered(gpu)
 	})
 	down := map[probe.Severity][]*gpuinfo.GPU{}
 	for _, gpu := range gpus {
@@ -73,9 +73,9 @@ func (j judge) nvlinks() {
 // lacksLinks says how much a GPU's inactive links matter, if at all. Cards leave links unused by
 // design: all without a bridge, and 6 of an H100 PCIe's 18 with one.
 func (j judge) lacksLinks(gpu *gpuinfo.GPU, twins []*gpuinfo.GPU) probe.Severity {
-	up, most, switched := gpu.NVLinksUp(), 0, gpu.NVLinksToSwitch() > 0
+	up, most, switched := facts.NVLinksUp(gpu), 0, facts.NVLinksToSwitch(gpu) > 0
 	for _, twin := range twins {
-		most, switched = max(most, twin.NVLinksUp()), switched || twin.NVLinksToSwitch() > 0
+		most, switched = max(most, facts.NVLinksUp(twin)), switched || facts.NVLinksToSwitch(twin) > 0
 	}
 	onBoard := switched || j.isSXM(gpu)
 	// A800 and H800 are sold with links turned off, and a VM loses the links to GPUs outside it.
@@ -107,8 +107,8 @@ func (j judge) linksDown(severity probe.Severity, gpus []*gpuinfo.GPU) probe.Fin
 				numbers = append(numbers, strconv.Itoa(link.Number))
 			}
 		}
-		line := fmt.Sprintf("%s has %d of %d links up", j.name(gpu.Address), gpu.NVLinksUp(), len(gpu.NVLinks))
-		if gpu.NVLinksUp() > 0 {
+		line := fmt.Sprintf("%s has %d of %d links up", j.name(gpu.Address), facts.NVLinksUp(gpu), len(gpu.NVLinks))
+		if facts.NVLinksUp(gpu) > 0 {
 			line += "; down: " + strings.Join(numbers, ", ")
 		}
 		addresses, evidence = append(addresses, gpu.Address), append(evidence, line+".")
@@ -119,7 +119,7 @@ func (j judge) linksDown(severity probe.Severity, gpus []*gpuinfo.GPU) probe.Fin
 		finding.Fix = []string{"# A VM that holds only some of a board's GPUs loses the links to the others. If it holds them all, check on the host."}
 		return finding
 	}
-	if !slices.ContainsFunc(gpus, func(gpu *gpuinfo.GPU) bool { return gpu.NVLinksUp() > 0 }) {
+	if !slices.ContainsFunc(gpus, func(gpu *gpuinfo.GPU) bool { return facts.NVLinksUp(gpu) > 0 }) {
 		finding.Fix = []string{"# On a board with NVSwitches, links come up only once Fabric Manager has run:", "systemctl status nvidia-fabricmanager"}
 	}
 	finding.Fix = append(finding.Fix, kernelLog, "# Drain the node and reset all its GPUs, or reboot. A link that stays down is a fault of the board or the bridge.")

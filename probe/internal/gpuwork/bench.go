@@ -71,26 +71,33 @@ func onCPUs(wanted affinity.Set, work func()) (used affinity.Set) {
 	return used
 }
 
+// The values of CUresult that do not mean a broken GPU.
+const (
+	outOfMemory       = 2
+	deviceUnavailable = 46 // the compute mode keeps this process out
+	systemNotReady    = 802
+)
+
 func toFault(err error) error {
 	if err == nil {
 		return nil
 	}
-	fault := wire.Faultf(wire.CallFailed, "%v", err)
+	fault, result := wire.Faultf(wire.CallFailed, "%v", err), 0
 	if call, ok := errors.AsType[*cuda.CallError](err); ok {
-		fault.Device, fault.Call = call.Device, call.Name
+		fault.Device, fault.Call, result = call.Device, call.Name, call.Result
 	}
 	switch {
 	case errors.Is(err, cuda.ErrNoLibrary):
 		fault.Kind = wire.NoLibrary
-	case errors.Is(err, cuda.ErrSystemNotReady):
+	case result == systemNotReady:
 		fault.Kind = NotReady
 	case errors.Is(err, cuda.ErrDriverMismatch):
 		fault.Kind = Mismatch
 	case fault.Call == "cuInit":
 		fault.Kind = NoStart
-	case errors.Is(err, cuda.ErrOutOfMemory):
+	case result == outOfMemory:
 		fault.Kind = wire.NoMemory
-	case errors.Is(err, cuda.ErrUnavailable), errors.Is(err, cuda.ErrIntegrated):
+	case result == deviceUnavailable, errors.Is(err, errors.ErrUnsupported):
 		fault.Kind = Unavailable
 	}
 	return fault

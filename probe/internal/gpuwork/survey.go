@@ -140,13 +140,13 @@ func (e *engine) list(context.Context, wire.Nothing) (list listing, _ error) {
 
 func troubleOf(err error) facts.DriverTrouble {
 	switch {
-	case errors.Is(err, cuda.ErrNoNVML):
+	case errors.Is(err, cuda.ErrNoLibrary):
 		return facts.NoNVML
 	case errors.Is(err, cuda.ErrDriverNotLoaded):
 		return facts.DriverNotLoaded
-	case errors.Is(err, cuda.ErrNVMLMismatch):
+	case errors.Is(err, cuda.ErrDriverMismatch):
 		return facts.DriverMismatch
-	case errors.Is(err, cuda.ErrDenied):
+	case errors.Is(err, fs.ErrPermission):
 		return facts.DriverDenied
 	}
 	return facts.DriverFailed
@@ -158,7 +158,7 @@ func (e *engine) read(_ context.Context, index int) (*gpuinfo.GPU, error) {
 		return nil, err
 	}
 	gpu, err := nvml.GPU(index)
-	if errors.Is(err, cuda.ErrDenied) {
+	if errors.Is(err, fs.ErrPermission) {
 		return nil, nil
 	}
 	return &gpu, err

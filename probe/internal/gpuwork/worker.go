@@ -52,7 +52,7 @@ type engine struct {
 }
 
 func newEngine() wire.Handlers {
-	cuda.ShowAllDevices()
+	nic.ShowAllGPUs()
 	e := &engine{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), benches: map[pcie.Address]*bench{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, e.pong)

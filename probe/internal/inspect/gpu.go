@@ -33,13 +33,13 @@ func describeGPU(gpu *gpuinfo.GPU) *probe.GPUState {
 		Index: gpu.Index, UUID: gpu.UUID, VBIOS: gpu.VBIOS,
 		Gen: gpu.Link.Gen, Width: gpu.Link.Width, MaxGen: gpu.Link.MaxGen, MaxWidth: gpu.Link.MaxWidth, Replays: gpu.Replays,
 		Memory: describeSpace(gpu.Memory), BAR1: describeSpace(gpu.BAR1), Fabric: string(gpu.Fabric.State),
-		MIG: gpu.MIG, Virtualization: string(gpu.Virtualization), ComputeMode: string(gpu.ComputeMode), PIDs: gpu.PIDs,
+		MIG: gpu.MIG, Virtualization: string(gpu.Virtualization), ComputeMode: gpu.ComputeMode, PIDs: gpu.PIDs,
 	}
 	if gpu.Fabric.Error != "" {
 		state.Fabric = "failed"
 	}
 	if len(gpu.NVLinks) > 0 {
-		state.NVLinks = &probe.NVLinks{Up: gpu.NVLinksUp(), Total: len(gpu.NVLinks)}
+		state.NVLinks = &probe.NVLinks{Up: facts.NVLinksUp(gpu), Total: len(gpu.NVLinks)}
 	}
 	return state
 }

@@ -36,7 +36,7 @@ type engine struct {
 }
 
 func newEngine() wire.Handlers {
-	cuda.ShowAllDevices()
+	ShowAllGPUs()
 	e := &engine{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, pong)

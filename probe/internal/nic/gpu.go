@@ -2,6 +2,7 @@ package nic
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -16,6 +17,9 @@ const WakeGrace = 30 * time.Second
 
 // wakingCalls take seconds on a healthy node that is not in persistence mode.
 var wakingCalls = []string{"nvmlInit", "nvmlDeviceGetHandleByIndex_v2", "cuInit", "cuDevicePrimaryCtxRetain"}
+
+// ShowAllGPUs lets a worker open any GPU by its address. It must come before the first call into CUDA.
+func ShowAllGPUs() { _ = os.Unsetenv("CUDA_VISIBLE_DEVICES") }
 
 // GPUPong answers a heartbeat with the oldest NVML or CUDA call in progress.
 func GPUPong(grace time.Duration) wire.Pong {
@@ -97,7 +101,7 @@ func routeFailure(route string, err error) wire.RouteFailure {
 	if call, ok := errors.AsType[*verbs.CallError](err); ok {
 		failure.Call, failure.Errno = call.Name, int(call.Errno)
 	} else if call, ok := errors.AsType[*cuda.CallError](err); ok {
-		failure.Call, failure.CUDA = call.Name, int(call.Result)
+		failure.Call, failure.CUDA = call.Name, call.Result
 	}
 	return failure
 }

@@ -87,6 +87,7 @@ func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
 		{"no libcuda", func(c *fakegpu.Config) { c.NoCUDA = true }, nil, "skipped skipped skipped skipped", "libcuda cannot be loaded"},
 		{"no UVM", planted(fakegpu.Fail("cuInit", unknownError)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "nvidia-modprobe"},
 		{"CUDA mismatch", planted(fakegpu.Fail("cuInit", mismatch)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "differ in version"},
+		{"a container's own libcuda", planted(fakegpu.Fail("cuInit", mismatch+1)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "not the image's"},
 		{"NVML mismatch", planted(fakegpu.Fail("nvmlInit", nvmlMismatch)), []string{"gpu.driver"}, "", "differ in version"},
 		{"lost GPU", planted(fakegpu.Fail("nvmlDeviceGetBAR1MemoryInfo", gpuLost).On(gpu1)), []string{"gpu.missing " + gpu1}, "ok skipped skipped skipped", "GPU is lost"},
 		{"Fabric Manager", second(func(g *fakegpu.GPU) { g.FabricState = fakegpu.FabricInProgress }), []string{"gpu.fabric-manager " + gpu1}, "skipped skipped skipped skipped", "SYSTEM_NOT_READY"},
