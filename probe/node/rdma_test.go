@@ -304,6 +304,8 @@ func TestGrowthRules(t *testing.T) {
 		n := machine.InfiniBandHGX(1)
 		n.NIC("mlx5_1").Counters["link_downed"] = 255
 		expect(t, inspect(t, node.Options{From: archiveOf(t, n), Since: archiveOf(t, n)}), "unchecked rdma.link-flap mlx5_1:1")
+		stopped := snapshotOf(t, machine.InfiniBandHGX(1), func(n *facts.Node) { n.RDMA[1].Ports[0].Counters["port_xmit_discards"] = 65535 })
+		expect(t, inspect(t, node.Options{From: stopped, Since: stopped}), "unchecked rdma.counter-errors mlx5_1:1")
 	})
 }
 

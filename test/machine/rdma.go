@@ -4,10 +4,12 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+	"testing/fstest"
 )
 
 // Port states, as a NIC's State.
@@ -38,6 +40,10 @@ type NIC struct {
 	VPD      string
 	// NoFile leaves the device out of /dev/infiniband.
 	NoFile bool
+	// NoRoCE gives an Ethernet port a GID table of no slots.
+	NoRoCE bool
+	// ExtraPorts repeats the port, as a device does for XDR's planes and in switchdev mode.
+	ExtraPorts int
 
 	Netdev string
 	MTU    int
@@ -116,10 +122,18 @@ func (nic *NIC) render(m *Machine, index int) {
 		m.File("dev/infiniband/"+verbs, "")
 	}
 	attribute := func(name, format string, args ...any) {
-		m.File(dir+"/ports/1/"+name, fmt.Sprintf(format+"\n", args...))
+		for port := range 1 + nic.ExtraPorts {
+			m.File(fmt.Sprintf("%s/ports/%d/%s", dir, port+1, name), fmt.Sprintf(format+"\n", args...))
+		}
 	}
 	nic.renderPort(attribute, index)
-	nic.renderGIDs(attribute, "fe80:0000:0000:0000:"+guid)
+	if nic.NoRoCE {
+		for port := range 1 + nic.ExtraPorts {
+			m.files[fmt.Sprintf("%s/ports/%d/gids", dir, port+1)] = &fstest.MapFile{Mode: fs.ModeDir | 0o755}
+		}
+	} else {
+		nic.renderGIDs(attribute, "fe80:0000:0000:0000:"+guid)
+	}
 	nic.renderNetdev(m, function)
 }
 

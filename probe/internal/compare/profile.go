@@ -117,7 +117,7 @@ func newRail(node *facts.Node, tree *pcie.Tree, port facts.Port) rail {
 	r := rail{
 		name: port.Name(), pci: port.Device.PCI, port: port.Number, down: !port.Active(), linkLayer: port.LinkLayer,
 		firmware: port.Device.Firmware, gpu: port.GPU, besideGPU: port.BesideGPU(),
-		roce: port.IsEthernet() && !port.Device.IWARP, gidsKnown: port.GIDSlots > 0, netdev: port.Netdev,
+		roce: port.IsEthernet() && !port.Device.IWARP, gidsKnown: port.GIDSlots > 0 || port.NoRoCE, netdev: port.Netdev,
 	}
 	if port.LinkUp() {
 		r.rateGbps = port.RateGbps

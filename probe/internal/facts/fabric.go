@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/rdma"
 )
 
 // Fabric is the choice of the ports that jobs are meant to use. Other ports raise no warning.
@@ -26,6 +27,7 @@ type Fabric struct {
 // interface or a PCI address. With no names it takes the ports of the fastest rate and its link
 // layer, and their twins that are down or slow.
 func (n *Node) Fabric(names []string) Fabric {
+	names = tidyNames(names)
 	fabric := Fabric{Named: len(names) > 0, tree: n.Tree()}
 	ports := n.Ports(fabric.tree)
 	var chosen func(Port) bool
@@ -38,7 +40,7 @@ func (n *Node) Fabric(names []string) Fabric {
 			}
 		}
 	} else {
-		eligible := n.eligibility(ports)
+		eligible := n.eligibility(fabric.tree, ports)
 		var fits func(Port) bool
 		fits, fabric.Why = fabric.infer(filter(ports, eligible))
 		chosen = func(p Port) bool { return eligible(p) && fits(p) }
@@ -46,6 +48,16 @@ func (n *Node) Fabric(names []string) Fabric {
 	fabric.Ports = filter(ports, chosen)
 	fabric.Others = filter(ports, func(p Port) bool { return !chosen(p) })
 	return fabric
+}
+
+// tidyNames allows for a list as it is typed, or pasted from NCCL_IB_HCA with its leading "=".
+func tidyNames(names []string) (tidy []string) {
+	for _, name := range names {
+		if name = strings.TrimPrefix(strings.TrimSpace(name), "="); name != "" {
+			tidy = append(tidy, name)
+		}
+	}
+	return tidy
 }
 
 // Tree returns the tree that the ports' functions belong to.
@@ -65,26 +77,53 @@ func (f Fabric) Excludes(address pcie.Address) bool {
 func (f Fabric) Twins(a, b Port) bool { return f.kind(a) == f.kind(b) }
 
 func (p Port) answersTo(name string) bool {
-	if name == "" {
-		return false
-	}
 	if address, err := pcie.ParseAddress(name); err == nil && string(address) == p.Device.PCI {
 		return true
 	}
 	return name == p.Device.Name || name == p.Name() || name == p.Netdev
 }
 
-// eligibility leaves out the NVSwitch bridges, and virtual functions unless they are all that a
-// job can use: a host keeps dozens idle, at their physical function's rate.
-func (n *Node) eligibility(ports []Port) func(Port) bool {
+// eligibility leaves out the NVSwitch bridges, and virtual functions unless they are what a job
+// would use: a host keeps dozens idle, at their physical function's rate.
+func (n *Node) eligibility(tree *pcie.Tree, ports []Port) func(Port) bool {
 	usable := func(vf bool) bool {
 		return slices.ContainsFunc(ports, func(p Port) bool { return p.Device.VF == vf && !n.Blocked(p.Device.Name) })
 	}
-	if !usable(false) && usable(true) {
+	switchdev := slices.ContainsFunc(n.RDMA, func(d rdma.Device) bool { return d.ControlOnly && !n.Blocked(d.Name) })
+	if !usable(false) && usable(true) && !switchdev {
 		return func(p Port) bool { return p.Device.VF && !n.Blocked(p.Device.Name) }
 	}
-	hasPhysical := slices.ContainsFunc(ports, func(p Port) bool { return !p.Device.VF })
-	return func(p Port) bool { return !p.Device.SwitchManagement && p.Device.VF != hasPhysical }
+	cards := map[*pcie.Function][]Port{}
+	for _, p := range ports {
+		var card *pcie.Function // the ports that the source does not place count as one card's
+		if p.Function != nil {
+			card = tree.Card(p.Function)
+		}
+		cards[card] = append(cards[card], p)
+	}
+	eligible := map[*rdma.Port]bool{}
+	for card, own := range cards {
+		for _, p := range portsInUse(own, card != nil && !card.VF) {
+			eligible[p.Port] = !p.Device.SwitchManagement
+		}
+	}
+	return func(p Port) bool { return eligible[p.Port] }
+}
+
+// portsInUse picks among one card's ports. onHost says that this machine has the card's physical
+// function, which then has no port if it is in switchdev mode.
+func portsInUse(ports []Port, onHost bool) []Port {
+	physical := filter(ports, func(p Port) bool { return !p.Device.VF })
+	addressed := filter(ports, Port.Addressed)
+	switch {
+	case len(physical) == 0 && !onHost:
+		return ports
+	case onHost && len(addressed) > 0 && !slices.ContainsFunc(physical, func(p Port) bool { return p.Addressed() || !p.IsEthernet() }):
+		return addressed
+	case len(physical) == 0:
+		return ports[:1] // all are idle, and one speaks for the card
+	}
+	return physical
 }
 
 // portKind is what twins share. The second port of a card, often uncabled, is of another kind

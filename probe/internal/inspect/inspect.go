@@ -3,8 +3,10 @@ package inspect
 
 import (
 	"fmt"
+	"slices"
 
 	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
@@ -38,7 +40,8 @@ func Notes(node *facts.Node, fabric facts.Fabric) []string {
 	case len(node.RDMA) == 0 && node.RDMAUnread == "":
 		notes = append(notes, "There is no RDMA device, so traffic between nodes would go over TCP or another kind of network.")
 	}
-	if tree := fabric.Tree(); node.PCIUnread == "" && len(tree.GPUs())+len(tree.NICs())+len(node.RDMA) == 0 {
+	identified := !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Unidentified() })
+	if tree := fabric.Tree(); node.PCIUnread == "" && identified && len(tree.GPUs())+len(tree.NICs())+len(node.RDMA) == 0 {
 		notes = append(notes, fmt.Sprintf("Of %s, none is a GPU or an RDMA-capable NIC, so there is little to judge.", prose.Count(node.PCI.Total, "PCI function")))
 	}
 	if len(node.RDMA) == 0 && node.Access.LibraryError != "" {

@@ -48,8 +48,11 @@ type Device struct {
 	// IWARP marks a device that runs over TCP, and so has no use for GIDs.
 	IWARP bool `json:"iwarp,omitempty"`
 	// SwitchManagement marks the bridge that manages NVSwitches on B200 boards. It is no rail.
-	SwitchManagement bool   `json:"switch_management,omitempty"`
-	Ports            []Port `json:"ports"`
+	SwitchManagement bool `json:"switch_management,omitempty"`
+	// ControlOnly marks a device that steers a NIC and carries no job's data: the planes of an XDR
+	// port (smi0), or the ports of the NIC's own switch in switchdev mode. Those ports are left out.
+	ControlOnly bool   `json:"control_only,omitempty"`
+	Ports       []Port `json:"ports"`
 	// Unread is the first failure met while reading the device.
 	Unread string `json:"unread,omitempty"`
 }
@@ -75,6 +78,7 @@ func Read(fsys fs.FS) ([]Device, error) {
 	}
 	readers.Wait()
 	markWholeBridges(devices)
+	markPlanes(devices)
 	return devices, nil
 }
 
@@ -92,6 +96,24 @@ func markWholeBridges(devices []Device) {
 	}
 	for i, device := range devices {
 		devices[i].SwitchManagement = device.SwitchManagement || bridges[slot(device)]
+	}
+}
+
+// markPlanes finds the SMI devices of multi-plane NICs. Sysfs has no mark for one, and each of its
+// ports repeats the state and rate of the one real port, which is on the same PCI function.
+func markPlanes(devices []Device) {
+	infiniBand := func(d Device) bool { return len(d.Ports) > 0 && d.Ports[0].IsInfiniBand() }
+	single := map[string]bool{}
+	for _, device := range devices {
+		if infiniBand(device) && len(device.Ports) == 1 {
+			single[device.PCI] = true
+		}
+	}
+	for i, device := range devices {
+		besideItsParent := device.PCI != "" && single[device.PCI] && len(device.Ports) > 1
+		if infiniBand(device) && (besideItsParent || strings.HasPrefix(device.Name, "smi")) {
+			devices[i].ControlOnly, devices[i].Ports = true, nil
+		}
 	}
 }
 
@@ -137,6 +159,10 @@ func readDevice(fsys fs.FS, name string) Device {
 	numbers := dir.numbered("ports")
 	for _, number := range numbers[:min(len(numbers), MaxPorts)] {
 		portDir := dir.sub("ports/" + strconv.Itoa(number))
+		// In switchdev mode there is such a port for every possible VF, and each is slow to read.
+		if len(numbers) > 1 && lacksRoCE(portDir) {
+			continue
+		}
 		port := readPort(portDir, number)
 		port.Counters = readCounters(portDir)
 		if port.Netdev == "" {
@@ -144,6 +170,7 @@ func readDevice(fsys fs.FS, name string) Device {
 		}
 		device.Ports = append(device.Ports, port)
 	}
+	device.ControlOnly = len(numbers) > 0 && len(device.Ports) == 0
 	device.SwitchManagement = managesSwitches(dir, device)
 	device.Unread = dir.failure()
 	return device

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -101,6 +102,10 @@ func (n *Network) setAddresses(dump kernelDump) map[int]string {
 			addresses[address.LinkIndex] = append(addresses[address.LinkIndex], prefix)
 		}
 	}
+	// A GID table also names the interfaces of containers, which are in other namespaces.
+	n.Netdevs = slices.DeleteFunc(n.Netdevs, func(netdev Netdev) bool {
+		return netdev.MTU == 0 && !slices.ContainsFunc(dump.links, func(link netlink.Link) bool { return link.Attrs().Name == netdev.Name })
+	})
 	names := map[int]string{}
 	for _, link := range dump.links {
 		attrs := link.Attrs()

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -42,6 +43,8 @@ type Port struct {
 	LID      uint32  `json:"lid,omitempty"`
 	SMLID    uint32  `json:"sm_lid,omitempty"`
 	Netdev   string  `json:"netdev,omitempty"`
+	// NoRoCE marks an Ethernet port whose driver has RoCE turned off.
+	NoRoCE bool `json:"no_roce,omitempty"`
 	// GIDs and PKeys hold the slots in use. GIDSlots and PKeySlots are the tables' sizes, and are
 	// zero when the source lacks the table.
 	GIDs      []GID    `json:"gids,omitempty"`
@@ -87,6 +90,11 @@ func (p Port) IsInfiniBand() bool { return p.LinkLayer == InfiniBand }
 
 // IsEthernet reports whether the link layer is Ethernet.
 func (p Port) IsEthernet() bool { return p.LinkLayer == Ethernet }
+
+// Addressed reports whether one of an Ethernet port's GIDs comes from an IP address that is not link-local.
+func (p Port) Addressed() bool {
+	return p.IsEthernet() && slices.ContainsFunc(p.GIDs, func(gid GID) bool { return !gid.Address.IsLinkLocalUnicast() })
+}
 
 // BestGID returns the GID a job should use: on InfiniBand the first, and on Ethernet a routable
 // IPv4 one, else a routable IPv6 one, else the first of the newest RoCE version.
@@ -144,7 +152,15 @@ func readPort(dir directory, number int) Port {
 	if len(port.GIDs) > 0 {
 		port.Netdev = port.GIDs[0].Netdev
 	}
+	port.NoRoCE = port.GIDSlots == 0 && lacksRoCE(dir)
 	return port
+}
+
+// lacksRoCE looks for an Ethernet port with a GID table of no slots. A capture that left the table
+// out has no folder for it.
+func lacksRoCE(dir directory) bool {
+	slots, err := fs.ReadDir(dir.fsys, path.Join(dir.path, "gids"))
+	return err == nil && len(slots) == 0 && dir.optional("link_layer") == Ethernet
 }
 
 // stateName turns "4: ACTIVE" into "ACTIVE".

@@ -195,13 +195,16 @@ func TestRoCEMTU(t *testing.T) {
 
 func TestKernelKnowsLoopback(t *testing.T) {
 	for _, pid := range []int{0, os.Getpid()} {
-		var network Network
+		network := Network{Netdevs: []Netdev{{Name: "in-a-container"}}}
 		if err := network.AskKernel(pid); err != nil {
 			t.Fatal(err)
 		}
 		want := netip.MustParsePrefix("127.0.0.1/8")
 		if lo := network.Netdev("lo"); !network.Complete || lo == nil || !cmp.Equal(lo.Addresses[0], want, byValue) {
 			t.Errorf("pid %d: got %+v", pid, network)
+		}
+		if network.Netdev("in-a-container") != nil {
+			t.Errorf("pid %d: an interface of another namespace was kept", pid)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/rules"
 )
 
@@ -92,7 +93,8 @@ func (j judge) access() {
 	for _, blocked := range access.Blocked {
 		// A device whose ports could not be seen may be on the fabric.
 		offFabric := slices.ContainsFunc(j.fabric.Others, func(p facts.Port) bool { return p.Device.Name == blocked.Device })
-		if !offFabric || len(j.fabricPortsOf(blocked.Device)) > 0 {
+		controlOnly := slices.ContainsFunc(j.node.RDMA, func(d rdma.Device) bool { return d.Name == blocked.Device && d.ControlOnly })
+		if !controlOnly && !offFabric || len(j.fabricPortsOf(blocked.Device)) > 0 {
 			if byObstacle[blocked.Obstacle] == nil {
 				obstacles = append(obstacles, blocked.Obstacle)
 			}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/rdma"
@@ -23,22 +24,64 @@ func (j judge) rocePorts() []facts.Port {
 }
 
 func (j judge) gidsUnroutable() {
-	for _, port := range j.rocePorts() {
+	ports := j.rocePorts()
+	if j.addressedByJobs(ports) {
+		summary := agree(ports, "has", "have") + " no IP address, so jobs can use RoCE only through virtual functions that have one."
+		j.add(rules.RDMAGIDUnroutable.Finding(probe.Info, summary, facts.PortNames(ports)...), nil,
+			prose.Advice("That is usual where containers are given the virtual functions. --pid judges what one of them sees."))
+		return
+	}
+	for _, port := range ports {
 		best, found := port.BestGID()
 		switch {
+		case port.NoRoCE:
+			j.add(rules.RDMAGIDUnroutable.Finding(probe.Warn, port.Name()+" has RoCE turned off.", port.Name()),
+				[]string{"Its GID table has no slots."}, enableRoCE(port)...)
 		case port.GIDSlots == 0:
 			j.skipPort(rules.RDMAGIDUnroutable, port, "GID tables")
 		case best.Routable():
 		case found && best.Type == "" && !best.Address.IsLinkLocalUnicast():
 			j.skipPort(rules.RDMAGIDUnroutable, port, "GID types")
 		default:
-			advice := prose.Advice("Give it an address in its rail's subnet: ip addr add ADDRESS/LENGTH dev %s", cmp.Or(port.Netdev, "INTERFACE"))
-			if found && !best.Address.IsLinkLocalUnicast() {
-				advice = prose.Advice("It has an address but offers only RoCE v1: enable RoCE v2 in the NIC's driver or firmware.")
-			}
 			j.add(rules.RDMAGIDUnroutable.Finding(probe.Warn, port.Name()+" has no RoCE v2 GID that can cross a router.", port.Name()),
-				[]string{describeGIDs(port)}, advice)
+				[]string{describeGIDs(port)}, j.addressAdvice(port))
 		}
+	}
+}
+
+// addressedByJobs reports whether this looks like a host that hands virtual functions to its jobs:
+// every port's card has some, and no port has an address.
+func (j judge) addressedByJobs(ports []facts.Port) bool {
+	tree, hasVFs := j.fabric.Tree(), map[*pcie.Function]bool{}
+	for i := range j.node.PCI.Functions {
+		if f := tree.Function(j.node.PCI.Functions[i].Address); f.VF && !tree.Card(f).VF {
+			hasVFs[tree.Card(f)] = true
+		}
+	}
+	return len(ports) > 0 && j.node.Job() == nil && !slices.ContainsFunc(ports, func(p facts.Port) bool {
+		return p.Function == nil || !hasVFs[tree.Card(p.Function)] || p.GIDSlots == 0 || p.Addressed()
+	})
+}
+
+func (j judge) addressAdvice(port facts.Port) string {
+	switch {
+	case port.Addressed():
+		return prose.Advice("It has an address but offers only RoCE v1: enable RoCE v2 in the NIC's driver or firmware.")
+	case j.node.Network.Complete && j.node.Network.Netdev(port.Netdev) == nil:
+		return prose.Advice("Its interface is in another network namespace. Give the container the host's network or an interface on this NIC.")
+	}
+	return prose.Advice("Give it an address in its rail's subnet: ip addr add ADDRESS/LENGTH dev %s", cmp.Or(port.Netdev, "INTERFACE"))
+}
+
+func enableRoCE(port facts.Port) []string {
+	if port.Device.Driver != "mlx5_core" || port.Device.PCI == "" {
+		return []string{prose.Advice("Enable RoCE in the NIC's driver or firmware.")}
+	}
+	device := "pci/" + port.Device.PCI
+	return []string{
+		prose.Advice("As root, with no job running. The reload takes the NIC's interface down for a moment:"),
+		prose.Command("devlink dev param set %s name enable_roce value true cmode driverinit", device),
+		prose.Command("devlink dev reload %s", device),
 	}
 }
 
@@ -65,6 +108,7 @@ func (j judge) subnetsShared() {
 	for _, port := range j.rocePorts() {
 		gid, _ := port.BestGID()
 		switch {
+		case port.NoRoCE:
 		case port.GIDSlots == 0:
 			j.skipPort(rules.RDMASubnetShared, port, "GID tables")
 		case gid.Address.Is4() && gid.Netdev == "":
@@ -97,10 +141,18 @@ func (j judge) subnetsShared() {
 // addressedInterfaces leaves out host addresses (/32), which bring no subnet route, and interfaces
 // stacked on a fabric port's, whose packets reach the same NIC.
 func (j judge) addressedInterfaces(ports map[string]string) []member {
+	// A container's interface, such as a macvlan, shows only in the GID table of the port under it.
+	inGIDTable := map[string]bool{}
+	for _, port := range j.rocePorts() {
+		for _, gid := range port.GIDs {
+			inGIDTable[gid.Netdev] = true
+		}
+	}
 	var members []member
 	for i := range j.node.Network.Netdevs {
 		netdev := &j.node.Network.Netdevs[i]
-		stacked := ports[netdev.Name] == "" && slices.ContainsFunc(netdev.Lower, func(name string) bool { return ports[name] != "" })
+		stacked := ports[netdev.Name] == "" &&
+			(inGIDTable[netdev.Name] || slices.ContainsFunc(netdev.Lower, func(name string) bool { return ports[name] != "" }))
 		if netdev.AdminDown || netdev.OperState == "down" || netdev.Name == "lo" || stacked {
 			continue
 		}

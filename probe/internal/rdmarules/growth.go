@@ -2,6 +2,7 @@ package rdmarules
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -50,7 +51,9 @@ var (
 // ceilings holds the values at which InfiniBand's narrow counters stop.
 var ceilings = map[string]uint64{
 	"link_downed": math.MaxUint8, "link_error_recovery": math.MaxUint8,
-	"symbol_error": math.MaxUint16, "port_rcv_errors": math.MaxUint16,
+	"symbol_error": math.MaxUint16, "port_rcv_errors": math.MaxUint16, "port_rcv_remote_physical_errors": math.MaxUint16,
+	"local_link_integrity_errors": 15, "excessive_buffer_overrun_errors": 15,
+	"port_xmit_discards": math.MaxUint16, "port_rcv_constraint_errors": math.MaxUint8, "port_xmit_constraint_errors": math.MaxUint8,
 }
 
 // JudgeGrowth adds the findings of the rules that compare a node with its own earlier facts.
@@ -109,8 +112,8 @@ func earlierPort(earlier *facts.Node, port facts.Port) *rdma.Port {
 }
 
 func (j judge) saturated(port facts.Port, before *rdma.Port) {
-	for _, name := range slices.Concat(flapCounters, errorKinds[0].counters) {
-		if ceiling, narrow := ceilings[name]; !narrow || before.Counters[name] != ceiling || port.Counters[name] != ceiling {
+	for _, name := range slices.Sorted(maps.Keys(ceilings)) {
+		if ceiling := ceilings[name]; before.Counters[name] != ceiling || port.Counters[name] != ceiling {
 			continue
 		}
 		rule := rules.RDMACounterErrors

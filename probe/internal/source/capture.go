@@ -119,7 +119,7 @@ func readCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
 	if node.RDMAUnread == "" && !exists(fsys, "sys/class/infiniband") {
 		node.RDMAUnread = "the capture has no sys/class/infiniband"
 	}
-	portless := !slices.ContainsFunc(node.RDMA, func(d rdma.Device) bool { return len(d.Ports) > 0 || d.Unread != "" })
+	portless := !slices.ContainsFunc(node.RDMA, func(d rdma.Device) bool { return len(d.Ports) > 0 || d.ControlOnly || d.Unread != "" })
 	if len(node.RDMA) > 0 && portless {
 		node.RDMAUnread = "the capture names the RDMA devices, but lacks their ports"
 	}

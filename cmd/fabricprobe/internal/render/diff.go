@@ -24,7 +24,9 @@ func printComparison(p *page, c *probe.Comparison) {
 	printGroups(p, c)
 	reference, shown := c.Groups[0], 0
 	for _, group := range c.Groups[1:] {
-		if shown < mappingsShown && !slices.EqualFunc(group.Rails, reference.Rails, sameRail) {
+		// A group with no rails and no finding has a source that does not show them.
+		compared := len(group.Differs) > 0 || len(group.Rails) > 0 && len(reference.Rails) > 0
+		if compared && shown < mappingsShown && !slices.EqualFunc(group.Rails, reference.Rails, sameRail) {
 			printMapping(p, reference, &group)
 			shown++
 		}

@@ -31,7 +31,7 @@ func printTopology(p *page, r *probe.Report) {
 	}
 	if len(r.Tree) == 0 {
 		p.linef("")
-		p.linef("No GPU or RDMA NIC was found.")
+		p.linef("The source shows no GPU or RDMA NIC in a PCIe tree.")
 		return
 	}
 	t := newTopology(r)

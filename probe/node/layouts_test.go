@@ -1,0 +1,116 @@
+package node_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/node"
+	"fabricprobe/test/machine"
+)
+
+const eightRails = "mlx5_0 mlx5_1 mlx5_2 mlx5_3 mlx5_4 mlx5_5 mlx5_6 mlx5_7"
+
+// withPlanes gives each rail the device through which an XDR NIC's four planes are managed.
+func withPlanes(prefix string) *machine.Node {
+	n := machine.InfiniBandHGX(1)
+	for i := range 8 {
+		planes := n.AddInfiniBand(fmt.Sprint(prefix, i), machine.HGXNIC(i), 400)
+		planes.ExtraPorts, planes.NoFile = 3, true
+	}
+	return n
+}
+
+// addVFs takes each rail's address away, and gives its card two virtual functions: vf0 to vf7, and idle ones.
+func addVFs(n *machine.Node) {
+	for i := range 8 {
+		physical := n.At(machine.HGXNIC(i))
+		for function, name := range []string{"vf", "vf_idle"} {
+			virtual := physical.Parent().Add(fmt.Sprint(strings.TrimSuffix(physical.Address, "0"), function+2), machine.ConnectXVF)
+			virtual.PF = physical
+			n.AddRoCE(fmt.Sprint(name, i), virtual.Address, 400, "")
+		}
+		n.NICs[i].Address = ""
+	}
+}
+
+func withVFs(addressed, switchdev bool) *machine.Node {
+	n := machine.RoCEHGX(1)
+	addVFs(n)
+	for i := range 8 {
+		if addressed {
+			n.NIC(fmt.Sprint("vf", i)).Address = fmt.Sprintf("10.0.%d.1/24", i)
+		}
+		if switchdev {
+			n.NICs[i].NoRoCE, n.NICs[i].ExtraPorts = true, 3
+		}
+	}
+	return n
+}
+
+func TestFabricOfNICsWithSeveralDevices(t *testing.T) {
+	const eightVFs = "vf0 vf1 vf2 vf3 vf4 vf5 vf6 vf7"
+	unaddressed := func(devices string) []string {
+		return list("info rdma.gid-unroutable " + strings.ReplaceAll(devices, " ", ":1,") + ":1")
+	}
+	oneDown := withVFs(true, true)
+	oneDown.NIC("vf3").State = machine.NoCable
+	oneBare := withVFs(true, false)
+	oneBare.NIC("vf3").Address = ""
+	for _, c := range []struct {
+		name   string
+		node   *machine.Node
+		fabric string
+		want   []string
+	}{
+		{"XDR planes", withPlanes("smi"), eightRails, nil},
+		{"renamed XDR planes", withPlanes("ibp"), eightRails, nil},
+		{"addresses on the VFs", withVFs(true, false), eightVFs, nil},
+		{"one VF has lost its address", oneBare, "mlx5_3 vf0 vf1 vf2 vf4 vf5 vf6 vf7", list("warn rdma.gid-unroutable mlx5_3:1")},
+		{"switchdev", withVFs(true, true), eightVFs, nil},
+		{"switchdev, with a rail down", oneDown, eightVFs, list("fail rdma.port-down vf3:1")},
+		{"VFs that wait for containers", withVFs(false, false), eightRails, unaddressed(eightRails)},
+		{"switchdev, with VFs that wait for containers", withVFs(false, true), eightVFs, unaddressed(eightVFs)},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			report := inspect(t, node.Options{From: snapshotOf(t, c.node, nil)})
+			expect(t, report, c.want...)
+			if got := fabricOf(report); got != c.fabric {
+				t.Errorf("the fabric is %s, want %s", got, c.fabric)
+			}
+			for _, f := range report.Findings {
+				if strings.HasPrefix(f.Rule, "pcie.") {
+					t.Errorf("%s: %s", f.Rule, f.Summary)
+				}
+			}
+		})
+	}
+}
+
+func TestRoCEBesideContainers(t *testing.T) {
+	runRuleCases(t, machine.RoCEHGX, []ruleCase{
+		{
+			name: "RoCE turned off", plant: func(n *machine.Node) { n.NIC("mlx5_1").NoRoCE = true },
+			want: list("warn rdma.gid-unroutable mlx5_1:1"), says: list("devlink dev param set pci/0000:3c:00.0 name enable_roce"),
+		},
+		{name: "a container's macvlan on a rail", plant: func(n *machine.Node) {
+			port := n.At(machine.HGXNIC(1)).Dir() + "/infiniband/mlx5_1/ports/1/"
+			n.File(port+"gids/5", "0000:0000:0000:0000:0000:ffff:0a00:0132\n")
+			n.File(port+"gid_attrs/types/5", "RoCE v2\n")
+			n.File(port+"gid_attrs/ndevs/5", "net1\n")
+		}},
+		{
+			name: "an interface in another namespace",
+			live: func(n *facts.Node) {
+				port := &n.RDMA[1].Ports[0]
+				n.Network.Complete, port.Netdev, port.GIDs = true, "", []rdma.GID{{Address: netip.MustParseAddr("fe80::1")}}
+			},
+			want: list("warn rdma.gid-unroutable mlx5_1:1"), says: list("another network namespace"),
+		},
+		{name: "--fabric pasted from NCCL_IB_HCA", fabric: list("=mlx5_0:1", " mlx5_1", ""), says: list("mlx5_0:1 and mlx5_1:1, as named")},
+	})
+}
