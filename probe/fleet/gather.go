@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -105,7 +104,7 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	r := &rank{Client: wire.NewClient(conn), host: host}
 	go r.Watch(g.silence, nil)
 	var err error
-	if r.introduction, err = introduce.Ask(ctx, r, wire.Nothing{}); err == nil {
+	if r.introduction, err = introduce.Ask(ctx, r, wire.Spoken()); err == nil {
 		err = g.seat(r)
 	}
 	if err != nil {
@@ -117,14 +116,14 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	default:
 	}
 	go func() {
-		if cause, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
-			r.Abandon(&stopped{cause})
+		if stop, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
+			r.Abandon(&stopped{stop.Reason})
 		}
 	}()
 }
 
 func (r *rank) dismiss(reason string) {
-	_, _ = dismiss.Ask(context.Background(), r, reason) // One that does not hear it sees the hang-up.
+	_, _ = dismiss.Ask(context.Background(), r, parting{reason}) // One that does not hear it sees the hang-up.
 	r.Close()
 }
 
@@ -134,9 +133,9 @@ func (g *gathering) seat(r *rank) error {
 	switch {
 	case r.Job != g.place.Job || r.Size != g.place.Size || r.Rank >= r.Size:
 		return errors.New("the rank 0 at that address is another job's: give each job its own --coordinator :PORT")
-	case r.Version != protocolVersion:
+	case wire.CheckChosen(r.Version) != nil:
 		g.refusals[r.Rank] = "it runs another version of fabricprobe"
-		return fmt.Errorf("it speaks version %d of the protocol and rank 0 version %d: install the same fabricprobe on all nodes", r.Version, protocolVersion)
+		return errors.New("it shares no protocol version with rank 0: install the same fabricprobe on all nodes")
 	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
 		return errors.New("another process has this rank already")
 	case g.closed:

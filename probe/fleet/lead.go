@@ -140,7 +140,7 @@ func (l *leader) describeAll(ctx context.Context) {
 			continue
 		}
 		group.Go(func() error {
-			described, err := describe.Ask(ctx, l.lines[i], n.name)
+			described, err := describe.Ask(ctx, l.lines[i], naming{n.name})
 			if err == nil {
 				err = n.learn(described, l.options)
 			}

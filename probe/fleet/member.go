@@ -131,8 +131,8 @@ func (m *member) serve(ctx context.Context, conn net.Conn) error {
 func (m *member) handlers(run context.Context) wire.Handlers {
 	h := wire.Handlers{}
 	wire.Ping.Answer(h, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
-	introduce.Answer(h, func(context.Context, wire.Nothing) (introduction, error) { return m.introduce(), nil })
-	describe.Answer(h, func(_ context.Context, name string) (description, error) { return m.describe(name) })
+	introduce.Answer(h, func(_ context.Context, offered wire.Versions) (introduction, error) { return m.introduce(offered), nil })
+	describe.Answer(h, func(_ context.Context, given naming) (description, error) { return m.describe(given.Name) })
 	offer.Answer(h, func(context.Context, wire.Nothing) (listening, error) { return m.offer(run) })
 	withdraw.Answer(h, func(context.Context, wire.Nothing) (wire.Nothing, error) {
 		m.withdraw()
@@ -144,24 +144,25 @@ func (m *member) handlers(run context.Context) wire.Handlers {
 		defer context.AfterFunc(run, cancel)()
 		return m.test(testing, request)
 	})
-	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (string, error) {
+	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (parting, error) {
 		select {
 		case <-run.Done():
-			return context.Cause(run).Error(), nil
+			return parting{context.Cause(run).Error()}, nil
 		case <-ctx.Done():
-			return "", context.Cause(ctx)
+			return parting{}, context.Cause(ctx)
 		}
 	})
-	dismiss.Answer(h, func(_ context.Context, reason string) (wire.Nothing, error) {
+	dismiss.Answer(h, func(_ context.Context, why parting) (wire.Nothing, error) {
 		m.mutex.Lock()
 		defer m.mutex.Unlock()
-		m.dismissal = &reason
+		m.dismissal = &why.Reason
 		return wire.Nothing{}, nil
 	})
 	return h
 }
 
-func (m *member) introduce() introduction {
+func (m *member) introduce(offered wire.Versions) introduction {
+	version, _ := offered.Agree()
 	host, _ := os.Hostname()
 	hardware := sha256.New()
 	if m.node != nil {
@@ -172,7 +173,7 @@ func (m *member) introduce() introduction {
 		}
 	}
 	return introduction{
-		Version: protocolVersion, Rank: m.place.Rank, Size: m.place.Size, Job: m.place.Job,
+		Version: version, Rank: m.place.Rank, Size: m.place.Size, Job: m.place.Job,
 		Name: cmp.Or(m.place.Node, host), Hardware: hex.EncodeToString(hardware.Sum(nil)),
 	}
 }

@@ -13,10 +13,7 @@ import (
 )
 
 // Each rank dials rank 0, and both prove the secret as the ends of a pair test do. From then on rank 0
-// asks and the rank answers, with facts only.
-
-// protocolVersion must be equal on all ranks.
-const protocolVersion = 1
+// asks and the rank answers, with facts only. Every message is an object, so that it can gain fields.
 
 const (
 	stepLimit = time.Minute
@@ -26,20 +23,22 @@ const (
 )
 
 var (
-	introduce = wire.Op[wire.Nothing, introduction]{Name: "fleet.introduce", Limit: stepLimit}
+	// introduce comes first, and agrees on a version as hello does.
+	introduce = wire.Op[wire.Versions, introduction]{Name: "fleet.introduce", Limit: stepLimit}
 	// describe tells a rank its name, and gets its snapshot.
-	describe = wire.Op[string, description]{Name: "fleet.describe", Limit: stepLimit}
+	describe = wire.Op[naming, description]{Name: "fleet.describe", Limit: stepLimit}
 	// offer makes a rank the far end of a test, until withdraw.
 	offer    = wire.Op[wire.Nothing, listening]{Name: "fleet.offer", Limit: stepLimit}
 	withdraw = wire.Op[wire.Nothing, wire.Nothing]{Name: "fleet.withdraw", Limit: stepLimit}
 	runTest  = wire.Op[testRequest, testReply]{Name: "fleet.test", Limit: testLimit}
-	// awaitStop is answered, with the cause, only if the rank is told to stop. That tells Ctrl-C from a crash.
-	awaitStop = wire.Op[wire.Nothing, string]{Name: "fleet.await-stop", Limit: untilTheEnd}
+	// awaitStop is answered, with the reason, only if the rank is told to stop. That tells Ctrl-C from a crash.
+	awaitStop = wire.Op[wire.Nothing, parting]{Name: "fleet.await-stop", Limit: untilTheEnd}
 	// dismiss ends a rank's part. It gives the reason, unless the run is simply over.
-	dismiss = wire.Op[string, wire.Nothing]{Name: "fleet.dismiss", Limit: 500 * time.Millisecond}
+	dismiss = wire.Op[parting, wire.Nothing]{Name: "fleet.dismiss", Limit: 500 * time.Millisecond}
 )
 
 type introduction struct {
+	// Version is 0 from a rank that speaks none of those on offer. It still says who it is.
 	Version int    `json:"version"`
 	Rank    int    `json:"rank"`
 	Size    int    `json:"size"`
@@ -52,6 +51,14 @@ type introduction struct {
 
 func (i introduction) Validate() error {
 	return cmp.Or(wire.Within("the rank", i.Rank, 0, ranks.MaxSize-1), wire.Within("the length of the name", len(i.Name), 0, 255))
+}
+
+type naming struct {
+	Name string `json:"name"`
+}
+
+type parting struct {
+	Reason string `json:"reason,omitempty"`
 }
 
 type description struct {

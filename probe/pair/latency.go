@@ -9,7 +9,6 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/wire"
-	"fabricprobe/verbs"
 )
 
 const (
@@ -23,7 +22,7 @@ func (s *session) measureLatency(ctx context.Context, t *trial, memory probe.Mem
 	largest := min(slices.Max(sizes), t.sides[local].MaxMessage, t.sides[remote].MaxMessage)
 	c := &connection{
 		trial: t, step: stepLatency, memory: memory, sends: [2]bool{true, true}, timeout: s.qpTimeout(loadTimeout),
-		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: largest, Slots: 1}, QPs: 1, Depth: verbs.PingPongDepth, Inline: inlineForLatency, Polled: true},
+		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: largest, Slots: 1}, QPs: 1, Depth: wire.PingPongDepth, Inline: inlineForLatency, Polled: true},
 	}
 	shareCPUs([]*connection{c})
 	err := s.openToFit(ctx, c, cmp.Or(s.options.Size, smallestLoad))

@@ -55,9 +55,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 }
 
 // ServeStreams is the far end of one test, for a caller that started this process with Peer.SSH or Peer.Via.
+// If this node has no RDMA, it is the caller that says so.
 func ServeStreams(ctx context.Context, in io.Reader, out io.Writer) error {
-	if err := peer.CheckThisNode(ctx); err != nil {
-		return err
-	}
 	return peer.ServeStreams(ctx, in, out)
 }

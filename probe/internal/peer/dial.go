@@ -81,9 +81,9 @@ func Dial(ctx context.Context, address string, secret wire.Secret, patience time
 // greet agrees on a version, and starts the heartbeat.
 func greet(ctx context.Context, name string, stream io.ReadWriteCloser, patience time.Duration) (*wire.Client, error) {
 	client := wire.NewClient(stream)
-	reply, err := wire.Hello.Ask(ctx, client, wire.HelloRequest{Oldest: wire.OldestVersion, Newest: wire.Version, Patience: patience})
-	if err == nil && (reply.Version < wire.OldestVersion || reply.Version > wire.Version) {
-		err = wire.Faultf(wire.VersionClash, "the far end chose protocol version %d, which the caller did not offer", reply.Version)
+	reply, err := wire.Hello.Ask(ctx, client, wire.HelloRequest{Versions: wire.Spoken(), Patience: patience})
+	if err == nil {
+		err = wire.CheckChosen(reply.Version)
 	}
 	if err != nil {
 		client.Close()

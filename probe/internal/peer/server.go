@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// maxStrangers bounds the connections that have not proved the secret. One more pushes out the
+	// maxStrangers bounds the connections that have not been given their turn. One more pushes out the
 	// oldest, so that silent ones cannot keep a real caller away.
 	maxStrangers = 128
 	// turnWait lets a caller in that comes just as the last one's workers are being ended.
@@ -95,8 +95,8 @@ func (s *Server) serveCaller(ctx context.Context, raw net.Conn) (admitted bool) 
 			s.Log(raw.RemoteAddr().String() + ": " + fmt.Sprintf(format, args...))
 		}
 	}
+	defer s.forget(raw)
 	conn, err := wire.SecureServer(ctx, raw, s.tls, s.Secret)
-	s.forget(raw)
 	if err != nil {
 		logf("turned away: %v", err)
 		return false
@@ -105,6 +105,7 @@ func (s *Server) serveCaller(ctx context.Context, raw net.Conn) (admitted bool) 
 		select {
 		case s.turn <- struct{}{}:
 			admitted = true
+			s.forget(raw)
 			logf("test started")
 			return nil
 		case <-time.After(turnWait):

@@ -58,7 +58,8 @@ func (s *session) Call(ctx context.Context, op string, body json.RawMessage) (js
 }
 
 func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.HelloReply, error) {
-	reply, err := request.Agree()
+	version, err := request.Agree()
+	reply := wire.HelloReply{Version: version}
 	if err != nil {
 		return reply, err
 	}
@@ -70,7 +71,7 @@ func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.He
 	if err := s.admit(); err != nil {
 		return reply, err
 	}
-	s.station = NewStation(ctx, request.Patience)
+	s.station = NewStation(ctx, min(max(request.Patience, wire.MinPatience), wire.MaxPatience))
 	return reply, nil
 }
 

@@ -52,7 +52,7 @@ func NewClient(stream io.ReadWriteCloser) *Client {
 func (c *Client) receive() {
 	in := bufio.NewReader(c.stream)
 	for {
-		reply, err := readFrame(in)
+		reply, err := readFrame(in, maxReplyBytes)
 		if err != nil {
 			c.Abandon(hangUpOr(err))
 			return
@@ -93,6 +93,9 @@ func (c *Client) Err() error { return context.Cause(c.alive) }
 
 // Call implements End.
 func (c *Client) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
+	if err := fits(body, maxRequestBytes); err != nil {
+		return nil, err
+	}
 	if op != Ping.Name { // A heartbeat must not queue behind long requests.
 		select {
 		case c.slots <- struct{}{}:

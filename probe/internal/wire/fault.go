@@ -12,6 +12,8 @@ type FaultKind string
 const (
 	// Refused is a request that was malformed, over a limit or out of turn.
 	Refused FaultKind = "refused"
+	// Unsupported is an operation that this build does not have. The session goes on.
+	Unsupported FaultKind = "unsupported"
 	// Busy means that the server is running another caller's test.
 	Busy FaultKind = "busy"
 	// VersionClash means that the two builds share no protocol version.

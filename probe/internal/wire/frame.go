@@ -11,9 +11,12 @@ import (
 	"fmt"
 	"io"
 	"sync"
+
+	"fabricprobe/internal/prose"
 )
 
-const maxFrameBytes = 8 << 20
+// Requests hold a few settings, and a reply may hold a snapshot.
+const maxRequestBytes, maxReplyBytes = 64 << 10, 32 << 20
 
 type frame struct {
 	ID    uint64          `json:"id"`
@@ -22,14 +25,14 @@ type frame struct {
 	Fault *Fault          `json:"fault,omitempty"`
 }
 
-func readFrame(from io.Reader) (frame, error) {
+func readFrame(from io.Reader, limit int) (frame, error) {
 	var head [4]byte
 	if _, err := io.ReadFull(from, head[:]); err != nil {
 		return frame{}, err
 	}
 	length := binary.BigEndian.Uint32(head[:])
-	if length > maxFrameBytes {
-		return frame{}, fmt.Errorf("a message of %d bytes is over the limit of %d MiB", length, maxFrameBytes>>20)
+	if int(length) > limit {
+		return frame{}, tooLong(int(length), limit)
 	}
 	data := make([]byte, length)
 	if _, err := io.ReadFull(from, data); err != nil {
@@ -40,6 +43,19 @@ func readFrame(from io.Reader) (frame, error) {
 		return frame{}, fmt.Errorf("a message is malformed: %w", err)
 	}
 	return f, nil
+}
+
+func tooLong(length, limit int) error {
+	return fmt.Errorf("a message of %d bytes is over the limit of %s", length, prose.Bytes(int64(limit)))
+}
+
+// fits refuses a body that the other end would hang up on. It leaves room for the rest of the frame.
+func fits(body json.RawMessage, limit int) error {
+	const envelope = 256
+	if len(body) > limit-envelope {
+		return tooLong(len(body)+envelope, limit)
+	}
+	return nil
 }
 
 // frameWriter lets several goroutines send on one stream.

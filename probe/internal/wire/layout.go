@@ -3,6 +3,10 @@ package wire
 // CellStride is the distance between the places that small writes go to in turn: a cache line.
 const CellStride = 64
 
+// PingPongDepth is the depth of a lane that plays ping-pong.
+const PingPongDepth = 16
+
+// pageBytes aligns the slots. It is the protocol's, and the same whatever the size of either end's pages.
 const pageBytes = 4096
 
 // Layout is the shape of a lane's buffers, which both ends share.

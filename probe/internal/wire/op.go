@@ -61,7 +61,7 @@ type Handlers map[string]Handler
 func (h Handlers) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
 	handler, ok := h[op]
 	if !ok {
-		return nil, Faultf(Refused, "this build has no operation %q", op)
+		return nil, Faultf(Unsupported, "this build has no operation %q", op)
 	}
 	return handler(ctx, body)
 }

@@ -3,7 +3,9 @@ package wire
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -50,8 +52,49 @@ func TestRequestsPastTheirLimitsNeverReachAHandler(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := Write.Ask(t.Context(), client, WriteRequest{}); !IsFault(err, Refused) {
+}
+
+func TestAnUnknownOperationOrAnOversizedMessageCostsOnlyItself(t *testing.T) {
+	repeat := Op[string, string]{"repeat", time.Minute}
+	handlers := Handlers{}
+	repeat.Answer(handlers, func(_ context.Context, text string) (string, error) { return strings.Repeat(text, 1024), nil })
+	near, far := loopback(t)
+	go func() { _ = Serve(t.Context(), far, handlers, 0) }()
+	client := NewClient(near)
+	defer client.Close()
+
+	if _, err := Write.Ask(t.Context(), client, WriteRequest{}); !IsFault(err, Unsupported) {
 		t.Errorf("an unknown operation gave %v", err)
+	}
+	for size, want := range map[int]string{maxRequestBytes: "limit of 64 KiB", maxReplyBytes / 1024: "limit of 32 MiB"} {
+		if _, err := repeat.Ask(t.Context(), client, strings.Repeat("x", size)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if reply, err := repeat.Ask(t.Context(), client, "x"); err != nil || len(reply) != 1024 {
+		t.Errorf("afterwards, got %d bytes and %v", len(reply), err)
+	}
+}
+
+func TestACallerHoldsOnlySoManyBytes(t *testing.T) {
+	text := func(size int) json.RawMessage { return json.RawMessage(`"` + strings.Repeat("x", size) + `"`) }
+	answer := text(maxReplyBytes / 4)
+	handlers := Handlers{
+		"wait": func(ctx context.Context, _ json.RawMessage) (json.RawMessage, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		},
+		"tell": func(context.Context, json.RawMessage) (json.RawMessage, error) { return answer, nil },
+	}
+	for request, count := range map[*frame]int{{Op: "wait", Body: text(maxRequestBytes - 100)}: maxInFlight, {Op: "tell"}: 7} {
+		var one bytes.Buffer
+		must(t, (&frameWriter{to: &one}).write(*request))
+		near, far := net.Pipe()
+		go func() { _, _ = near.Write(bytes.Repeat(one.Bytes(), count)) }() // It reads no answer.
+		if err := Serve(t.Context(), far, handlers, 20*time.Second); err == nil || !strings.Contains(err.Error(), "limit of 48 MiB") {
+			t.Errorf("%s: got %v", request.Op, err)
+		}
+		must(t, far.Close())
 	}
 }
 
@@ -65,10 +108,10 @@ func TestASilentEndIsLost(t *testing.T) {
 }
 
 func TestHelloAgreesOnTheNewestSharedVersion(t *testing.T) {
-	if reply, err := (HelloRequest{Oldest: 1, Newest: Version + 5, Patience: time.Second}).Agree(); err != nil || reply.Version != Version {
-		t.Errorf("got %+v, %v", reply, err)
+	if version, err := (Versions{Oldest: 1, Newest: newestVersion + 5}).Agree(); err != nil || version != newestVersion {
+		t.Errorf("got %d, %v", version, err)
 	}
-	if _, err := (HelloRequest{Oldest: Version + 1, Newest: Version + 5, Patience: time.Second}).Agree(); !IsFault(err, VersionClash) {
+	if _, err := (Versions{Oldest: newestVersion + 1, Newest: newestVersion + 5}).Agree(); !IsFault(err, VersionClash) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -76,13 +119,13 @@ func TestHelloAgreesOnTheNewestSharedVersion(t *testing.T) {
 func FuzzFrame(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x14{\"id\":1,\"op\":\"ping\"}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		first, err := readFrame(bytes.NewReader(data))
+		first, err := readFrame(bytes.NewReader(data), maxRequestBytes)
 		if err != nil {
 			return
 		}
 		var again bytes.Buffer
 		must(t, (&frameWriter{to: &again}).write(first))
-		if second, err := readFrame(&again); err != nil || second.ID != first.ID || second.Op != first.Op {
+		if second, err := readFrame(&again, maxReplyBytes); err != nil || second.ID != first.ID || second.Op != first.Op {
 			t.Errorf("%+v came back as %+v, %v", first, second, err)
 		}
 	})

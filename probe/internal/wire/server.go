@@ -2,15 +2,21 @@ package wire
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 )
 
-// maxInFlight is how many requests a caller may have unanswered.
-const maxInFlight = 1024
+const (
+	// maxInFlight is how many requests a caller may have unanswered.
+	maxInFlight = 1024
+	// maxHeldBytes bounds those requests, together with the answers that the caller has not read.
+	maxHeldBytes = 48 << 20
+)
 
 // Serve answers the requests on stream until the caller hangs up, breaks the protocol or is silent
 // for too long; silence 0 means no limit. It returns nil for a hang-up. Requests still in progress
@@ -25,7 +31,8 @@ func Serve(ctx context.Context, stream io.ReadWriter, end End, silence time.Dura
 		heard = func() { timer.Reset(silence) }
 	}
 	// Reading has its own goroutine, since a read of standard input cannot be interrupted.
-	go func() { stop(hangUpOr(answerAll(ctx, stream, end, heard))) }()
+	a := &answerer{end: end, out: frameWriter{to: stream}, stop: stop}
+	go func() { stop(hangUpOr(a.answerAll(ctx, bufio.NewReader(stream), heard))) }()
 	<-ctx.Done()
 	if cause := context.Cause(ctx); !errors.Is(cause, ErrHungUp) {
 		return cause
@@ -33,32 +40,53 @@ func Serve(ctx context.Context, stream io.ReadWriter, end End, silence time.Dura
 	return nil
 }
 
-func answerAll(ctx context.Context, stream io.ReadWriter, end End, heard func()) error {
-	in, out := bufio.NewReader(stream), frameWriter{to: stream}
-	slots := make(chan struct{}, maxInFlight)
+// answerer runs each request on a goroutine of its own, within limits on their number and their bytes.
+type answerer struct {
+	end End
+	out frameWriter
+	// stop ends the session.
+	stop           context.CancelCauseFunc
+	requests, held atomic.Int64
+}
+
+func (a *answerer) answerAll(ctx context.Context, in io.Reader, heard func()) error {
 	for ctx.Err() == nil {
-		request, err := readFrame(in)
+		request, err := readFrame(in, maxRequestBytes)
 		if err != nil {
 			return err
 		}
 		heard()
-		select {
-		case slots <- struct{}{}:
-		default:
+		if a.requests.Add(1) > maxInFlight {
 			return fmt.Errorf("more than %d requests at once", maxInFlight)
 		}
+		release := a.hold(request.Body)
 		go func() {
-			defer func() { <-slots }()
-			body, err := end.Call(ctx, request.Op, request.Body)
-			reply := frame{ID: request.ID, Body: body}
-			if err != nil {
-				reply = frame{ID: request.ID, Fault: AsFault(err)}
-			}
-			// A request that the session's end cut short has no answer: the caller must see the hang-up, not a fault.
-			if ctx.Err() == nil {
-				_ = out.write(reply) // The next read fails too.
-			}
+			defer a.requests.Add(-1)
+			defer release()
+			a.answer(ctx, request)
 		}()
 	}
 	return context.Cause(ctx)
+}
+
+func (a *answerer) answer(ctx context.Context, request frame) {
+	body, err := a.end.Call(ctx, request.Op, request.Body)
+	reply := frame{ID: request.ID, Body: body}
+	if err = cmp.Or(err, fits(body, maxReplyBytes)); err != nil {
+		reply = frame{ID: request.ID, Fault: AsFault(err)}
+	}
+	defer a.hold(reply.Body)()
+	// A request that the session's end cut short has no answer: the caller must see the hang-up, not a fault.
+	if ctx.Err() == nil {
+		_ = a.out.write(reply) // The next read fails too.
+	}
+}
+
+// hold counts a body against the limit until it is released.
+func (a *answerer) hold(body []byte) (release func()) {
+	size := int64(len(body))
+	if a.held.Add(size) > maxHeldBytes {
+		a.stop(fmt.Errorf("its open requests and unread answers are over the limit of %d MiB", maxHeldBytes>>20))
+	}
+	return func() { a.held.Add(-size) }
 }

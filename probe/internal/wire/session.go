@@ -7,11 +7,8 @@ import (
 	"fabricprobe/probe/internal/rdma"
 )
 
-// This build speaks every protocol version from OldestVersion to Version.
-const (
-	OldestVersion = 1
-	Version       = 1
-)
+// This build speaks every protocol version from the oldest to the newest.
+const oldestVersion, newestVersion = 1, 1
 
 const (
 	stepLimit = 3 * time.Minute
@@ -29,22 +26,37 @@ var (
 	State = Op[PortRequest, PortState]{"state", stepLimit}
 )
 
-// HelloRequest offers a range of protocol versions. Its form never changes.
-type HelloRequest struct {
+// Versions is the range of protocol versions that a build offers.
+type Versions struct {
 	Oldest int `json:"oldest"`
 	Newest int `json:"newest"`
-	// Patience is how long the far end lets a verbs call be stuck.
-	Patience time.Duration `json:"patience_ns"`
 }
 
-// Agree picks the newest version that both builds speak.
-func (r HelloRequest) Agree() (HelloReply, error) {
-	version := min(r.Newest, Version)
-	if version < max(r.Oldest, OldestVersion) {
-		return HelloReply{}, Faultf(VersionClash, "the far end speaks protocol versions %d to %d, and the caller %d to %d",
-			OldestVersion, Version, r.Oldest, r.Newest)
+// Spoken returns this build's range.
+func Spoken() Versions { return Versions{Oldest: oldestVersion, Newest: newestVersion} }
+
+// Agree picks the newest version that this build and the one that offered v both speak.
+func (v Versions) Agree() (int, error) {
+	version := min(v.Newest, newestVersion)
+	if version < max(v.Oldest, oldestVersion) {
+		return 0, Faultf(VersionClash, "it speaks protocol versions %d to %d, and was offered %d to %d", oldestVersion, newestVersion, v.Oldest, v.Newest)
 	}
-	return HelloReply{Version: version}, Within("patience", r.Patience, MinPatience, MaxPatience)
+	return version, nil
+}
+
+// CheckChosen returns an error unless the version that the other end picked was on offer.
+func CheckChosen(version int) error {
+	if version < oldestVersion || version > newestVersion {
+		return Faultf(VersionClash, "it chose protocol version %d, which was not offered", version)
+	}
+	return nil
+}
+
+// HelloRequest opens a session.
+type HelloRequest struct {
+	Versions
+	// Patience is how long the far end lets a verbs call be stuck.
+	Patience time.Duration `json:"patience_ns"`
 }
 
 // HelloReply names the version that the session uses.
