@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
@@ -140,7 +141,7 @@ func (j *judgement) badPort(p blame.Port) probe.Finding {
 	f := rules.FleetBadPort.Finding(probe.Fail, fmt.Sprintf("%s %s with every partner, and they work with others.", j.name(p), symptom(cause)), port.PortName())
 	f.Host, f.Evidence = j.nodes[p.Node].name, []string{whereabouts(port)}
 	for _, r := range failures[:min(len(failures), linesShown/2)] {
-		f.Evidence = addOnce(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
+		f.Evidence = lists.AddNew(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
 	}
 	last := failures[len(failures)-1]
 	f.Evidence = append(f.Evidence, detail(last)...)
@@ -210,7 +211,7 @@ func (j *judgement) widespread() {
 		f := rules.FleetFabric.Finding(probe.Fail, "")
 		nodes, rails := map[int]bool{}, map[int]int{}
 		for _, p := range byCause[cause] {
-			nodes[p.Node], f.Subjects = true, addOnce(f.Subjects, j.port(p).PortName())
+			nodes[p.Node], f.Subjects = true, lists.AddNew(f.Subjects, j.port(p).PortName())
 			rails[j.port(p).Rail]++
 		}
 		var numbers []string
@@ -240,13 +241,6 @@ func (j *judgement) between(r *blame.Result) string {
 	return fmt.Sprintf("Between %s and %s: %s", j.name(r.Ends[0]), j.name(r.Ends[1]), j.outcome(r))
 }
 
-func addOnce(list []string, item string) []string {
-	if slices.Contains(list, item) {
-		return list
-	}
-	return append(list, item)
-}
-
 func (j *judgement) paths() {
 	j.path(j.verdict.Paths, false, "In every try, %s failed whose ports work with other partners. The fault lies between the switches.",
 		"Look for errors on the switch links that these pairs share. If they are only slow, the uplinks may be too few to carry all pairs at once.")
@@ -267,7 +261,7 @@ func (j *judgement) path(paths []blame.Path, fleeting bool, summary, advice stri
 	severity := []probe.Severity{probe.Info, probe.Warn, probe.Fail}[gravity(paths[0], fleeting)]
 	f := rules.FleetBadPath.Finding(severity, fmt.Sprintf(summary, prose.Count(len(paths), "link")))
 	for i, path := range paths {
-		f.Subjects = addOnce(addOnce(f.Subjects, j.port(path.Ends[0]).PortName()), j.port(path.Ends[1]).PortName())
+		f.Subjects = lists.AddNew(f.Subjects, j.port(path.Ends[0]).PortName(), j.port(path.Ends[1]).PortName())
 		if i < linesShown {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("%s (%d of %s).", j.between(path.Result), path.Failures, prose.Count(path.Tries, "test")))
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/blame"
@@ -57,7 +58,7 @@ func (j *judgement) add(f probe.Finding, blamed ...*node) {
 }
 
 func (j *judgement) where(keep func(*node) bool) []*node {
-	return slices.DeleteFunc(slices.Clone(j.nodes), func(n *node) bool { return !keep(n) })
+	return lists.Filter(j.nodes, keep)
 }
 
 // most reports whether so many nodes are the rule in a fleet of that size, and not the exception.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/hostlist"
@@ -43,7 +44,7 @@ func (s *skips) add(u probe.Unchecked, nodes ...*node) {
 	}
 	for _, subject := range u.Subjects {
 		if len(known.Subjects) < maxSubjects {
-			known.Subjects = addOnce(known.Subjects, subject)
+			known.Subjects = lists.AddNew(known.Subjects, subject)
 		}
 	}
 }

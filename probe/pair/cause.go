@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/rules"
 )
@@ -50,8 +51,8 @@ func findings(causes []cause) []probe.Finding {
 		var places []string
 		f := first.rule.Finding(first.severity, "")
 		f.Host, f.Fix = first.host, first.fix
-		for _, c := range filter(causes, first.sameKind) {
-			places, f.Subjects, f.Evidence = addNew(places, c.place), addNew(f.Subjects, c.subjects...), addNew(f.Evidence, c.evidence...)
+		for _, c := range lists.Filter(causes, first.sameKind) {
+			places, f.Subjects, f.Evidence = lists.AddNew(places, c.place), lists.AddNew(f.Subjects, c.subjects...), lists.AddNew(f.Evidence, c.evidence...)
 		}
 		if extra := len(f.Evidence) - evidenceShown; extra > 1 {
 			f.Evidence = append(f.Evidence[:evidenceShown], fmt.Sprintf("%d more lines are left out.", extra))
@@ -73,13 +74,4 @@ func (c *cause) opening(places []string) string {
 	default:
 		return fmt.Sprintf("Between %d pairs of ports", len(places))
 	}
-}
-
-func addNew(list []string, items ...string) []string {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -44,7 +45,7 @@ func (s *session) gpuFor(p port) *pcie.Function {
 		return tree.Function(pcie.Address(named.Address))
 	}
 	// A container has only some of the node's GPUs.
-	if ours := filter(gpus, func(gpu *pcie.Function) bool { return p.end.node.NVIDIA.GPU(gpu.Address) != nil }); len(ours) > 0 {
+	if ours := lists.Filter(gpus, func(gpu *pcie.Function) bool { return p.end.node.NVIDIA.GPU(gpu.Address) != nil }); len(ours) > 0 {
 		gpus = ours
 	}
 	if len(gpus) == 0 {
@@ -55,7 +56,7 @@ func (s *session) gpuFor(p port) *pcie.Function {
 		for _, gpu := range gpus {
 			nearest = min(nearest, tree.Distance(nic, gpu))
 		}
-		gpus = filter(gpus, func(gpu *pcie.Function) bool { return tree.Distance(nic, gpu) == nearest })
+		gpus = lists.Filter(gpus, func(gpu *pcie.Function) bool { return tree.Distance(nic, gpu) == nearest })
 	}
 	return gpus[p.position()%len(gpus)]
 }
@@ -104,7 +105,7 @@ func (t *trial) explainOnGPU(f *failure) cause {
 		c.what = "with the memory of GPU " + gpu + ", " + f.fault.Message
 	case t.downEnd() >= 0 || f.fault != nil && f.fault.Kind != wire.Completion && f.fault.Kind != wire.Stalled:
 	case !t.testedHostMemory():
-		c.subjects = addNew(c.subjects, gpu)
+		c.subjects = lists.AddNew(c.subjects, gpu)
 		c.fix = append(c.fix, prose.Advice("This was in GPU memory. If --memory host passes, blame the way between the NIC and the GPU."))
 	default:
 		c.host, c.place, c.subjects = "", t.String(), t.portNames()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
@@ -64,7 +65,7 @@ func (j *job) lendPorts(at int, e *end) error {
 	case e.named:
 		return nil
 	case len(choices) == 0:
-		j.notes = addNew(j.notes, fmt.Sprintf("NCCL would use no RDMA port on %s, so the test took its fabric ports.", e.host()))
+		j.notes = lists.AddNew(j.notes, fmt.Sprintf("NCCL would use no RDMA port on %s, so the test took its fabric ports.", e.host()))
 		return nil
 	}
 	e.chosen = nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/wire"
@@ -139,7 +140,7 @@ func (j *judgement) placement(t *trial) {
 // ending accounts for a session that had nothing to test, or did not get to the end.
 func (j *judgement) ending() {
 	if len(j.trials) == 0 && len(j.causes) == 0 {
-		f := rules.PairUnreachable.Finding(probe.Fail, "No port that was to be tested is active and can be opened.", addNew(slices.Clone(j.ends[local].chosen), j.ends[remote].chosen...)...)
+		f := rules.PairUnreachable.Finding(probe.Fail, "No port that was to be tested is active and can be opened.", lists.AddNew(slices.Clone(j.ends[local].chosen), j.ends[remote].chosen...)...)
 		f.Fix = []string{prose.Advice("Mend what the other findings name, then test again.")}
 		j.report.Findings = append(j.report.Findings, f)
 	}
@@ -158,7 +159,7 @@ func (j *judgement) ending() {
 	unfinished := rule.Unchecked(reason)
 	for _, t := range railsOf(j.trials) {
 		if !t.finished && t.failure == nil {
-			unfinished.Subjects = addNew(unfinished.Subjects, t.portNames()...)
+			unfinished.Subjects = lists.AddNew(unfinished.Subjects, t.portNames()...)
 		}
 	}
 	j.report.Unchecked = append(j.report.Unchecked, unfinished)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/rules"
@@ -49,7 +50,7 @@ func (s *session) crossings() (found crossings) {
 }
 
 func (s *session) railsIsolated(isolated []*trial) probe.Finding {
-	rails := filter(railsOf(s.trials), func(t *trial) bool { return t.reached })
+	rails := lists.Filter(railsOf(s.trials), func(t *trial) bool { return t.reached })
 	f := rules.PairRailsIsolated.Finding(probe.Info,
 		fmt.Sprintf("Each rail works, but %s of ports on different rails cannot reach each other. That is a valid design, if jobs are told.",
 			prose.Count(len(isolated), "pair")))
@@ -68,7 +69,7 @@ func (s *session) railsIsolated(isolated []*trial) probe.Finding {
 		f.Summary = "The rails cannot reach each other and are in a different order on the two nodes, so the job will hang."
 	}
 	for _, t := range isolated {
-		f.Subjects = addNew(f.Subjects, t.portNames()...)
+		f.Subjects = lists.AddNew(f.Subjects, t.portNames()...)
 	}
 	for _, t := range rails {
 		if t.sides[local].IsEthernet() && !s.self {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -176,12 +177,12 @@ func (t *trial) blameGPUPath(c *cause) {
 			continue
 		}
 		gpu := t.gpus[at].Address
-		c.subjects = addNew(c.subjects, string(gpu))
+		c.subjects = lists.AddNew(c.subjects, string(gpu))
 		c.notef("%v is %v to GPU %s, and ACS on the way is %s.", side.port, path.Distance, gpu, path.ACS())
 		if ports := path.Redirecting(); len(ports) > 0 {
-			c.fix = addNew(c.fix, prose.Advice("ACS sends the traffic through the CPU. On %s, if it is no pass-through host:", side.end.host()))
+			c.fix = lists.AddNew(c.fix, prose.Advice("ACS sends the traffic through the CPU. On %s, if it is no pass-through host:", side.end.host()))
 			for _, port := range ports {
-				c.subjects, c.fix = addNew(c.subjects, string(port.Address)), addNew(c.fix, port.ClearACSCommand())
+				c.subjects, c.fix = lists.AddNew(c.subjects, string(port.Address)), lists.AddNew(c.fix, port.ClearACSCommand())
 			}
 		} else if path.Distance >= pcie.PHB && path.Distance != pcie.Unplaced {
 			c.fix = append(c.fix, prose.Advice("On %s the traffic crosses the CPU. Put the NIC and the GPU on one PCIe switch.", side.end.host()))

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/wire"
@@ -66,7 +67,7 @@ func (o Options) sizes(byDefault int) []int {
 
 // upTo drops the sizes that a shrunken buffer cannot take, and ends with what it can.
 func upTo(sizes []int, most int) []int {
-	if fit := filter(sizes, func(size int) bool { return size < most }); len(fit) < len(sizes) {
+	if fit := lists.Filter(sizes, func(size int) bool { return size < most }); len(fit) < len(sizes) {
 		return append(fit, most)
 	}
 	return sizes

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/nic"
 	"fabricprobe/probe/internal/peer"
@@ -142,7 +143,7 @@ func (s *session) wanted(at int) bool { return s.ends[at].named || !s.ends[1-at]
 // offersPartners reports whether each of the other end's ports has one of its own rate here.
 func (s *session) offersPartners(at int) bool {
 	for _, p := range s.ends[1-at].ports {
-		if len(filter(s.trials, func(t *trial) bool { return t.sides[1-at].port == p && t.sides[at].RateGbps == p.RateGbps })) == 0 {
+		if len(lists.Filter(s.trials, func(t *trial) bool { return t.sides[1-at].port == p && t.sides[at].RateGbps == p.RateGbps })) == 0 {
 			return false
 		}
 	}

@@ -3,6 +3,8 @@ package pair
 import (
 	"maps"
 	"slices"
+
+	"fabricprobe/internal/lists"
 )
 
 // candidates returns a trial for each pair of ports of one link layer. Between a node's own ports,
@@ -118,9 +120,5 @@ func (m *matching) reroute(from seat, visited map[seat]bool) bool {
 
 // railsOf returns the rails, the spare ones last.
 func railsOf(trials []*trial) []*trial {
-	return append(filter(trials, func(t *trial) bool { return t.rail && !t.spare }), filter(trials, func(t *trial) bool { return t.rail && t.spare })...)
-}
-
-func filter[T any](all []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
+	return append(lists.Filter(trials, func(t *trial) bool { return t.rail && !t.spare }), lists.Filter(trials, func(t *trial) bool { return t.rail && t.spare })...)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/facts"
@@ -26,12 +27,12 @@ func (s *session) report() *probe.Report {
 			link.Rail = new(i)
 			report.Links = append(report.Links, link)
 		}
-		for _, t := range filter(s.trials, func(t *trial) bool { return !t.rail }) {
+		for _, t := range lists.Filter(s.trials, func(t *trial) bool { return !t.rail }) {
 			report.Links = append(report.Links, s.link(t))
 		}
 		report.Settings = s.settings()
 	}
-	report.Notes = addNew(s.notes(), report.Notes...)
+	report.Notes = lists.AddNew(s.notes(), report.Notes...)
 	report.Settle()
 	return report
 }
@@ -202,24 +203,24 @@ func (s *session) notes() (notes []string) {
 	for _, t := range railsOf(s.trials) {
 		from, to := t.sides[local], t.sides[remote]
 		if t.loopback() {
-			notes = addNew(notes, "A loopback link is one NIC talking to itself: it tests no cable and no switch, and has no ceiling.")
+			notes = lists.AddNew(notes, "A loopback link is one NIC talking to itself: it tests no cable and no switch, and has no ceiling.")
 		}
 		if from.software() || to.software() {
-			notes = addNew(notes, "Soft-RoCE runs on the CPU, so its speed has no ceiling, and says nothing of the network card.")
+			notes = lists.AddNew(notes, "Soft-RoCE runs on the CPU, so its speed has no ceiling, and says nothing of the network card.")
 		}
 		if t.mtu < max(from.MTU, to.MTU) && t.mtu != s.options.MTU {
-			notes = addNew(notes, fmt.Sprintf("%v has an MTU of %d and %v of %d, so the test used %d.", from.port, from.MTU, to.port, to.MTU, t.mtu))
+			notes = lists.AddNew(notes, fmt.Sprintf("%v has an MTU of %d and %v of %d, so the test used %d.", from.port, from.MTU, to.port, to.MTU, t.mtu))
 		}
 		if t.shrunk != "" {
-			notes = addNew(notes, t.shrunk+".")
+			notes = lists.AddNew(notes, t.shrunk+".")
 		}
 		unfair := func(r *reading) bool { return !s.fair(r) && s.options.MinGbps == 0 && t.ceiling(r.memory).gbps > 0 }
 		if slices.ContainsFunc(t.headlines(false), unfair) {
-			notes = addNew(notes, "Speed is held against the ceiling only for writes of 64 KiB or more, with 1 MiB in flight, for 20 ms or longer.")
+			notes = lists.AddNew(notes, "Speed is held against the ceiling only for writes of 64 KiB or more, with 1 MiB in flight, for 20 ms or longer.")
 		}
 		for _, usage := range t.usage {
 			if usage.Unlisted != "" && usage.Gbps == nil && len(t.readings) > 0 {
-				notes = addNew(notes, "Whether a job was using a port could not be told: "+usage.Unlisted+".")
+				notes = lists.AddNew(notes, "Whether a job was using a port could not be told: "+usage.Unlisted+".")
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/wire"
@@ -26,14 +27,14 @@ func (s *session) test(ctx context.Context) error {
 	if err := each(ctx, rails, s.narrowDown); err != nil {
 		return err
 	}
-	rails = filter(rails, s.mayLoad)
+	rails = lists.Filter(rails, s.mayLoad)
 	for _, t := range rails {
 		if err := s.testRail(ctx, t); err != nil {
 			return err
 		}
 	}
 	// A rail that loses packets has its cause, and each more run would only wait out more time-outs.
-	sound := filter(rails, func(t *trial) bool { return !t.lossy() })
+	sound := lists.Filter(rails, func(t *trial) bool { return !t.lossy() })
 	for _, t := range sound {
 		if err := s.repeatSlow(ctx, t, rails); err != nil {
 			return err
@@ -90,7 +91,7 @@ func askBoth(t *trial, ask func(at int, p port) error) error {
 func askState(ctx context.Context, t *trial, into *[2]wire.PortState) error {
 	return askBoth(t, func(at int, p port) (err error) {
 		if into[at], err = wire.State.Ask(ctx, p.end, p.request()); into == &t.after {
-			t.events[at] = addNew(t.events[at], into[at].Events...)
+			t.events[at] = lists.AddNew(t.events[at], into[at].Events...)
 		}
 		return err
 	})
@@ -170,7 +171,7 @@ func (s *session) repeat(ctx context.Context, trials []*trial, again load) error
 // testAllRails loads every rail at once, which shows what they share.
 func (s *session) testAllRails(ctx context.Context, rails []*trial) error {
 	for _, memory := range s.memories() {
-		working := filter(rails, func(t *trial) bool { return !t.spare && !t.broken(memory) })
+		working := lists.Filter(rails, func(t *trial) bool { return !t.spare && !t.broken(memory) })
 		if len(working) < 2 || !s.options.runs(Bandwidth) {
 			continue
 		}

@@ -6,18 +6,19 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 )
 
 // settings returns what makes a job use the rails that work, for each node.
 func (s *session) settings() []probe.NodeSettings {
-	rails := filter(railsOf(s.trials), func(t *trial) bool { return t.carries && t.failure == nil && !t.spare || t.alternative != nil })
+	rails := lists.Filter(railsOf(s.trials), func(t *trial) bool { return t.carries && t.failure == nil && !t.spare || t.alternative != nil })
 	if !s.wholeFabric() || len(rails) == 0 {
 		return nil
 	}
 	// A job must not mix link layers, and its slowest rail would hold the others back.
 	best := slices.MaxFunc(rails, func(a, b *trial) int { return cmp.Compare(a.sides[local].RateGbps, b.sides[local].RateGbps) }).sides[local]
-	rails = filter(rails, func(t *trial) bool {
+	rails = lists.Filter(rails, func(t *trial) bool {
 		return t.sides[local].LinkLayer == best.LinkLayer && t.sides[local].RateGbps == best.RateGbps
 	})
 	crossings := s.crossings()
@@ -32,7 +33,7 @@ func settingsOf(at int, rails []*trial, railsCross bool) probe.NodeSettings {
 	var ports, gids, pkeys []string
 	for _, t := range rails {
 		side := cmp.Or(t.alternative, &t.path).sides[at]
-		ports, gids, pkeys = addNew(ports, side.name()), addNew(gids, strconv.Itoa(side.gid.Index)), addNew(pkeys, strconv.Itoa(side.pkeyIndex))
+		ports, gids, pkeys = lists.AddNew(ports, side.name()), lists.AddNew(gids, strconv.Itoa(side.gid.Index)), lists.AddNew(pkeys, strconv.Itoa(side.pkeyIndex))
 	}
 	settings := probe.NodeSettings{Host: rails[0].sides[at].end.host()}
 	set := func(name, value string) {

@@ -3,6 +3,7 @@ package pair
 import (
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/rdma"
@@ -119,7 +120,7 @@ func (t *trial) growth(at int) rdma.Counters {
 
 func (t *trial) fail(f *failure, memory probe.Memory) {
 	if f.fault != nil && t.carries {
-		t.events[f.at] = addNew(t.events[f.at], f.fault.Events...)
+		t.events[f.at] = lists.AddNew(t.events[f.at], f.fault.Events...)
 	}
 	if memory == probe.GPUMemory && t.gpuFailure == nil {
 		t.gpuFailure = f

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
@@ -43,7 +44,7 @@ func (p *page) linkStatus(status probe.LinkStatus) string {
 func printReachMatrix(p *page, links []probe.Link) {
 	var rows, columns []string
 	for _, link := range links {
-		rows, columns = appendNew(rows, link.Local.PortName()), appendNew(columns, link.Remote.PortName())
+		rows, columns = lists.AddNew(rows, link.Local.PortName()), lists.AddNew(columns, link.Remote.PortName())
 	}
 	p.heading(fmt.Sprintf("Reach from %s (rows) to %s (columns)", links[0].Local.Host, links[0].Remote.Host))
 	header, key := []string{""}, []string{}
@@ -66,13 +67,6 @@ func printReachMatrix(p *page, links []probe.Link) {
 }
 
 func byWidth(a, b string) int { return width(a) - width(b) }
-
-func appendNew[T comparable](list []T, item T) []T {
-	if slices.Contains(list, item) {
-		return list
-	}
-	return append(list, item)
-}
 
 func reachMark(p *page, link probe.Link) string {
 	switch {
@@ -156,7 +150,7 @@ func printAllRails(p *page, rails []probe.Link) {
 				i, totals = len(totals), append(totals, probe.Bandwidth{Memory: b.Memory, Direction: b.Direction, Size: b.Size, Verified: true})
 			}
 			totals[i].Gbps, totals[i].Mpps, totals[i].QPs = totals[i].Gbps+b.Gbps, totals[i].Mpps+b.Mpps, totals[i].QPs+b.QPs
-			totals[i].Verified, memories = totals[i].Verified && b.Verified, appendNew(memories, b.Memory)
+			totals[i].Verified, memories = totals[i].Verified && b.Verified, lists.AddNew(memories, b.Memory)
 		}
 		for _, memory := range memories {
 			if ceiling := ceilingOf(link, memory); ceiling != nil {
@@ -164,7 +158,7 @@ func printAllRails(p *page, rails []probe.Link) {
 			} else {
 				unknown[memory] = true
 			}
-			shares = appendNew(shares, strconv.Itoa(*link.Rail))
+			shares = lists.AddNew(shares, strconv.Itoa(*link.Rail))
 		}
 	}
 	if len(totals) == 0 {
@@ -192,7 +186,7 @@ func printSettings(p *page, nodes []probe.NodeSettings) {
 		var hosts []string
 		for _, other := range nodes {
 			if alike(other) {
-				hosts = appendNew(hosts, other.Host)
+				hosts = lists.AddNew(hosts, other.Host)
 			}
 		}
 		p.wrapUnder("  # ", "  # ", "On "+prose.List(hosts)+":")
