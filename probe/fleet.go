@@ -63,7 +63,8 @@ type FleetPort struct {
 	PCI    string   `json:"pci,omitempty"`
 	// Slot is the firmware's name for the slot that holds the card.
 	Slot string `json:"slot,omitempty"`
-	// Gbps is the slower direction of the port's best test in host memory, and CeilingGbps that
+	// Gbps is the slower direction of the port's best test, in host memory unless only GPU memory was tested, and
+	// CeilingGbps that
 	// test's ceiling. Each is null if unknown.
 	Gbps        *float64 `json:"gbps"`
 	CeilingGbps *float64 `json:"ceiling_gbps"`

@@ -38,6 +38,10 @@ type Link struct {
 	Local  LinkEnd    `json:"local"`
 	Remote LinkEnd    `json:"remote"`
 	Status LinkStatus `json:"status"`
+	// Faults are what broke or slowed a rail, those that are not GPUOnly first. A rail that loses packets may still be ok.
+	Faults []LinkFault `json:"faults,omitempty"`
+	// Unjudged says why the speed of a rail could not be judged, such as a job on its port.
+	Unjudged string `json:"unjudged,omitempty"`
 	// Rail numbers the links whose ports were matched with each other, and is nil for the rest.
 	Rail *int `json:"rail,omitempty"`
 	// Loopback is set when one port talks to itself, so that no cable or switch is tested.
@@ -53,6 +57,16 @@ type Link struct {
 	GPULimitedBy   string      `json:"gpu_limited_by,omitempty"`
 	Bandwidth      []Bandwidth `json:"bandwidth"`
 	Latency        []Latency   `json:"latency"`
+}
+
+// LinkFault is one link's share of a finding, which may be about several.
+type LinkFault struct {
+	Rule     string   `json:"rule"`
+	Severity Severity `json:"severity"`
+	// GPUOnly is set when the fault lies with a GPU or the way to it, and not with the fabric.
+	GPUOnly  bool     `json:"gpu_only,omitempty"`
+	Summary  string   `json:"summary"`
+	Evidence []string `json:"evidence,omitempty"`
 }
 
 // LinkEnd is one port of a link, and how it was addressed.

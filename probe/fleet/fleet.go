@@ -82,6 +82,10 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Every rank checks, or the others would wait for a rank 0 that has refused to start.
+	if err := options.check(); err != nil {
+		return nil, err
+	}
 	if options.Secret == "" {
 		return nil, errors.New("no secret: run `export FABRICPROBE_TOKEN=$(openssl rand -hex 24)` before the launcher, " +
 			"and have it pass the variable on (mpirun -x FABRICPROBE_TOKEN), or give --token-file")

@@ -134,12 +134,12 @@ func (g *gathering) seat(r *rank) error {
 	case r.Job != g.place.Job || r.Size != g.place.Size || r.Rank >= r.Size:
 		return errors.New("the rank 0 at that address is another job's: give each job its own --coordinator :PORT")
 	case wire.CheckChosen(r.Version) != nil:
-		g.refusals[r.Rank] = "it runs another version of fabricprobe"
+		g.refusals[r.Rank] = "runs another version of fabricprobe"
 		return errors.New("it shares no protocol version with rank 0: install the same fabricprobe on all nodes")
 	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
 		return errors.New("another process has this rank already")
 	case g.closed:
-		g.refusals[r.Rank] = "it joined after the test had begun"
+		g.refusals[r.Rank] = "joined after the test had begun"
 		return errors.New("the test began without this rank: raise --join-wait")
 	}
 	g.ranks[r.Rank] = r

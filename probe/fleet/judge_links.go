@@ -40,8 +40,11 @@ func (j *judgement) portsIn(node int, state blame.State) (ports []blame.Port) {
 }
 
 // symptom ends the sentence "the port ...".
-func symptom(cause string) string {
-	switch cause {
+func symptom(cause blame.Cause) string {
+	if cause.GPUOnly {
+		return symptom(blame.Cause{Rule: cause.Rule}) + " in GPU memory"
+	}
+	switch cause.Rule {
 	case rules.PairSlow.Name:
 		return "is slow"
 	case rules.PairUnreachable.Name:
@@ -55,14 +58,14 @@ func symptom(cause string) string {
 	case rules.PairLinkLost.Name:
 		return "stops under load"
 	default:
-		return "fails (" + cause + ")"
+		return "fails (" + cause.Rule + ")"
 	}
 }
 
 // outcome words one failure.
 func (j *judgement) outcome(r *blame.Result) string {
 	switch {
-	case r.Outcome != blame.Slow || r.Gbps == 0:
+	case r.Outcome != blame.Slow || r.Gbps == 0 || r.Cause.GPUOnly:
 		return "the link " + symptom(r.Cause)
 	case r.CeilingGbps > 0:
 		return fmt.Sprintf("%s, of a ceiling of %s", prose.Rate(r.Gbps), prose.Rate(r.CeilingGbps))
@@ -80,6 +83,14 @@ func (j *judgement) repeat(r *blame.Result, p blame.Port) []string {
 	}
 }
 
+// wholePairCommand tests every rail.
+func (j *judgement) wholePairCommand(far int) string {
+	if len(j.options.Fabric) == 0 {
+		return j.pairCommand(far)
+	}
+	return j.pairCommand(far) + prose.Command(" --fabric %s", strings.Join(j.options.Fabric, ","))
+}
+
 func (j *judgement) pairCommand(far int) string {
 	words, s := []string{"fabricprobe pair --ssh", safetext.Shell(cmp.Or(j.nodes[far].host, "HOST"))}, j.options.Settings
 	for _, flag := range []struct {
@@ -87,7 +98,8 @@ func (j *judgement) pairCommand(far int) string {
 		given bool
 		value any
 	}{
-		{"--gid-index", s.GIDIndex != nil, *cmp.Or(s.GIDIndex, new(0))}, {"--pkey-index", s.PKeyIndex != nil, *cmp.Or(s.PKeyIndex, new(0))},
+		{"--gid-index", s.GIDIndex != nil, *cmp.Or(s.GIDIndex, new(0))}, {"--remote-gid-index", s.GIDIndex != nil, *cmp.Or(s.GIDIndex, new(0))},
+		{"--pkey-index", s.PKeyIndex != nil, *cmp.Or(s.PKeyIndex, new(0))},
 		{"--sl", s.SL != 0, s.SL}, {"--tclass", s.TrafficClass != 0, s.TrafficClass}, {"--qps", s.QPs != 0, s.QPs},
 		{"--memory", s.Memory != "", s.Memory}, {"--min-gbps", s.MinGbps != 0, s.MinGbps},
 	} {
@@ -129,31 +141,17 @@ func (j *judgement) noteRows(rows map[int][]*node) {
 	}
 }
 
-// witnessed returns a port's failures against cleared ports.
-func (j *judgement) witnessed(p blame.Port) []*blame.Result {
-	return slices.DeleteFunc(slices.Clone(j.verdict.Of(p).Results), func(r *blame.Result) bool {
-		return !r.Outcome.Failed() || j.verdict.Of(r.Other(p)).State != blame.Cleared
-	})
-}
-
 func (j *judgement) badPort(p blame.Port) probe.Finding {
-	port, cause, failures := j.port(p), j.verdict.Of(p).Cause, j.witnessed(p)
+	port, cause, failures := j.port(p), j.verdict.Of(p).Cause, j.verdict.Of(p).Proof
 	f := rules.FleetBadPort.Finding(probe.Fail, fmt.Sprintf("%s %s with every partner, and they work with others.", j.name(p), symptom(cause)), port.PortName())
 	f.Host, f.Evidence = j.nodes[p.Node].name, []string{whereabouts(port)}
 	for _, r := range failures[:min(len(failures), linesShown/2)] {
 		f.Evidence = lists.AddNew(f.Evidence, fmt.Sprintf("With %s: %s.", j.name(r.Other(p)), j.outcome(r)))
 	}
 	last := failures[len(failures)-1]
-	f.Evidence = append(f.Evidence, detail(last)...)
+	f.Evidence = append(f.Evidence, last.Evidence...)
 	f.Fix = slices.Concat([]string{remedy(cause)}, j.repeat(last, p))
 	return f
-}
-
-// detail leaves out the pair test's words where they only repeat the rate, or guess at blame from two nodes.
-func detail(r *blame.Result) []string {
-	return slices.DeleteFunc(slices.Clone(r.Evidence), func(line string) bool {
-		return strings.Contains(line, "writes in host memory") || strings.Contains(line, "reaches no port")
-	})
 }
 
 func whereabouts(port probe.FleetPort) string {
@@ -166,8 +164,12 @@ func whereabouts(port probe.FleetPort) string {
 	return fmt.Sprintf("%s: %s.", port.PortName(), strings.Join(parts, ", "))
 }
 
-func remedy(cause string) string {
-	switch cause {
+func remedy(cause blame.Cause) string {
+	if cause.GPUOnly {
+		return prose.Advice("The fault is in the GPU or between it and the NIC, and not in a cable or a switch. " +
+			"`fabricprobe node` as root checks ACS and the drivers, and `fabricprobe gpu` the GPU.")
+	}
+	switch cause.Rule {
 	case rules.PairSlow.Name, rules.PairPacketLoss.Name, rules.PairLinkLost.Name:
 		return prose.Advice("Look for errors or a rate limit on the port and on its switch port. Then reseat or replace the cable, and last the card.")
 	case rules.PairUnreachable.Name:
@@ -177,7 +179,14 @@ func remedy(cause string) string {
 	case rules.PairCorrupt.Name:
 		return prose.Advice("Distrust what jobs have computed on this node. Check its memory's ECC log, its PCIe errors and the NIC's firmware.")
 	}
-	rule, _ := rules.Find(cause)
+	return generalFix(cause)
+}
+
+func generalFix(cause blame.Cause) string {
+	rule, known := rules.Find(cause.Rule)
+	if !known {
+		return prose.Advice("A newer fabricprobe found this. There, `fabricprobe explain` has the fix.")
+	}
 	return prose.Advice("%s", rule.Fix)
 }
 
@@ -187,54 +196,66 @@ func (j *judgement) badNode(n *node, ports []blame.Port) probe.Finding {
 	f.Host = n.name
 	var last *blame.Result
 	for _, p := range ports {
-		failures := j.witnessed(p)
+		failures := j.verdict.Of(p).Proof
 		last, f.Subjects = failures[len(failures)-1], append(f.Subjects, j.port(p).PortName())
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s With %s: %s.", whereabouts(j.port(p)), j.name(last.Other(p)), j.outcome(last)))
 	}
-	f.Evidence = append(f.Evidence, detail(last)...)
+	f.Evidence = append(f.Evidence, last.Evidence...)
 	f.Fix = []string{
 		prose.Advice("The ports share the node, so look at its driver, limits, memory and CPUs before any cable. On %s:", n.name),
-		"sudo fabricprobe node", j.pairCommand(last.Other(ports[len(ports)-1]).Node),
+		"sudo fabricprobe node", j.wholePairCommand(last.Other(ports[len(ports)-1]).Node),
 	}
 	return f
 }
 
 // widespread gives one finding for each cause, whatever rails it is on.
 func (j *judgement) widespread() {
-	byCause := map[string][]blame.Port{}
+	var causes []blame.Cause
+	byCause := map[blame.Cause][]blame.Port{}
 	for i := range j.nodes {
 		for _, p := range j.portsIn(i, blame.Widespread) {
-			byCause[j.verdict.Of(p).Cause] = append(byCause[j.verdict.Of(p).Cause], p)
+			cause := j.verdict.Of(p).Cause
+			causes, byCause[cause] = lists.AddNew(causes, cause), append(byCause[cause], p)
 		}
 	}
-	for _, cause := range slices.Sorted(maps.Keys(byCause)) {
-		f := rules.FleetFabric.Finding(probe.Fail, "")
-		nodes, rails := map[int]bool{}, map[int]int{}
-		for _, p := range byCause[cause] {
-			nodes[p.Node], f.Subjects = true, lists.AddNew(f.Subjects, j.port(p).PortName())
-			rails[j.port(p).Rail]++
-		}
-		var numbers []string
-		for _, rail := range slices.Sorted(maps.Keys(rails)) {
-			numbers = append(numbers, strconv.Itoa(rail))
-		}
-		which := "rail " + numbers[0]
-		if len(numbers) > 1 {
-			which = "each of rails " + prose.List(numbers)
-		}
-		f.Summary = fmt.Sprintf("On %d of %d nodes, %s %s. The fault is the fabric's, or in a setting that they share, so no node is blamed.",
-			len(nodes), len(j.nodes), which, symptom(cause))
-		first := byCause[cause][0]
-		results := j.verdict.Of(first).Results
-		example := results[slices.IndexFunc(results, func(r *blame.Result) bool { return r.Cause == cause })]
-		f.Evidence = append([]string{j.between(example) + "."}, detail(example)...)
-		rule, _ := rules.Find(cause)
-		f.Fix = append([]string{prose.Advice("%s", rule.Fix)}, j.repeat(example, first)...)
-		if cause == rules.PairSlow.Name {
-			f.Fix[0] = prose.Advice("If one pair alone is fast, the switches cannot carry all pairs at once. If not, look for a rate limit or a traffic class that all share.")
-		}
-		j.add(f)
+	for _, cause := range causes {
+		j.add(j.fabricFault(cause, byCause[cause]))
 	}
+}
+
+func (j *judgement) fabricFault(cause blame.Cause, ports []blame.Port) probe.Finding {
+	f := rules.FleetFabric.Finding(probe.Warn, "")
+	nodes, rails := map[int]bool{}, map[int]bool{}
+	for _, p := range ports {
+		nodes[p.Node], rails[j.port(p).Rail], f.Subjects = true, true, lists.AddNew(f.Subjects, j.port(p).PortName())
+		// What every pair test only warns of is no worse for being everywhere.
+		if slices.ContainsFunc(j.verdict.Of(p).Results, func(r *blame.Result) bool { return r.Cause == cause && !r.Mild }) {
+			f.Severity = probe.Fail
+		}
+	}
+	var numbers []string
+	for _, rail := range slices.Sorted(maps.Keys(rails)) {
+		numbers = append(numbers, strconv.Itoa(rail))
+	}
+	which := "rail " + numbers[0]
+	if len(numbers) > 1 {
+		which = "each of rails " + prose.List(numbers)
+	}
+	where, advice := "the fabric's, or in a setting that they share", generalFix(cause)
+	switch {
+	case cause.GPUOnly:
+		where, advice = "in a setting that they share", remedy(cause)
+	case cause == blame.SlowCause:
+		advice = prose.Advice("If one pair alone is fast, the switches cannot carry all pairs at once. If not, look for a rate limit or a traffic class that all share.")
+	}
+	f.Summary = fmt.Sprintf("On %d of %d nodes, %s %s. The fault is %s, so no node is blamed.", len(nodes), len(j.nodes), which, symptom(cause), where)
+	results := j.verdict.Of(ports[0]).Results
+	example := results[slices.IndexFunc(results, func(r *blame.Result) bool { return r.Cause == cause })]
+	if f.Evidence = example.Evidence; len(f.Evidence) == 0 {
+		f.Evidence = []string{j.between(example) + "."}
+	}
+	f.Fix = append([]string{advice}, j.repeat(example, ports[0])...)
+	return f
 }
 
 func (j *judgement) between(r *blame.Result) string {
@@ -269,7 +290,7 @@ func (j *judgement) path(paths []blame.Path, fleeting bool, summary, advice stri
 	if more := len(paths) - linesShown; more > 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The links in --json have the other %d.", more))
 	}
-	f.Evidence = append(f.Evidence, detail(paths[0].Result)...)
+	f.Evidence = append(f.Evidence, paths[0].Evidence...)
 	f.Fix = append([]string{prose.Advice("%s", advice)}, j.repeat(paths[0].Result, paths[0].Ends[0])...)
 	j.add(f)
 }
@@ -280,7 +301,7 @@ func gravity(path blame.Path, fleeting bool) int {
 	if path.Outcome == blame.Broken {
 		grade++
 	}
-	if fleeting && path.Cause != rules.PairCorrupt.Name {
+	if fleeting && path.Cause.Rule != rules.PairCorrupt.Name {
 		grade--
 	}
 	return grade
@@ -295,7 +316,7 @@ func (j *judgement) pairAsides() {
 		f.Evidence = aside.Evidence[:min(len(aside.Evidence), evidenceKept)]
 		f.Fix = []string{prose.Advice("%s", rule.Fix)}
 		if f.Severity != probe.Info {
-			f.Fix = append(f.Fix, prose.Advice("On %s, this repeats the test and says more of the cause:", a), j.pairCommand(aside.pair.B))
+			f.Fix = append(f.Fix, prose.Advice("On %s, this repeats the test and says more of the cause:", a), j.wholePairCommand(aside.pair.B))
 		}
 		j.add(f)
 	}

@@ -13,7 +13,7 @@ import (
 
 // missingNodes gives one finding for each way of going missing.
 func (j *judgement) missingNodes() {
-	for _, kind := range []absenceKind{neverJoined, died, froze} {
+	for _, kind := range []absenceKind{neverJoined, turnedAway, died, froze} {
 		nodes := j.where(func(n *node) bool { return n.absence != nil && n.absence.kind == kind })
 		if len(nodes) == 0 {
 			continue
@@ -24,15 +24,20 @@ func (j *judgement) missingNodes() {
 		}
 		for i, n := range nodes {
 			f.Subjects = append(f.Subjects, fmt.Sprint("rank ", n.rank))
-			if when := "before the first round"; i < linesShown && n.absence.detail != "" {
+			if when := "before the first round"; i < linesShown && kind == turnedAway {
+				f.Evidence = append(f.Evidence, fmt.Sprintf("Rank %d %s.", n.rank, n.absence.detail))
+			} else if i < linesShown && n.absence.detail != "" {
 				if n.absence.round > 0 {
 					when = fmt.Sprint("in round ", n.absence.round)
 				}
 				f.Evidence = append(f.Evidence, fmt.Sprintf("Rank %d, %s: %s.", n.rank, when, n.absence.detail))
 			}
 		}
+		switch absent := len(j.where((*node).missing)); {
+		case kind == turnedAway: // Its node is up, and nothing is known against it.
+			nodes = nil
 		// When nobody came, the one node that is there is as likely to be at fault.
-		if absent := len(j.where((*node).missing)); most(absent, len(j.nodes)) || kind == neverJoined && len(nodes) == len(j.nodes)-1 {
+		case most(absent, len(j.nodes)) || kind == neverJoined && len(nodes) == len(j.nodes)-1:
 			f.Fix = []string{prose.Advice("So many nodes do not fail at once, so none is blamed. Check that they can reach %s (--coordinator, the firewall), "+
 				"that fabricprobe and the secret are there, and that the launcher did not end them.", j.address)}
 			nodes = nil
@@ -54,6 +59,9 @@ func (j *judgement) missing(kind absenceKind, nodes []*node) probe.Finding {
 		if j.wrongSecrets > 0 {
 			f.Evidence = []string{prose.Count(j.wrongSecrets, "caller") + " had another secret."}
 		}
+	case turnedAway:
+		f.Summary = fmt.Sprintf("Rank 0 heard from %s, and could not let it take part.", who)
+		f.Fix = []string{prose.Advice("Run the test again, with a longer --join-wait or with the same fabricprobe on every node.")}
 	case froze:
 		f.Summary = fmt.Sprintf("The test on %s stopped answering, and the rest went on.", who)
 		f.Fix = []string{
@@ -142,6 +150,11 @@ func mergeScattered(groups []*alike, fleet int) (merged []*alike) {
 	return merged
 }
 
+// hasMore reports whether the node differs by that rule in having more than the rest. They may be the broken ones.
+func (j *judgement) hasMore(n *node, rule string) bool {
+	return rule == rules.DiffGPUCount.Name && n.stock.gpus > j.standard.gpus || rule == rules.DiffNICCount.Name && n.stock.ports > j.standard.ports
+}
+
 // differences blames the odd nodes only where they are outnumbered, or a known-good node says that they are wrong.
 func (j *judgement) differences() {
 	byName := map[string]*node{}
@@ -153,7 +166,9 @@ func (j *judgement) differences() {
 		if i < len(j.odd) {
 			if count := len(j.odd[i].Nodes); 2*count < len(byName) || j.like != nil && !most(count, len(byName)) {
 				for _, name := range j.odd[i].Nodes {
-					blamed = append(blamed, byName[name])
+					if n := byName[name]; n != nil && !j.hasMore(n, f.Rule) {
+						blamed = append(blamed, n)
+					}
 				}
 			}
 		}

@@ -78,16 +78,14 @@ func lead(ctx context.Context, own *member, port string, options Options) (*prob
 
 // newRecord fails on whatever would otherwise spoil the run at its end.
 func newRecord(ctx context.Context, own *member, options Options) (*record, error) {
-	if err := options.check(); err != nil {
-		return nil, err
-	}
 	rec := &record{options: options, place: own.place}
 	if options.Like != "" {
 		like, err := source.Load(ctx, options.Like)
 		if err != nil {
 			return nil, fmt.Errorf("--like %w", err)
 		}
-		rec.like = compare.NewProfile(like, fabricOf(like, options.Fabric))
+		fabric := fabricOf(like, options.Fabric)
+		rec.like, rec.standard = compare.NewProfile(like, fabric), stockOf(fabric)
 	}
 	if options.Save != "" {
 		if err := os.MkdirAll(options.Save, 0o777); err != nil {
@@ -161,7 +159,9 @@ func (l *leader) noteLosses(ctx context.Context) {
 	for i, n := range l.nodes {
 		switch line := l.lines[i]; {
 		case line == nil && n.absence.kind == neverJoined:
-			n.absence.detail = l.gathering.refusal(n.rank)
+			if why := l.gathering.refusal(n.rank); why != "" {
+				n.absence = &absence{kind: turnedAway, detail: why}
+			}
 		case line == nil || n.absence != nil || line.Err() == nil:
 		case ctx.Err() != nil && absenceOf(line.Err()).kind == toldToStop: // So was the whole run.
 		default:

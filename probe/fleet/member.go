@@ -14,12 +14,12 @@ import (
 	"os"
 	"path"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/peer"
@@ -27,6 +27,7 @@ import (
 	"fabricprobe/probe/internal/source"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/pair"
+	"fabricprobe/probe/rules"
 )
 
 const (
@@ -263,9 +264,9 @@ func (m *member) test(ctx context.Context, request testRequest) (testReply, erro
 	}
 	// Rank 0 has judged both nodes already, so only what the test itself showed is sent.
 	reply := testReply{
-		Rails:     slices.DeleteFunc(report.Links, func(link probe.Link) bool { return link.Rail == nil }),
-		Findings:  slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return !measured(f.Rule) && !breaksLink(f.Rule) }),
-		Unchecked: slices.DeleteFunc(report.Unchecked, func(u probe.Unchecked) bool { return !measured(u.Rule) && !breaksLink(u.Rule) }),
+		Rails:     lists.Filter(report.Links, func(link probe.Link) bool { return link.Rail != nil }),
+		Findings:  lists.Filter(report.Findings, func(f probe.Finding) bool { return measured(f.Rule) }),
+		Unchecked: lists.Filter(report.Unchecked, func(u probe.Unchecked) bool { return measured(u.Rule) || u.Rule == rules.GPUDirect.Name }),
 	}
 	for i := range reply.Findings {
 		reply.Findings[i].Fix = nil

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/facts"
@@ -26,6 +27,7 @@ type node struct {
 	// own holds the node probe's findings.
 	own     probe.Report
 	profile *compare.Profile
+	stock   stock
 	// ports are the fabric ports, and active the indices of those that take part in tests.
 	ports  []probe.FleetPort
 	active []int
@@ -33,6 +35,13 @@ type node struct {
 	cpus, online int
 	// obstacle is why its latest test without a result gave none.
 	obstacle string
+}
+
+// stock counts a node's GPUs and active fabric ports.
+type stock struct{ gpus, ports int }
+
+func stockOf(fabric facts.Fabric) stock {
+	return stock{gpus: len(fabric.Tree().GPUs()), ports: len(lists.Filter(fabric.Ports, func(p facts.Port) bool { return p.Active() }))}
 }
 
 // absence is how a rank was lost.
@@ -47,6 +56,8 @@ type absenceKind int
 
 const (
 	neverJoined absenceKind = iota
+	// turnedAway called, but too late or in another protocol version.
+	turnedAway
 	died
 	froze
 	toldToStop
@@ -111,6 +122,7 @@ func (n *node) learn(described description, options Options) error {
 	read.Name = n.name
 	fabric := fabricOf(read, options.Fabric)
 	n.profile, n.cpus, n.online = compare.NewProfile(read, fabric), described.CPUs, read.CPU.Online.Len()
+	n.stock = stockOf(fabric)
 	inspect.Judge(&n.own, read, fabric, nil)
 	compare.Expect(&n.own, n.profile, options.ExpectGPUs, options.ExpectPorts)
 	n.own.Notes = inspect.Notes(read, fabric)

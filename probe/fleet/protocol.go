@@ -87,10 +87,10 @@ type testReply struct {
 	Unchecked []probe.Unchecked `json:"unchecked"`
 }
 
-// pairOptions leaves latency out, since no rule judges it.
+// pairOptions leaves latency out, since no rule judges it. The GID index holds for both ends, as a job's does.
 func (s Settings) pairOptions() pair.Options {
 	return pair.Options{
-		Tests: []pair.Test{pair.Reach, pair.Bandwidth}, Fabric: s.Fabric, GIDIndex: s.GIDIndex, PKeyIndex: s.PKeyIndex,
+		Tests: []pair.Test{pair.Reach, pair.Bandwidth}, Fabric: s.Fabric, GIDIndex: s.GIDIndex, RemoteGIDIndex: s.GIDIndex, PKeyIndex: s.PKeyIndex,
 		SL: &s.SL, TrafficClass: &s.TrafficClass, QPs: s.QPs, Memory: s.Memory, MinGbps: s.MinGbps, Force: s.Force,
 	}
 }

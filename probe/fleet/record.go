@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/compare"
@@ -21,6 +22,8 @@ type record struct {
 	options Options
 	place   ranks.Place
 	like    *compare.Profile
+	// standard is what the node that the others are held against has.
+	standard stock
 	// address is where the ranks were to call, and waited is for how long.
 	address string
 	waited  time.Duration
@@ -65,6 +68,9 @@ func (r *record) compare() {
 	default:
 		r.odd = compare.Nodes(&r.compared, profiles)
 	}
+	if r.like == nil {
+		r.standard = byName[r.compared.Comparison.Reference].stock
+	}
 	groups := r.compared.Comparison.Groups
 	for _, group := range groups {
 		for _, name := range group.Hosts {
@@ -88,11 +94,6 @@ func (r *record) startTournament() {
 }
 
 func measured(rule string) bool { return strings.HasPrefix(rule, "pair.") }
-
-// breaksLink reports whether a failure of that rule, though no rule of the pair test, can be why a link failed.
-func breaksLink(rule string) bool {
-	return slices.Contains([]string{rules.VerbsStuck.Name, rules.RDMAMemlock.Name, rules.RDMANoAccess.Name, rules.GPUDirect.Name, rules.GPUStuck.Name}, rule)
-}
 
 // enter takes in one pair test. One that lost an end says nothing of the ports, since a dying peer breaks its links.
 func (r *record) enter(pair blame.Pair, reply testReply, err error) {
@@ -119,13 +120,27 @@ func (r *record) enter(pair blame.Pair, reply testReply, err error) {
 			continue
 		}
 		link.Local.Host, link.Remote.Host = a.name, b.name
-		result := reply.resultOf(link)
+		result := resultOf(r.withoutAccepted(link))
 		result.Ends = ends
 		results = append(results, result)
 		r.keep(link, result.Outcome.Failed())
 	}
 	r.tournament.Record(pair, results)
 	r.setAside(pair, reply, results)
+}
+
+// withoutAccepted drops the faults that the user has accepted, so that they count against neither port.
+func (r *record) withoutAccepted(link probe.Link) probe.Link {
+	link.Faults = lists.Filter(link.Faults, func(fault probe.LinkFault) bool {
+		return !r.accepts(probe.Finding{Rule: fault.Rule, Subjects: []string{link.Local.PortName(), link.Remote.PortName()}})
+	})
+	return link
+}
+
+func (r *record) accepts(f probe.Finding) bool {
+	alone := probe.Report{Findings: []probe.Finding{f}}
+	alone.Ignore(r.options.Ignore)
+	return len(alone.Ignored) > 0
 }
 
 func (r *record) keep(link probe.Link, failed bool) {
@@ -139,7 +154,7 @@ func (r *record) keep(link probe.Link, failed bool) {
 func (r *record) setAside(pair blame.Pair, reply testReply, results []blame.Result) {
 	counted := map[*aside]bool{}
 	for _, f := range reply.Findings {
-		blamesRail := slices.ContainsFunc(results, func(result blame.Result) bool { return result.Cause == f.Rule })
+		blamesRail := slices.ContainsFunc(results, func(result blame.Result) bool { return result.Cause.Rule == f.Rule })
 		// A port that lacks a partner is a difference between the nodes, which their comparison reports.
 		lacksPartner := f.Rule == rules.PairUnreachable.Name && (len(results) < len(reply.Rails) || len(f.Evidence) == 0)
 		if _, known := rules.Find(f.Rule); !known || !measured(f.Rule) || blamesRail || lacksPartner {
@@ -154,12 +169,11 @@ func (r *record) setAside(pair blame.Pair, reply testReply, results []blame.Resu
 			r.asides[at].tests++
 		}
 	}
-	a, b := r.nodes[pair.A], r.nodes[pair.B]
 	for _, u := range reply.Unchecked {
-		// One with a host is the node probe's, and a rail's speed matters only if no other test judges it.
-		if u.Host == "" && !leavesSpeedOpen(u) {
-			u.Reason = strings.NewReplacer(" on "+a.name+" ", " ", " on "+b.name+" ", " ").Replace(u.Reason)
-			r.skips.add(u, a, b)
+		// A rail's speed matters only if no other test judges it.
+		if !slices.ContainsFunc(reply.Rails, func(link probe.Link) bool { return link.Unjudged == u.Reason }) {
+			ends := []*node{r.nodes[pair.A], r.nodes[pair.B]}
+			r.skips.add(u, lists.Filter(ends, func(n *node) bool { return u.Host == "" || u.Host == n.name })...)
 		}
 	}
 }

@@ -46,8 +46,7 @@ func (r *record) report() *probe.Report {
 // add charges the nodes with the finding, if it is a failure that the user has not accepted.
 func (j *judgement) add(f probe.Finding, blamed ...*node) {
 	j.report.Findings = append(j.report.Findings, f)
-	alone := probe.Report{Findings: []probe.Finding{f}}
-	if alone.Ignore(j.options.Ignore); alone.Verdict != probe.VerdictFail {
+	if f.Severity != probe.Fail || j.accepts(f) {
 		return
 	}
 	for _, n := range blamed {

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -45,6 +44,8 @@ func slowWhere(slow func(blame.Port) bool) func(a, b blame.Port) probe.LinkStatu
 func limitedMember(node *facts.Node, rail int) { node.RDMA[rail].Ports[0].PKeys = nil }
 
 func TestReports(t *testing.T) {
+	bad, lossy := blame.Port{Node: 4, Index: 1}, &probe.LinkFault{Rule: "pair.packet-loss", Severity: probe.Warn}
+	isBad := func(p blame.Port) bool { return p == bad }
 	for name, c := range map[string]struct {
 		simulation
 		want    []string
@@ -53,12 +54,12 @@ func TestReports(t *testing.T) {
 	}{
 		"a healthy fleet": {},
 		"a bad port and a bad node": {
-			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node == 3 || p == blame.Port{Node: 4, Index: 1} })},
+			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node == 3 || p == bad })},
 			[]string{"fleet.bad-node gpu0003 mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu[0003-0004]", "GUID 0xb80000000000000a",
 		},
 		"an accepted bad port": {
 			simulation: simulation{
-				status:  slowWhere(func(p blame.Port) bool { return p == blame.Port{Node: 4, Index: 1} }),
+				status:  slowWhere(isBad),
 				options: Options{Ignore: []probe.Ignore{{Rule: "fleet.bad-port", Subject: "mlx5_1:1"}}},
 			},
 		},
@@ -70,6 +71,33 @@ func TestReports(t *testing.T) {
 		"everything slow": {
 			simulation{status: slowWhere(func(blame.Port) bool { return true }), options: Options{Settings: Settings{TrafficClass: 106}}},
 			[]string{"fleet.fabric mlx5_0:1,mlx5_1:1"}, "", "--tclass 106",
+		},
+		"a dead port where everything is slow": {
+			simulation{status: func(a, b blame.Port) probe.LinkStatus {
+				return map[bool]probe.LinkStatus{true: probe.LinkUnreachable, false: probe.LinkSlow}[a == bad || b == bad]
+			}}, []string{"fleet.fabric mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "carries nothing",
+		},
+		"a slow port where GPUDirect fails everywhere": {
+			simulation{status: slowWhere(isBad), everywhere: &probe.LinkFault{Rule: "gpu.direct", Severity: probe.Fail, GPUOnly: true}},
+			[]string{"fleet.fabric mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "not in a cable",
+		},
+		"a few packets lost everywhere": {
+			simulation{everywhere: lossy}, []string{"fleet.fabric mlx5_0:1,mlx5_1:1"}, "", "fleet.fabric warn",
+		},
+		"a slow port where the lost packets are accepted": {
+			simulation{status: slowWhere(isBad), everywhere: lossy, options: Options{Ignore: []probe.Ignore{{Rule: "pair.packet-loss"}}}},
+			[]string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "is slow",
+		},
+		"a port that is down on most nodes": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) {
+				if rank < 12 {
+					node.RDMA[1].Ports[0].State = rdma.StateDown
+				}
+			}}, []string{"rdma.port-down mlx5_1:1", "diff.nic-count mlx5_1:1"}, "", "On 12 of 16 nodes",
+		},
+		"a node with more NICs than the rest": {
+			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) { node.RDMA = node.RDMA[:1+rank/15] }},
+			[]string{"diff.nic-count gpu0015 mlx5_1:1"}, "", "",
 		},
 		"a setting that a few nodes lack": {
 			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) {
@@ -148,25 +176,27 @@ func TestAPortHasTheSlotOfItsCard(t *testing.T) {
 }
 
 func TestALinksOutcome(t *testing.T) {
-	ports := []string{"mlx5_0:1"}
-	for want, change := range map[string]func(*testReply){
-		"0 ": func(*testReply) {},
-		"1 pair.packet-loss": func(r *testReply) {
-			r.Findings = []probe.Finding{{Rule: "pair.packet-loss", Severity: probe.Warn, Subjects: ports}}
+	passed := blame.Result{Gbps: 390, CeilingGbps: 397}
+	for name, c := range map[string]struct {
+		change func(*probe.Link)
+		want   blame.Result
+	}{
+		"sound": {func(*probe.Link) {}, passed},
+		"lossy": {
+			func(l *probe.Link) {
+				l.Faults = []probe.LinkFault{{Rule: "pair.packet-loss", Severity: probe.Warn, Summary: "lost", Evidence: []string{"1", "2", "3", "4"}}}
+			},
+			blame.Result{Outcome: blame.Slow, Cause: blame.Cause{Rule: "pair.packet-loss"}, Mild: true, Gbps: 390, CeilingGbps: 397, Evidence: []string{"lost", "1", "2", "3"}},
 		},
-		"2 verbs.stuck": func(r *testReply) {
-			r.Rails[0].Status = probe.LinkFailed
-			r.Findings = slices.Concat(
-				[]probe.Finding{{Rule: "pair.corrupt", Severity: probe.Fail, Evidence: []string{"gpu0000 mlx5_3:1 ..."}}},
-				[]probe.Finding{{Rule: "verbs.stuck", Severity: probe.Fail, Evidence: []string{"gpu0001 mlx5_0:1 ..."}}})
-		},
-		"3 ": func(r *testReply) {
-			r.Unchecked = []probe.Unchecked{{Rule: "pair.slow", Reason: "a job is using the port", Subjects: ports}}
+		"busy": {func(l *probe.Link) { l.Unjudged = "a job" }, blame.Result{Outcome: blame.Unjudged, CeilingGbps: 397, Evidence: []string{"a job"}}},
+		"in GPU memory alone": {
+			func(l *probe.Link) {
+				l.Bandwidth, l.GPUCeilingGbps = []probe.Bandwidth{{Memory: probe.GPUMemory, Gbps: 200}}, new(226.0)
+			}, blame.Result{Gbps: 200, CeilingGbps: 226},
 		},
 	} {
-		reply := simulation{ports: 1}.reply(blame.Pair{B: 1})
-		change(&reply)
-		result := reply.resultOf(reply.Rails[0])
-		wantEqual(t, "the outcome and cause", fmt.Sprint(result.Outcome, " ", result.Cause), want)
+		link := simulation{ports: 1}.reply(blame.Pair{B: 1}).Rails[0]
+		c.change(&link)
+		wantEqual(t, name, fmt.Sprintf("%+v", resultOf(link)), fmt.Sprintf("%+v", c.want))
 	}
 }

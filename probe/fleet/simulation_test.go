@@ -20,6 +20,8 @@ type simulation struct {
 	change func(rank int, node *facts.Node)
 	// status gives the outcome of a link. All are ok if it is nil.
 	status func(a, b blame.Port) probe.LinkStatus
+	// everywhere, if set, is a fault that every link which carries data has as well.
+	everywhere *probe.LinkFault
 }
 
 func simulatedName(rank int) string { return fmt.Sprintf("gpu%04d", rank) }
@@ -49,8 +51,14 @@ func (s simulation) reply(pair blame.Pair) (reply testReply) {
 		if s.status != nil {
 			link.Status = s.status(blame.Port{Node: pair.A, Index: rail}, blame.Port{Node: pair.B, Index: rail})
 		}
+		if rule := map[probe.LinkStatus]string{probe.LinkSlow: "pair.slow", probe.LinkUnreachable: "pair.unreachable"}[link.Status]; rule != "" {
+			link.Faults = []probe.LinkFault{{Rule: rule, Severity: probe.Fail}}
+		}
 		if gbps := map[probe.LinkStatus]float64{probe.LinkOK: 390, probe.LinkSlow: 78}[link.Status]; gbps > 0 {
 			link.Bandwidth = []probe.Bandwidth{{Direction: probe.Send, Gbps: gbps}, {Direction: probe.Receive, Gbps: gbps}}
+			if s.everywhere != nil {
+				link.Faults = append(link.Faults, *s.everywhere)
+			}
 		}
 		reply.Rails = append(reply.Rails, link)
 	}

@@ -21,6 +21,8 @@ type cause struct {
 	// place names the link or port, and what ends the sentence that starts with it.
 	place, what             string
 	subjects, evidence, fix []string
+	// gpuOnly is set when the fabric is not at fault.
+	gpuOnly bool
 }
 
 // between starts a cause that lies somewhere on a link.
@@ -61,6 +63,10 @@ func findings(causes []cause) []probe.Finding {
 		all = append(all, f)
 	}
 	return all
+}
+
+func linkFault(f probe.Finding, gpuOnly bool) probe.LinkFault {
+	return probe.LinkFault{Rule: f.Rule, Severity: f.Severity, GPUOnly: gpuOnly, Summary: f.Summary, Evidence: f.Evidence}
 }
 
 func (c *cause) opening(places []string) string {

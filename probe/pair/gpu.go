@@ -29,7 +29,8 @@ func (s *session) chooseGPUs(t *trial) {
 	}
 	for at, side := range t.sides {
 		if obstacle := s.gpuObstacle(side.end.node, gpus[at]); obstacle != "" {
-			t.gpuSkipped = fmt.Sprintf("GPU %s on %s %s", gpus[at].Address, side.end.host(), obstacle)
+			t.gpuSkipped = new(rules.GPUDirect.Unchecked(fmt.Sprintf("GPU %s %s", gpus[at].Address, obstacle), side.name()))
+			t.gpuSkipped.Host = side.end.host()
 			return
 		}
 	}
@@ -77,17 +78,20 @@ func (s *session) gpuObstacle(node *facts.Node, function *pcie.Function) string 
 }
 
 func (j *judgement) gpuMemory(t *trial) {
-	if t.gpuSkipped != "" {
-		j.skip(rules.GPUDirect, t, t.gpuSkipped)
+	if t.gpuSkipped != nil {
+		j.report.Unchecked = append(j.report.Unchecked, *t.gpuSkipped)
 	}
 	f := t.gpuFailure
 	if f == nil {
 		return
 	}
 	if f.fault != nil && f.fault.Kind == wire.GPUDirect {
-		return // See gpuDirect.
+		for _, alone := range gpurules.Direct(t.sides[f.at].end.node, t.directFailure()) { // gpuDirect makes the finding.
+			j.faults[t] = append(j.faults[t], linkFault(alone, true))
+		}
+		return
 	}
-	j.causes = append(j.causes, t.explainOnGPU(f))
+	j.fault(t, t.explainOnGPU(f))
 }
 
 // explainOnGPU moves the blame to the GPU or the way to it, as far as the tests of host memory allow.
@@ -96,19 +100,20 @@ func (t *trial) explainOnGPU(f *failure) cause {
 	seeXid := []string{prose.Advice("Look for Xid errors on %s, then reset the GPU or reboot:", side.end.host()), "dmesg | grep -i xid"}
 	switch {
 	case f.fault != nil && f.fault.Device == gpu:
-		c.rule, c.subjects, c.fix, c.what = rules.GPUCopyFailed, []string{gpu}, seeXid, "GPU "+gpu+" failed: "+f.fault.Message
+		c.rule, c.subjects, c.fix, c.gpuOnly = rules.GPUCopyFailed, []string{gpu}, seeXid, true
+		c.what = "GPU " + gpu + " failed: " + f.fault.Message
 		if f.fault.Kind == wire.Stuck {
 			c.rule = rules.GPUStuck
 		}
 	case f.fault != nil && f.fault.Kind == wire.Crashed: // The same verbs calls worked on host memory.
-		c.rule, c.subjects, c.fix = rules.GPUStuck, []string{gpu, side.name()}, seeXid
+		c.rule, c.subjects, c.fix, c.gpuOnly = rules.GPUStuck, []string{gpu, side.name()}, seeXid, true
 		c.what = "with the memory of GPU " + gpu + ", " + f.fault.Message
 	case t.downEnd() >= 0 || f.fault != nil && f.fault.Kind != wire.Completion && f.fault.Kind != wire.Stalled:
 	case !t.testedHostMemory():
 		c.subjects = lists.AddNew(c.subjects, gpu)
 		c.fix = append(c.fix, prose.Advice("This was in GPU memory. If --memory host passes, blame the way between the NIC and the GPU."))
 	default:
-		c.host, c.place, c.subjects = "", t.String(), t.portNames()
+		c.host, c.place, c.subjects, c.gpuOnly = "", t.String(), t.portNames(), true
 		if c.what = "bytes arrive intact in host memory and damaged in GPU memory"; f.damage == nil {
 			c.rule, c.what = rules.GPUDirect, "writes work in host memory and fail in GPU memory, so the fabric is not at fault"
 		}
@@ -121,13 +126,18 @@ func (t *trial) testedHostMemory() bool {
 	return slices.ContainsFunc(t.readings, func(r *reading) bool { return r.memory == probe.HostMemory })
 }
 
+func (t *trial) directFailure() gpurules.DirectFailure {
+	f := t.gpuFailure
+	return gpurules.DirectFailure{GPU: t.gpus[f.at].Address, Device: t.sides[f.at].device.Name, Fault: f.fault}
+}
+
 // gpuDirect names the piece that each node lacks for its NICs to register GPU memory.
 func (j *judgement) gpuDirect(rails []*trial) {
 	for at, e := range j.ends {
 		var failures []gpurules.DirectFailure
 		for _, t := range rails {
 			if f := t.gpuFailure; f != nil && f.at == at && f.fault != nil && f.fault.Kind == wire.GPUDirect {
-				failures = append(failures, gpurules.DirectFailure{GPU: t.gpus[at].Address, Device: t.sides[at].device.Name, Fault: f.fault})
+				failures = append(failures, t.directFailure())
 			}
 		}
 		for _, finding := range gpurules.Direct(e.node, failures...) {

@@ -1,6 +1,7 @@
 package pair
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,15 +18,31 @@ type judgement struct {
 	*session
 	report *probe.Report
 	causes []cause
+	// faults and unjudged are each rail's own share of the findings, and of what is unchecked.
+	faults   map[*trial][]probe.LinkFault
+	unjudged map[*trial]string
 }
 
-func (s *session) judge(report *probe.Report) {
-	j := &judgement{session: s, report: report, causes: s.unpaired()}
+func (s *session) judge(report *probe.Report) *judgement {
+	j := &judgement{session: s, report: report, causes: s.unpaired(), faults: map[*trial][]probe.LinkFault{}, unjudged: map[*trial]string{}}
 	if s.matched {
 		j.links()
 	}
 	report.Findings = append(report.Findings, findings(j.causes)...)
 	j.ending()
+	return j
+}
+
+// fault adds a cause that broke or slowed the rail.
+func (j *judgement) fault(t *trial, c cause) {
+	j.causes = append(j.causes, c)
+	j.faults[t] = append(j.faults[t], linkFault(findings([]cause{c})[0], c.gpuOnly))
+}
+
+// leaveSpeed skips the rail's own speed, and not just its speed beside the others.
+func (j *judgement) leaveSpeed(t *trial, reason string) {
+	j.unjudged[t] = cmp.Or(j.unjudged[t], reason)
+	j.skip(rules.PairSlow, t, reason)
 }
 
 func (j *judgement) skip(rule rules.Rule, t *trial, reason string) {
@@ -61,7 +78,7 @@ func (j *judgement) links() {
 
 func (j *judgement) rail(t *trial) {
 	if t.failure != nil || !t.reached {
-		j.causes = append(j.causes, t.explain(t.failure))
+		j.fault(t, t.explain(t.failure))
 	}
 	if t.carries && j.loads() && j.spares(t) {
 		j.busy(t)
@@ -69,9 +86,9 @@ func (j *judgement) rail(t *trial) {
 	if t.failure == nil && t.gpuFailure == nil {
 		j.causes = append(j.causes, t.survived()...)
 	}
+	j.speed(t)
 	j.gpuMemory(t)
 	j.placement(t)
-	j.speed(t)
 }
 
 func (j *judgement) speed(t *trial) {
@@ -82,18 +99,18 @@ func (j *judgement) speed(t *trial) {
 		if len(found.slow) > 0 {
 			c.severity = j.slowCause(t, found.slow).severity
 		}
-		j.causes = append(j.causes, c)
+		j.fault(t, c)
 	case len(found.slow) > 0:
-		j.causes = append(j.causes, j.slowCause(t, found.slow))
+		j.fault(t, j.slowCause(t, found.slow))
 	}
 	if len(found.starved) > 0 {
-		j.skip(rules.PairSlow, t, "the reading is low because the test's own loop was starved of CPU: run it where a core is free")
+		j.leaveSpeed(t, "the reading is low because the test's own loop was starved of CPU: run it where a core is free")
 	}
 	if len(found.unconfirmed) > 0 && t.failure == nil {
-		j.skip(rules.PairSlow, t, "the reading is low, and could not be repeated")
+		j.leaveSpeed(t, "the reading is low, and could not be repeated")
 	}
 	if len(found.unfair) > 0 {
-		j.skip(rules.PairSlow, t, "the reading is low, but the run was too short or too shallow to judge: it takes 20 ms, with 1 MiB in flight")
+		j.leaveSpeed(t, "the reading is low, but the run was too short or too shallow to judge: it takes 20 ms, with 1 MiB in flight")
 	}
 	if c, uneven := t.unevenQPs(); uneven {
 		j.causes = append(j.causes, c)
@@ -119,7 +136,7 @@ func (j *judgement) busy(t *trial) {
 		c.fix = []string{prose.Advice("Test again when the job has ended, or add --force to load the port anyway.")}
 		j.causes = append(j.causes, c)
 	}
-	j.skip(rules.PairSlow, t, "a job is using the port")
+	j.leaveSpeed(t, "a job is using the port")
 }
 
 func (j *judgement) placement(t *trial) {
@@ -159,6 +176,7 @@ func (j *judgement) ending() {
 	unfinished := rule.Unchecked(reason)
 	for _, t := range railsOf(j.trials) {
 		if !t.finished && t.failure == nil {
+			j.unjudged[t] = cmp.Or(j.unjudged[t], reason)
 			unfinished.Subjects = lists.AddNew(unfinished.Subjects, t.portNames()...)
 		}
 	}

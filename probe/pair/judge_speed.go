@@ -142,7 +142,7 @@ func (s *session) slowCause(t *trial, slow []*reading) cause {
 	case ceiling.gbps > 0 && s.options.MinGbps > ceiling.gbps:
 		c.fix = []string{prose.Advice("The hardware cannot reach --min-gbps: %s allows %s.", ceiling.by, prose.Rate(ceiling.gbps))}
 	case hostIsFine:
-		c.what = "only GPU memory is slow, so the fabric is not at fault"
+		c.what, c.gpuOnly = "only GPU memory is slow, so the fabric is not at fault", true
 		t.blameGPUPath(&c)
 	case t.grew(congestionCounters) > 0:
 		c.what = "the link is slow because the fabric signals congestion"

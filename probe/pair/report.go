@@ -16,7 +16,7 @@ import (
 
 func (s *session) report() *probe.Report {
 	report := probe.NewReport("pair", s.ends[local].host())
-	s.judge(report)
+	judged := s.judge(report)
 	s.judgeNodes(report)
 	s.judgeJob(report)
 
@@ -24,7 +24,7 @@ func (s *session) report() *probe.Report {
 	if s.matched {
 		for i, t := range railsOf(s.trials) {
 			link := s.link(t)
-			link.Rail = new(i)
+			link.Rail, link.Faults, link.Unjudged = new(i), judged.faults[t], judged.unjudged[t]
 			report.Links = append(report.Links, link)
 		}
 		for _, t := range lists.Filter(s.trials, func(t *trial) bool { return !t.rail }) {

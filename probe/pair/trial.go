@@ -38,7 +38,7 @@ type trial struct {
 
 	// gpus are set when GPU memory is to be tested, and gpuSkipped says why a node with GPUs was not.
 	gpus         [2]*pcie.Function
-	gpuSkipped   string
+	gpuSkipped   *probe.Unchecked
 	registration [2]string
 
 	readings   []*reading

@@ -18,11 +18,12 @@ var (
 		Fix:    "Keep jobs off the node. Run `fabricprobe node` on it as root, and read its kernel log.",
 	})
 	FleetMissingNode = define(Rule{
-		Name:   "fleet.missing-node",
-		Title:  "a node never joined the test, died or froze",
-		Checks: "Fails if a rank does not reach rank 0 within --join-wait, hangs up, or answers no heartbeat for 20 seconds. The others go on without it.",
-		Why:    "A job would wait for that rank for ever.",
-		Fix:    "Read the launcher's output for that rank, and the node's kernel log. If most ranks are missing, check --coordinator, the secret and the firewall.",
+		Name:  "fleet.missing-node",
+		Title: "a node never joined the test, died or froze",
+		Checks: "Fails if a rank does not reach rank 0 within --join-wait, hangs up, or answers no heartbeat for 20 seconds. The others go on without it. " +
+			"A rank that came late, or in another protocol version, is not excluded.",
+		Why: "A job would wait for that rank for ever.",
+		Fix: "Read the launcher's output for that rank, and the node's kernel log. If most ranks are missing, check --coordinator, the secret and the firewall.",
 	})
 	FleetBadPath = define(Rule{
 		Name:  "fleet.bad-path",
@@ -34,10 +35,11 @@ var (
 		Fix: "Look for errors and congestion on the switch links that these pairs share. --all-pairs shows the whole pattern.",
 	})
 	FleetFabric = define(Rule{
-		Name:   "fleet.fabric",
-		Title:  "most nodes fail in the same way",
-		Checks: "Fails if, on one rail, the ports of more than half of the nodes, and of at least three, pass no test and fail for one cause. No node is blamed.",
-		Why:    "So many ports do not break at once. The cause is a switch, or a setting that all nodes share.",
-		Fix:    "Run the pair test between two of the nodes, which names the cause and its fix.",
+		Name:  "fleet.fabric",
+		Title: "most nodes fail in the same way",
+		Checks: "Fails if, on one rail, the ports of more than half of the nodes, and of at least three, pass no test and fail for one cause. " +
+			"It only warns if every pair test did. No node is blamed, and a port that is worse off than the rest is still found.",
+		Why: "So many ports do not break at once. The cause is a switch, or a setting that all nodes share.",
+		Fix: "Run the pair test between two of the nodes, which names the cause and its fix.",
 	})
 )

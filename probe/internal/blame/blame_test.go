@@ -182,3 +182,27 @@ func TestAPartnerIsMetAgainIfTheTestWasUnjudged(t *testing.T) {
 	}
 	wantExact(t, w)
 }
+
+func TestAFaultThatAllShareHidesNoWorseOne(t *testing.T) {
+	for seed := range uint64(60) {
+		random := rand.New(rand.NewPCG(seed, 5))
+		w := &world{nodes: 6 + random.IntN(60), ports: 1 + random.IntN(4), congested: true}
+		w.spoil(random, 1+random.IntN(w.nodes*w.ports/20+1))
+		verdict, rounds := w.play(t)
+		if found, accused, _ := w.score(verdict); found != len(w.bad) || accused > 0 || len(verdict.Unsettled) > 0 {
+			t.Fatalf("seed %d: found %d of %d, accused %d and left %d unsettled, in %v", seed, found, len(w.bad), accused, len(verdict.Unsettled), rounds)
+		}
+	}
+}
+
+func TestAFabricThatIsUnevenlySlowAccusesNoPort(t *testing.T) {
+	for seed := range uint64(15) {
+		random := rand.New(rand.NewPCG(seed, 6))
+		w := &world{nodes: 128, ports: 4, congested: true}
+		w.crowd(random, []float64{0.01, 0.1, 0.3}[seed%3])
+		verdict, _ := w.play(t)
+		if _, accused, _ := w.score(verdict); accused > 0 {
+			t.Errorf("seed %d: accused %d", seed, accused)
+		}
+	}
+}

@@ -2,8 +2,9 @@ package blame
 
 import (
 	"cmp"
-	"maps"
 	"slices"
+
+	"fabricprobe/internal/lists"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 )
 
 // SlowCause is the cause of a link that only the comparison with other links finds slow.
-const SlowCause = "pair.slow"
+var SlowCause = Cause{Rule: "pair.slow"}
 
 // State is the judgement on one port.
 type State uint8
@@ -44,9 +45,11 @@ type Standing struct {
 	State   State
 	Results []*Result
 	// Cause is that of most of its failures.
-	Cause string
+	Cause Cause
+	// Proof holds its failures against sound ports.
+	Proof []*Result
 
-	// witnesses are the nodes against whose cleared ports it failed.
+	// witnesses are the nodes of those ports.
 	witnesses map[int]bool
 }
 
@@ -66,6 +69,8 @@ type Verdict struct {
 	Unsettled []Path
 	// UsualGbps is what the links with no ceiling are held against.
 	UsualGbps float64
+
+	results []*Result
 }
 
 // Of returns a port's standing.
@@ -73,17 +78,55 @@ func (v *Verdict) Of(p Port) *Standing { return &v.Ports[p.Node][p.Index] }
 
 // Judge may be called at any time.
 func (t *Tournament) Judge() *Verdict {
+	v := t.weigh(t.results)
+	if lenient := t.lookPast(v); lenient != nil {
+		lenient.each(func(p Port, s *Standing) {
+			if own := v.Of(p); s.State == Guilty && own.State != Guilty {
+				own.State, own.Cause, own.Proof = Guilty, s.Cause, s.Proof
+			}
+		})
+	}
+	v.sortPaths()
+	return v
+}
+
+// lookPast judges again as if the faults that most nodes share were none, so that they hide no port
+// that is worse off. It returns nil if there are none. A link that gave no reading vouches for nothing.
+func (t *Tournament) lookPast(strict *Verdict) *Verdict {
+	excusable := func(r *Result) bool { return r.Gbps > 0 && strict.widespread(r) }
+	pace := func(r *Result) float64 { return r.Gbps / cmp.Or(r.CeilingGbps, strict.UsualGbps) }
+	var paces []float64
+	for _, r := range lists.Filter(strict.results, excusable) {
+		paces = append(paces, pace(r))
+	}
+	if len(paces) == 0 {
+		return nil
+	}
+	least, results := usualShare*upperQuartile(paces), slices.Clone(strict.results)
+	for i, r := range results {
+		if excusable(r) {
+			results[i] = new(*r)
+			if results[i].Outcome, results[i].Cause = Slow, SlowCause; pace(r) >= least {
+				results[i].Outcome, results[i].Cause = Passed, Cause{}
+			}
+		}
+	}
+	lenient := t.weigh(results)
+	lenient.sortPaths()
+	return lenient
+}
+
+// weigh gives each port its state.
+func (t *Tournament) weigh(given []*Result) *Verdict {
 	v := &Verdict{Ports: make([][]Standing, len(t.rails)), UsualGbps: t.usualGbps()}
 	ports := 0
 	for node, rails := range t.rails {
 		v.Ports[node], ports = make([]Standing, len(rails)), ports+len(rails)
 	}
-	results := make([]*Result, len(t.results))
-	for i, result := range t.results {
-		results[i] = v.againstUsual(result)
-		v.enter(results[i])
+	for _, result := range given {
+		v.enter(v.againstUsual(result))
 	}
-	noise := v.noise(results, t.opened)
+	noise := v.noise(t.opened)
 	v.each(func(p Port, s *Standing) {
 		if s.State == Suspect {
 			s.Cause = commonestCause(s.Results)
@@ -97,7 +140,6 @@ func (t *Tournament) Judge() *Verdict {
 		}
 	})
 	v.markWidespread(t.rails)
-	v.sortPaths(results)
 	return v
 }
 
@@ -120,8 +162,12 @@ func (t *Tournament) usualGbps() float64 {
 	if len(rates) == 0 {
 		return 0
 	}
-	slices.Sort(rates)
-	return rates[len(rates)*3/4]
+	return upperQuartile(rates)
+}
+
+func upperQuartile(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)*3/4]
 }
 
 func (v *Verdict) againstUsual(r *Result) *Result {
@@ -134,6 +180,7 @@ func (v *Verdict) againstUsual(r *Result) *Result {
 }
 
 func (v *Verdict) enter(r *Result) {
+	v.results = append(v.results, r)
 	for _, end := range r.Ends {
 		s := v.Of(end)
 		s.Results = append(s.Results, r)
@@ -154,12 +201,12 @@ type chances [Unjudged + 1]float64
 
 // noise returns how often sound ports failed in each opening round and then in the retests, as they
 // do on a crowded fabric. A round with few such links leans on the others.
-func (v *Verdict) noise(results []*Result, opened int) []chances {
+func (v *Verdict) noise(opened int) []chances {
 	const leaning = 8
 	counts, links := make([]chances, opened+1), make([]float64, opened+1)
 	var allCounts chances
 	var allLinks float64
-	for _, r := range results {
+	for _, r := range v.results {
 		if v.bothCleared(r) && !r.again && r.Outcome != Unjudged {
 			counts[min(r.round, opened)][r.Outcome]++
 			allCounts[r.Outcome]++
@@ -182,6 +229,7 @@ func (v *Verdict) try(p Port, noise []chances, firstRetest int, allowed float64)
 	for _, r := range s.Results {
 		if other := r.Other(p); r.Outcome.Failed() && v.Of(other).State == Cleared {
 			s.witnesses[other.Node], retested = true, retested || r.round >= firstRetest
+			s.Proof = append(s.Proof, r)
 			chance *= noise[min(r.round, firstRetest)][r.Outcome]
 		}
 	}
@@ -190,20 +238,22 @@ func (v *Verdict) try(p Port, noise []chances, firstRetest int, allowed float64)
 	}
 }
 
-func commonestCause(results []*Result) string {
-	counts := map[string]int{}
+func commonestCause(results []*Result) (commonest Cause) {
+	counts := map[Cause]int{}
 	for _, r := range results {
 		if r.Outcome.Failed() {
-			counts[r.Cause]++
+			if counts[r.Cause]++; counts[r.Cause] > counts[commonest] {
+				commonest = r.Cause
+			}
 		}
 	}
-	return slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return counts[a] - counts[b] })
+	return commonest
 }
 
 func (v *Verdict) markWidespread(rails [][]int) {
 	type fault struct {
 		rail  int
-		cause string
+		cause Cause
 	}
 	tested, failing := map[int]int{}, map[fault]int{}
 	fails := func(s *Standing) bool { return s.State == Suspect || s.State == Guilty }
@@ -224,13 +274,18 @@ func (v *Verdict) markWidespread(rails [][]int) {
 	})
 }
 
+// widespread reports whether the result is a failure of the kind that one of its ports shares with most nodes.
+func (v *Verdict) widespread(r *Result) bool {
+	shares := func(p Port) bool { return v.Of(p).State == Widespread && v.Of(p).Cause == r.Cause }
+	return r.Outcome.Failed() && (shares(r.Ends[0]) || shares(r.Ends[1]))
+}
+
 // sortPaths accounts for the failures that no guilty port and no widespread fault does.
-func (v *Verdict) sortPaths(results []*Result) {
-	explains := func(p Port) bool { return v.Of(p).State == Guilty || v.Of(p).State == Widespread }
+func (v *Verdict) sortPaths() {
 	paths := map[[2]Port]*Path{}
 	var order []*Path
-	for _, r := range results {
-		if !r.Outcome.Failed() || explains(r.Ends[0]) || explains(r.Ends[1]) {
+	for _, r := range v.results {
+		if !r.Outcome.Failed() || v.Of(r.Ends[0]).State == Guilty || v.Of(r.Ends[1]).State == Guilty || v.widespread(r) {
 			continue
 		}
 		if paths[r.key()] == nil {
@@ -240,7 +295,7 @@ func (v *Verdict) sortPaths(results []*Result) {
 		paths[r.key()].Result = r
 		paths[r.key()].Failures++
 	}
-	for _, r := range results {
+	for _, r := range v.results {
 		if path := paths[r.key()]; path != nil && r.Outcome != Unjudged {
 			path.Tries++
 		}

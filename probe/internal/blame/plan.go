@@ -1,6 +1,9 @@
 package blame
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 const (
 	// retestRounds bounds the rounds after the opening ones.
@@ -92,7 +95,11 @@ type seating struct {
 }
 
 func (t *Tournament) retests() []Pair {
-	s := &seating{Tournament: t, verdict: t.Judge(), open: make([][]int, len(t.rails)), taken: slices.Clone(t.gone)}
+	verdict := t.Judge()
+	if !t.patient() {
+		verdict = cmp.Or(t.lookPast(verdict), verdict)
+	}
+	s := &seating{Tournament: t, verdict: verdict, open: make([][]int, len(t.rails)), taken: slices.Clone(t.gone)}
 	for _, node := range t.roster {
 		s.open[node] = s.openPorts(node)
 	}
@@ -119,10 +126,11 @@ func (t *Tournament) retests() []Pair {
 	return s.pairs
 }
 
+func (t *Tournament) patient() bool { return t.rounds < t.opened+patientRounds }
+
 func (s *seating) openPorts(node int) (open []int) {
-	patient := s.rounds < s.opened+patientRounds
 	for index, port := range s.verdict.Ports[node] {
-		if port.State == Suspect || port.State == Wronged || patient && (port.State == Untested || port.State == Widespread) {
+		if port.State == Suspect || port.State == Wronged || s.patient() && (port.State == Untested || port.State == Widespread) {
 			open = append(open, index)
 		}
 	}

@@ -29,16 +29,22 @@ type Pair struct {
 	again bool
 }
 
+// Cause is a kind of failure, by which the same one is recognised on other nodes.
+type Cause struct {
+	Rule    string
+	GPUOnly bool
+}
+
 // Result is one link of one test.
 type Result struct {
 	Ends    [2]Port
 	Outcome Outcome
-	// Cause names the kind of failure, so that the same one can be recognised on other nodes.
-	Cause string
+	Cause   Cause
 	// Gbps is the slower direction. With no CeilingGbps, it is held against the other links that have none.
 	Gbps, CeilingGbps float64
-	// Evidence is the caller's own.
+	// Evidence is the caller's own, as is Mild, which marks a failure that its test only warned of.
 	Evidence []string
+	Mild     bool
 
 	round int
 	again bool

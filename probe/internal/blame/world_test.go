@@ -18,6 +18,8 @@ type world struct {
 	path func(a, b blame.Port) blame.Outcome
 	// noCeiling reports slow links as passed, with their rates.
 	noCeiling bool
+	// congested makes every link that would pass a little too slow.
+	congested bool
 	// before, if set, is called before each round is planned.
 	before func(*blame.Tournament)
 }
@@ -49,11 +51,14 @@ func (w *world) link(a, b blame.Port) blame.Result {
 	case blame.Slow:
 		result.Gbps, result.Cause = 78, blame.SlowCause
 	case blame.Broken:
-		result.Gbps, result.Cause = 0, "pair.unreachable"
+		result.Gbps, result.Cause = 0, blame.Cause{Rule: "pair.unreachable"}
 	default:
+		if w.congested {
+			result.Outcome, result.Gbps, result.Cause = blame.Slow, 280, blame.SlowCause
+		}
 	}
 	if w.noCeiling && result.Outcome != blame.Broken {
-		result.Outcome, result.Cause, result.CeilingGbps = blame.Passed, "", 0
+		result.Outcome, result.Cause, result.CeilingGbps = blame.Passed, blame.Cause{}, 0
 	}
 	return result
 }

@@ -88,6 +88,14 @@ func TestASignalGivesTheReportSoFarAndBlamesOnlyWhoDiedBefore(t *testing.T) {
 	wantPhrases(t, report.Unchecked, "stopped early")
 }
 
+func TestAGIDIndexHoldsAtBothEnds(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, 1)
+	gids := r.nodes[1].Devices[0].Ports[0].GIDs
+	gids[1].Index, gids[3].Index = 3, 1
+	wantPhrases(t, wantBlame(t, r.start("--json", "-x", "3").report(), "n2", "fleet.bad-port n2 mlx5_0:1"), "GID that was given", "--remote-gid-index 3")
+}
+
 func TestProgressGoesToStandardError(t *testing.T) {
 	t.Parallel()
 	result := newRig(t, 1, 1).start("--progress").ranks[0].result()
@@ -115,6 +123,7 @@ func TestRefusals(t *testing.T) {
 		{alone, "--coordinator n1;reboot", "not a host name"},
 		{alone, "--passive --all-pairs", "cannot go with"},
 		{alone, "--sl 16", "--sl is 16"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--sl 16 --coordinator " + freeAddress(t), "--sl is 16"},
 		{alone, "--min-gbps NaN", "--min-gbps"},
 		{alone, "--like " + file, "--like"},
 		{alone, "--save " + file + "/x", "--save"},

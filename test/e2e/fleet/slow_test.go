@@ -77,6 +77,28 @@ func TestFaults(t *testing.T) {
 	}
 }
 
+func TestASlowFabricHidesNoDeadPort(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 5, 1)
+	for i := range r.nodes {
+		r.nodes[i].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 2}}
+	}
+	r.nodes[3].Faults = []simdev.Fault{simdev.DeadPath{Device: "mlx5_0", Port: 1}}
+	wantBlame(t, r.start("--json").report(), "n4", "fleet.fabric mlx5_0:1", "fleet.bad-port n4 mlx5_0:1")
+}
+
+func TestALateRankIsNotDrained(t *testing.T) {
+	t.Parallel()
+	r, flags := newRig(t, 4, 1), []string{"--json", "--join-wait", "3", "--all-pairs"}
+	for rank := range 3 {
+		r.startRank(rank, nil, flags...)
+	}
+	r.awaitLoad("n2")
+	r.startRank(3, nil, flags...)
+	wantPhrases(t, wantBlame(t, r.report(3), "", "fleet.missing-node n4 rank 3"), "Rank 3 joined after the test had begun")
+	wantPhrases(t, r.ranks[3].result(), "status 2", "raise --join-wait")
+}
+
 func TestAllPairs(t *testing.T) {
 	t.Parallel()
 	report := newRig(t, 5, 1).start("--json", "--all-pairs").report()

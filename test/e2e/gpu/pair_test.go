@@ -84,6 +84,9 @@ func (r pairRig) testAll(run func(name string, test func(*testing.T))) {
 			t.Errorf("%+v\n%s", got.Links, words(got))
 		}
 		mustContain(t, words(got), "EPROTONOSUPPORT", "EFAULT")
+		if faults := got.Links[0].Faults; len(faults) != 1 || faults[0].Rule != "gpu.direct" || !faults[0].GPUOnly {
+			t.Errorf("the link's faults are %+v", faults)
+		}
 	})
 }
 

@@ -67,8 +67,11 @@ func TestOneFaultyRail(t *testing.T) {
 			report := r.pair(append(c.flags, "-u", "15", "--timeout", "8")...)
 			wantText(t, wantFindings(t, report, c.finding)[0], c.says...)
 			wantEqual(t, "rails", rails(report)[:2], []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_1:1-mlx5_1:1 " + string(c.status)})
-			if good := report.Links[0]; len(good.Bandwidth)+len(good.Latency) == 0 {
-				t.Errorf("the good rail was not measured: %+v", good)
+			if good := report.Links[0]; len(good.Bandwidth)+len(good.Latency) == 0 || len(good.Faults) > 0 {
+				t.Errorf("the good rail was not measured, or has a fault: %+v", good)
+			}
+			if faults := report.Links[1].Faults; len(faults) != 1 || faults[0].Rule != strings.Fields(c.finding)[1] || faults[0].GPUOnly {
+				t.Errorf("the bad rail's faults are %+v", faults)
 			}
 		})
 	}

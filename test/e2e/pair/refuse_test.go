@@ -81,9 +81,12 @@ func TestWithoutLibibverbsOrADevice(t *testing.T) {
 		"libibverbs cannot be loaded": {"LD_LIBRARY_PATH=" + broken},
 		"has no RDMA device":          r.Env(simdev.Config{Node: "bare"}),
 	} {
-		for _, args := range [][]string{{"serve", "--listen", "127.0.0.1:0"}, {"serve", "--stdio"}, {"pair", "--self"}, {"pair", "--via", "false"}} {
+		for _, args := range [][]string{{"serve", "--listen", "127.0.0.1:0"}, {"pair", "--self"}, {"pair", "--via", "false"}} {
 			wantRefusal(t, harness.Command{Args: args, Env: env}.Run(t), phrase)
 		}
+		there := shellquote.Join(append([]string{"env", "-u", "LD_PRELOAD"}, env...)...)
+		caller := harness.Command{Args: []string{"pair", "--via", there, "--remote-path", harness.Binary(t)}, Env: r.Env(roceNode("a", 1, 1))}
+		wantRefusal(t, caller.Run(t), phrase)
 		if result := (harness.Command{Args: []string{"node"}, Env: env}).Run(t); result.Status == 2 {
 			t.Errorf("node must carry on: %v", result)
 		}
