@@ -25,7 +25,8 @@ var (
 		Name:  "rdma.gid-unroutable",
 		Title: "a RoCE port has no GID that can cross a router",
 		Checks: "Warns if an active Ethernet fabric port has no RoCE v2 GID with an IPv4 or a global IPv6 address. " +
-			"The index does not matter, only type and address.",
+			"The index does not matter, only type and address. Warns too if the port has RoCE turned off. " +
+			"Remarks if no fabric port has an address but all have virtual functions, as on a host that gives those to containers.",
 		Why: "NCCL falls back to GID 0, which is link-local. That works under one switch, and ends in completion status 12 between switches.",
 		Fix: "Give the port's interface an IP address; the kernel then adds the GID. In a container, the interface must be in the job's network namespace.",
 	})

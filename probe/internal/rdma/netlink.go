@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -23,7 +25,47 @@ const (
 // the policy rules. It looks into the network namespace of process pid, or its own if pid is 0.
 // After an error the network is unchanged.
 func (n *Network) AskKernel(pid int) error {
-	handle, err := openNetlink(pid)
+	if pid == 0 {
+		return n.askNetlink()
+	}
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		done <- n.askInNamespaceOf(pid)
+	}()
+	return <-done
+}
+
+// askInNamespaceOf moves the calling thread only if it must, since that takes CAP_SYS_ADMIN.
+func (n *Network) askInNamespaceOf(pid int) error {
+	theirs, err := netns.GetFromPid(pid)
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	ours, err := netns.Get()
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	if theirs.Equal(ours) {
+		return n.askNetlink()
+	}
+	if err := netns.Set(theirs); err != nil {
+		return fmt.Errorf("enter the network namespace of process %d: %w", pid, err)
+	}
+	if err := n.askNetlink(); err != nil {
+		return err
+	}
+	// Any /proc/sys/net shows the namespace of the thread that reads it.
+	for i := range n.Netdevs {
+		n.Netdevs[i].ARP = readARP(os.DirFS("/"), n.Netdevs[i].Name)
+	}
+	return nil
+}
+
+func (n *Network) askNetlink() error {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return fmt.Errorf("open netlink: %w", err)
 	}
@@ -45,27 +87,6 @@ func (n *Network) AskKernel(pid int) error {
 	n.Rules = sourceRules(dump.rules)
 	n.PrefixesAssumed, n.Complete = false, len(routes) <= MaxNetworkEntries
 	return nil
-}
-
-// openNetlink enters another namespace only if it must, since that takes CAP_SYS_ADMIN.
-func openNetlink(pid int) (*netlink.Handle, error) {
-	if pid == 0 {
-		return netlink.NewHandle(unix.NETLINK_ROUTE)
-	}
-	theirs, err := netns.GetFromPid(pid)
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	ours, err := netns.Get()
-	if err != nil {
-		return nil, err
-	}
-	defer ours.Close()
-	if theirs.Equal(ours) {
-		return netlink.NewHandle(unix.NETLINK_ROUTE)
-	}
-	return netlink.NewHandleAt(theirs, unix.NETLINK_ROUTE)
 }
 
 type kernelDump struct {

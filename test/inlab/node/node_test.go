@@ -144,6 +144,9 @@ func job(t *testing.T, l *lab.Lab) {
 	if ports := report.Node.Ports; len(ports) != 2 || ports[0].NetdevMTU != 0 {
 		t.Errorf("the job's ports read as %+v", ports)
 	}
+	// Its sysctls are its own too, though its /proc shows those of whoever reads it.
+	guest.Run(t, start("-mn", "mount -t sysfs none /sys; sysctl -qw net.ipv4.conf.lo.arp_ignore=8", "unlimited")+" --save /tmp/job.json")
+	guest.MustRun(t, `grep '"ignore": 8' /tmp/job.json`)
 }
 
 func noLibrary(t *testing.T, l *lab.Lab) {
