@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,14 +12,18 @@ import (
 	"fabricprobe/probe/rules"
 )
 
+const maxSuggestions = 4
+
 func init() { commands = append(commands, newExplainCommand) }
 
 func newExplainCommand(*app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "explain [RULE|AREA]",
-		Short:   "Say what a rule checks, why it matters and how to fix it",
-		Example: "  fabricprobe explain\n  fabricprobe explain pair.unreachable",
-		Args:    cobra.MaximumNArgs(1),
+	return &cobra.Command{
+		Use:               "explain [RULE|AREA]",
+		Short:             "Say what a rule checks, why it matters and how to fix it",
+		Long:              "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\nof its rules. With no argument it lists every rule.",
+		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable",
+		ValidArgsFunction: completeRule,
+		Args:              cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			chosen := rules.All()
 			if len(args) == 0 {
@@ -31,12 +36,26 @@ func newExplainCommand(*app) *cobra.Command {
 			return render.RuleTexts(os.Stdout, chosen, wantsColour(os.Stdout))
 		},
 	}
+}
+
+func completeRule(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
 	for _, rule := range rules.All() {
-		cmd.ValidArgs = append(cmd.ValidArgs, cobra.CompletionWithDesc(rule.Name, rule.Title))
+		if strings.HasPrefix(rule.Name, typed) {
+			names = append(names, cobra.CompletionWithDesc(rule.Name, rule.Title))
+		}
 	}
-	return cmd
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func unknownRule(name string) error {
+	var near []string
+	for _, rule := range rules.All() {
+		if strings.Contains(rule.Name, strings.ToLower(name)) {
+			near = append(near, rule.Name)
+		}
+	}
+	if 0 < len(near) && len(near) <= maxSuggestions {
+		return fmt.Errorf("there is no rule %q: did you mean %s?", name, strings.Join(near, " or "))
+	}
 	return fmt.Errorf("there is no rule %q: `fabricprobe explain` lists them", name)
 }

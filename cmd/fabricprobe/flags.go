@@ -14,7 +14,7 @@ import (
 // durationFlag is a positive time. A bare number is seconds, as in perftest.
 type durationFlag time.Duration
 
-func (d *durationFlag) Type() string { return "time" }
+func (d *durationFlag) Type() string { return "TIME" }
 
 func (d *durationFlag) String() string {
 	if *d == 0 {
@@ -44,11 +44,11 @@ type choiceFlag struct {
 // addChoiceFlag adds a flag whose default is the first choice.
 func addChoiceFlag(cmd *cobra.Command, value *string, name, usage string, choices ...string) {
 	*value = choices[0]
-	cmd.Flags().Var(choiceFlag{value, choices}, name, usage)
+	cmd.Flags().Var(choiceFlag{value, choices}, name, strings.Join(choices, "|")+": "+usage)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-func (c choiceFlag) Type() string   { return strings.Join(c.choices, "|") }
+func (choiceFlag) Type() string     { return "WORD" }
 func (c choiceFlag) String() string { return *c.value }
 
 func (c choiceFlag) Set(text string) error {

@@ -45,6 +45,9 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Find out why a multi-node GPU job hangs or runs slowly",
 		Long: "fabricprobe names the faulty part, shows the evidence and prints the fix. It changes nothing.\n\n" +
 			"Exit status: 0, or 1 if the verdict is fail (see --fail-on), or 2 if the command could not run.",
+		Example: `  sudo fabricprobe node                 # is this node fit for a GPU job?
+  fabricprobe pair --ssh n2             # does every rail to n2 work, at full speed?
+  sudo fabricprobe bind -- mpiexec ...  # do the ranks stay on their CPUs?`,
 		Version:       buildName(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -53,6 +56,8 @@ func (a *app) rootCommand() *cobra.Command {
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand(a))
 	}
+	root.SetVersionTemplate(versionLine())
+	addHelp(root)
 	return root
 }
 

@@ -43,6 +43,10 @@ func (a *app) addReportFlags(cmd *cobra.Command) {
 		string(probe.VerdictFail), string(probe.VerdictWarn), string(probe.VerdictIncomplete))
 	flags.StringSliceVar(&o.ignoreArgs, "ignore", nil, "accept a known finding, given as `RULE[:SUBJECT]`")
 	flags.StringVar(&o.configPath, "config", "", "the site `FILE` (default "+site.DefaultPath+")")
+	for _, name := range []string{"format", "json", "output", "fail-on", "ignore", "config"} {
+		cobra.CheckErr(flags.SetAnnotation(name, reportFlag, []string{}))
+	}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", completeRule))
 	cmd.PreRunE = func(*cobra.Command, []string) error { return o.prepare(flags.Changed("format")) }
 }
 

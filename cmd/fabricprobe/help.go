@@ -1,0 +1,125 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const helpColumns = 100
+
+// commandGroups orders the list of commands by what the user wants to look at.
+var commandGroups = []struct {
+	title    string
+	commands []string
+}{
+	{"One node", []string{"node", "topo", "gpu"}},
+	{"Between nodes", []string{"pair", "serve", "fleet", "diff"}},
+	{"A job", []string{"env", "traffic", "bind"}},
+	{"Other", []string{"report", "explain", "version", "completion"}},
+}
+
+// reportFlag annotates the flags that every command with a report shares, so that help lists them apart.
+const reportFlag = "report-flag"
+
+// addHelp lays out the help of root and its commands, and makes each usage error say where to look.
+func addHelp(root *cobra.Command) {
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		writeUsage(cmd.OutOrStderr(), cmd)
+		return nil
+	})
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	for _, cmd := range root.Commands() {
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error { return argumentError(cmd, args, check(cmd, args)) }
+		}
+	}
+}
+
+// argumentError replaces cobra's counts of arguments with how the command is used.
+func argumentError(cmd *cobra.Command, args []string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case strings.HasPrefix(err.Error(), "unknown command"):
+		return fmt.Errorf("%s takes no argument, and was given %q; see `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
+	case strings.Contains(err.Error(), "arg(s)"):
+		return fmt.Errorf("wrong number of arguments (%d); the usage is `%s`", len(args), cmd.UseLine())
+	}
+	return err
+}
+
+func writeUsage(w io.Writer, cmd *cobra.Command) {
+	if cmd.HasAvailableSubCommands() {
+		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n", cmd.CommandPath())
+	} else {
+		fmt.Fprintf(w, "Usage:\n  %s\n", cmd.UseLine())
+	}
+	if cmd.HasExample() {
+		fmt.Fprintf(w, "\nExamples:\n%s\n", cmd.Example)
+	}
+	for _, section := range commandSections(cmd) {
+		fmt.Fprintf(w, "\n%s:\n", section.title)
+		for _, sub := range section.commands {
+			fmt.Fprintf(w, "  %-12s%s\n", sub.Name(), sub.Short)
+		}
+	}
+	for _, section := range flagSections(cmd) {
+		fmt.Fprintf(w, "\n%s:\n%s", section.title, section.flags.FlagUsagesWrapped(helpColumns))
+	}
+	if cmd.HasAvailableSubCommands() {
+		fmt.Fprintf(w, "\nFor more, run `%s COMMAND --help`.\n", cmd.CommandPath())
+	}
+}
+
+type commandSection struct {
+	title    string
+	commands []*cobra.Command
+}
+
+// commandSections groups the commands below cmd. One that no group names comes last.
+func commandSections(cmd *cobra.Command) []commandSection {
+	rest := slices.DeleteFunc(slices.Clone(cmd.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
+	var sections []commandSection
+	for _, group := range commandGroups {
+		section := commandSection{title: group.title}
+		for _, name := range group.commands {
+			if i := slices.IndexFunc(rest, func(sub *cobra.Command) bool { return sub.Name() == name }); i >= 0 {
+				section.commands = append(section.commands, rest[i])
+				rest = slices.Delete(rest, i, i+1)
+			}
+		}
+		sections = append(sections, section)
+	}
+	sections = append(sections, commandSection{"Commands", rest})
+	return slices.DeleteFunc(sections, func(section commandSection) bool { return len(section.commands) == 0 })
+}
+
+type flagSection struct {
+	title string
+	flags *pflag.FlagSet
+}
+
+// flagSections parts a command's own flags from those of its report.
+func flagSections(cmd *cobra.Command) []flagSection {
+	own, report := &pflag.FlagSet{}, &pflag.FlagSet{}
+	add := func(flag *pflag.Flag) {
+		switch {
+		case flag.Name == "help":
+		case flag.Annotations[reportFlag] != nil:
+			report.AddFlag(flag)
+		default:
+			own.AddFlag(flag)
+		}
+	}
+	cmd.LocalFlags().VisitAll(add)
+	cmd.InheritedFlags().VisitAll(add)
+	return slices.DeleteFunc([]flagSection{{"Flags", own}, {"Report flags", report}},
+		func(section flagSection) bool { return !section.flags.HasAvailableFlags() })
+}
