@@ -1,12 +1,26 @@
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
-.DEFAULT_GOAL := build
+.DEFAULT_GOAL := all
 .NOTPARALLEL:
 
-VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo devel)
-COMMIT ?= $(shell git describe --always --dirty --exclude '*' --abbrev=12 2>/dev/null)
+VERSION ?= $(shell deploy/package/version)
+COMMIT ?= $(shell [ -e .git ] && git describe --always --dirty --exclude '*' --abbrev=12 2>/dev/null)
+STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
+# Files are dated by the commit, so that two builds of it are the same.
+export SOURCE_DATE_EPOCH ?= $(shell [ -e .git ] && git log -1 --format=%ct 2>/dev/null || date +%s)
+
+# go-nvml wraps functions that its own header deprecates.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
+PREFIX ?= /usr/local
+ARCHS ?= amd64 arm64
+DIST ?= dist
+export MAINTAINER ?= The fabricprobe project
 
 BINARY := bin/fabricprobe
+STAGE := bin/stage
+# PREFIX may be relative or hold spaces, and not every shell expands the tilde of PREFIX=~/.local.
+ROOT = $(DESTDIR)$(shell prefix="$(PREFIX)"; realpath -ms "$${prefix/#\~/$$HOME}")
 
 PACKAGE_LISTS := $(basename $(notdir $(wildcard .ci/packages/*.txt)))
 
@@ -16,11 +30,33 @@ tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 $(1) | go run
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: build run check test soak bench test-gpu lint clean help
+.PHONY: all build stage install uninstall dist run check test soak bench test-gpu lint clean help
 
-build: ## build bin/fabricprobe
+all: build stage ## the binary, man pages and all else that install copies
+
+build: ## only bin/fabricprobe
 	@.ci/install build
-	go build -ldflags='-X main.version=$(VERSION) -X main.commit=$(COMMIT)' -o $(BINARY) ./cmd/fabricprobe
+	go build -ldflags='$(STAMP)' -o $(BINARY) ./cmd/fabricprobe
+
+stage:
+	@.ci/install build
+	deploy/package/stage $(STAGE) '$(STAMP)'
+
+# Under sudo it builds nothing: Go is seldom on root's PATH, and root's files do not belong in the checkout.
+install: $(if $(SUDO_USER),,all) ## install under PREFIX, /usr/local by default; DESTDIR goes before it
+	@[ -x $(BINARY) ] && [ -d $(STAGE) ] || { echo 'Nothing is built yet. Run make first, without sudo.' >&2; exit 1; }
+	install -D -m 755 $(BINARY) "$(ROOT)/bin/fabricprobe"
+	@cd $(STAGE) && find . -type f -printf '%m %P\n' | while read -r mode file; do \
+		install -D -m $$mode $$file "$(ROOT)/$$file" || exit; \
+	done
+
+uninstall: ## remove what install put under PREFIX
+	cd "$(ROOT)" && rm -rf bin/fabricprobe sbin/fabricprobe-health-check lib/systemd/system/fabricprobe-node.{service,timer} \
+		share/{doc/fabricprobe,man/man1/fabricprobe{,-*}.1.gz} \
+		share/{bash-completion/completions/fabricprobe,fish/vendor_completions.d/fabricprobe.fish,zsh/site-functions/_fabricprobe}
+
+dist: stage ## a tarball, a .deb and an .rpm in dist/ for each of ARCHS; needs micromamba
+	deploy/package/dist $(STAGE) "$(DIST)" '$(VERSION)' '$(STAMP)' $(ARCHS)
 
 run: build ## probe this machine, then run a pair test: on a local RDMA port, else between two lab guests
 	$(BINARY) node || [ $$? = 1 ]
@@ -57,12 +93,12 @@ test-gpu: build ## the tests that need an NVIDIA GPU
 lint: ## linters, and that go.mod and the generated files are current
 	@.ci/install $(filter build generate,$(PACKAGE_LISTS))
 	go mod tidy -diff
-	go vet -tags lab,soak,bench,gpu ./...
+	go vet -tags lab,soak,bench,gpu,manual ./...
 	go tool -modfile=.ci/tools/go.mod golangci-lint run
 	.ci/check-generated
 
-clean: ## remove what was built; the lab's kernels stay in ~/.cache/fabricprobe-lab
+clean: ## remove what was built; the lab's kernels and the release compilers stay in ~/.cache
 	rm -rf bin dist
 
 help: ## this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

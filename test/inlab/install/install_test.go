@@ -1,0 +1,153 @@
+//go:build lab
+
+// Package install_test installs a clone of the project in each way that the manual gives, and uses the result.
+package install_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"fabricprobe/probe"
+	"fabricprobe/test/harness"
+	"fabricprobe/test/lab"
+)
+
+// release is the tag that the clone is given.
+const release = "1.2.3"
+
+// checkout is a clone of the project as it stands, with uncommitted changes.
+type checkout struct{ dir, commit string }
+
+// shell runs a bash script in a folder, as a user who has not come through make or sudo, and returns what it printed.
+func shell(t *testing.T, dir, script string, args ...string) string {
+	t.Helper()
+	const fresh = "set -eo pipefail; unset ${!MAKE*} MFLAGS ${!SUDO_*} ${!GIT_*} SOURCE_DATE_EPOCH VERSION COMMIT ARCHS DIST DESTDIR\n"
+	result := harness.Command{Path: "bash", Args: append([]string{"-c", fresh + script, "bash"}, args...), Dir: dir, Timeout: 15 * time.Minute}.Run(t)
+	if result.Status != 0 {
+		t.Fatalf("%s\n%v", script, result)
+	}
+	return result.Stdout
+}
+
+func clone(t *testing.T) checkout {
+	t.Helper()
+	dir := t.TempDir()
+	commit := shell(t, dir, `git init -q --bare origin.git
+		origin() { git --git-dir=origin.git --work-tree="$root" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false -c tag.gpgsign=false "$@"; }
+		root=$1; origin add -A; origin commit -q -m release; origin tag v$2
+		git clone -q "file://$PWD/origin.git" clone; git -C clone rev-parse HEAD`, harness.Root(t), release)
+	return checkout{filepath.Join(dir, "clone"), commit[:12]}
+}
+
+func TestInstall(t *testing.T) {
+	source := clone(t)
+	prefix := filepath.Join(t.TempDir(), "my tools")
+	t.Run("sudo make install before make", func(t *testing.T) {
+		said := shell(t, source.dir, `! SUDO_USER=someone make install PREFIX="$1" 2>&1`, prefix)
+		if _, err := os.Stat(prefix); err == nil || !strings.Contains(said, "Run make first") {
+			t.Errorf("want advice and no files, got %q", said)
+		}
+	})
+	shell(t, source.dir, `umask 077; make install PREFIX="$1"`, prefix)
+	t.Run("all may read it", func(t *testing.T) { checkModes(t, prefix) })
+	t.Run("man pages", func(t *testing.T) { checkManPages(t, prefix) })
+	t.Run("completion", func(t *testing.T) { checkCompletion(t, prefix) })
+	t.Run("notices", func(t *testing.T) { checkNotices(t, prefix) })
+
+	var dist string
+	folder := t.TempDir()
+	t.Run("dist", func(t *testing.T) {
+		checkDist(t, source, folder)
+		dist = folder
+	})
+	t.Run("in a guest", func(t *testing.T) { useInGuest(t, source, prefix, dist) })
+
+	t.Run("uninstall", func(t *testing.T) {
+		left := shell(t, source.dir, `touch "$1/share/man/man1/other.1"; make -s uninstall PREFIX="$1"; find "$1" -type f -printf %P`, prefix)
+		if left != "share/man/man1/other.1" {
+			t.Errorf("want only another program's file left, got %q", left)
+		}
+	})
+	if changed := shell(t, source.dir, "git status --porcelain"); changed != "" {
+		t.Errorf("building changed the checkout:\n%s", changed)
+	}
+}
+
+func checkModes(t *testing.T, prefix string) {
+	err := fs.WalkDir(os.DirFS(prefix), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		want := fs.FileMode(0o644)
+		if entry.IsDir() || strings.HasSuffix(filepath.Dir(name), "bin") {
+			want = 0o755
+		}
+		info, err := entry.Info()
+		if err == nil && info.Mode().Perm() != want {
+			t.Errorf("%s has mode %o, want %o", name, info.Mode().Perm(), want)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// useInGuest installs as root where that harms nothing, and where the checkout is gone. dist is "" if none was built.
+func useInGuest(t *testing.T, source checkout, prefix, dist string) {
+	guest := lab.Boot(t, lab.Options{Nodes: 1, Rails: 1, MemoryMiB: 1024, IOMMU: true}).Node(1)
+	guest.MustRun(t, "rm -f /usr/{local/,}bin/fabricprobe /etc/fabricprobe.toml /etc/default/fabricprobe; mount -t tmpfs none "+source.dir)
+	t.Run("make install", func(t *testing.T) { use(t, guest, source, "'"+prefix+"/bin/fabricprobe'") })
+	if dist == "" {
+		return
+	}
+	for _, manager := range []struct{ name, install, remove string }{
+		{"deb", "dpkg --no-triggers -i " + dist + "/*_amd64.deb", "dpkg --no-triggers --purge fabricprobe"},
+		// No rpm has installed this guest's glibc.
+		{"rpm", "rpm -i --nodeps --force-debian " + dist + "/*.x86_64.rpm", "rpm -e --force-debian fabricprobe"},
+	} {
+		t.Run(manager.name, func(t *testing.T) {
+			guest.MustRun(t, manager.install)
+			use(t, guest, source, "fabricprobe")
+			guest.MustRun(t, `test -x /usr/sbin/fabricprobe-health-check -a -f /usr/lib/systemd/system/fabricprobe-node.timer -a -f /etc/fabricprobe.toml
+				test -z "$(find /etc/systemd -name 'fabricprobe*')"`)
+			if left := guest.MustRun(t, manager.remove+" >&2; shopt -s nullglob; echo -n /{etc,etc/default,usr/*bin,usr/share/doc}/fabricprobe*"); left != "" {
+				t.Errorf("left after removal: %s", left)
+			}
+		})
+	}
+}
+
+func use(t *testing.T, guest *lab.Guest, source checkout, program string) {
+	t.Helper()
+	if got, want := guest.MustRun(t, program+" version"), "fabricprobe "+release+" ("+source.commit+"), "; !strings.HasPrefix(got, want) {
+		t.Errorf("version printed %q, want %q first", got, want)
+	}
+	node := guest.Run(t, "ulimit -l unlimited; "+program+" node --json")
+	if report := readReport(t, node); node.Status != 0 || !strings.Contains(node.Stdout, lab.Device(0)) || len(report.Unchecked) > 0 {
+		t.Errorf("node did not pass the guest's port: %v", node)
+	}
+	// Only the tracer can see a call that fails.
+	bind := guest.Run(t, program+" bind --json -o - -- sh -c 'taskset -c 9 true; true'")
+	if !hasFinding(readReport(t, bind), "bind.call-failed") {
+		t.Errorf("bind missed the failed call: %v", bind)
+	}
+}
+
+func readReport(t *testing.T, result harness.Result) *probe.Report {
+	t.Helper()
+	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
+	if err != nil {
+		t.Fatalf("%v\n%v", err, result)
+	}
+	return report
+}
+
+func hasFinding(report *probe.Report, rule string) bool {
+	return slices.ContainsFunc(report.Findings, func(finding probe.Finding) bool { return finding.Rule == rule })
+}
