@@ -91,7 +91,7 @@ test-gpu: build ## the tests that need an NVIDIA GPU
 	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.timeout 10m
 
 lint: ## linters, and that go.mod and the generated files are current
-	@.ci/install $(filter build generate,$(PACKAGE_LISTS))
+	@.ci/install build
 	go mod tidy -diff
 	go vet -tags lab,soak,bench,gpu,manual ./...
 	go tool -modfile=.ci/tools/go.mod golangci-lint run

@@ -100,7 +100,7 @@ func checkModes(t *testing.T, prefix string) {
 
 // useInGuest installs as root where that harms nothing, and where the checkout is gone. dist is "" if none was built.
 func useInGuest(t *testing.T, source checkout, prefix, dist string) {
-	guest := lab.Boot(t, lab.Options{Nodes: 1, Rails: 1, MemoryMiB: 1024, IOMMU: true}).Node(1)
+	guest := lab.Boot(t, lab.Options{Nodes: 1, Rails: 1, MemoryMiB: 1024, OneThread: true}).Node(1)
 	guest.MustRun(t, "rm -f /usr/{local/,}bin/fabricprobe /etc/fabricprobe.toml /etc/default/fabricprobe; mount -t tmpfs none "+source.dir)
 	t.Run("make install", func(t *testing.T) { use(t, guest, source, "'"+prefix+"/bin/fabricprobe'") })
 	if dist == "" {
