@@ -32,7 +32,7 @@ type HostCopy struct {
 	Size        int     `json:"size,omitempty"`
 	ToGPUGbps   float64 `json:"to_gpu_gbps,omitempty"`
 	FromGPUGbps float64 `json:"from_gpu_gbps,omitempty"`
-	// Link is the GPU's own link as it ran under load, such as "Gen5 x16".
+	// Link is the GPU's own link as it ran under load, such as "Gen5 x16", or "C2C" beside a Grace CPU.
 	Link string `json:"link,omitempty"`
 	// CeilingGbps is null if a link is unknown, or the GPU is not attached by PCIe.
 	CeilingGbps *float64 `json:"ceiling_gbps"`

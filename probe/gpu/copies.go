@@ -8,6 +8,7 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
 	"fabricprobe/probe/internal/gpuwork"
 	"fabricprobe/probe/internal/wire"
@@ -46,7 +47,7 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 			if test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU)); gpurules.StopsAll(test.Err) {
 				known = test.Err
 			} else if test.Err != nil {
-				test.Skipped = cutShort(ctx)
+				test.Skipped = cmp.Or(cutShort(ctx), r.whyHidden(test.Err))
 			}
 		}
 	}
@@ -54,6 +55,15 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 		r.note("Each copy is %s and each rate the best of a few batches, with one test running at a time.", prose.Bytes(gpuwork.CopySize))
 	}
 	return tests
+}
+
+// whyHidden excuses a GPU that CUDA does not find: beside a MIG instance, it may show no other.
+func (r *run) whyHidden(err error) string {
+	split := slices.ContainsFunc(r.node.NVIDIA.GPUs, func(gpu gpuinfo.GPU) bool { return facts.InMIGMode(&gpu) })
+	if split && wire.IsFault(err, wire.CallFailed) && wire.AsFault(err).Call == "cuDeviceGetByPCIBusId" {
+		return "CUDA shows no whole GPU while another is split into MIG instances"
+	}
+	return ""
 }
 
 // copyBetweenGPUs tests each ordered pair. A GPU whose copy hung or failed is left out from then on:

@@ -158,6 +158,15 @@ func TestRatesAreHeldAgainstThePath(t *testing.T) {
 	}
 }
 
+func TestGraceIsNotJudgedByItsPCIeLink(t *testing.T) {
+	gpu := fakegpu.H100("0008:01:00.0")
+	gpu.Gen, gpu.Width, gpu.UploadGbps, gpu.DownloadGbps = 4, 1, 1600, 1500
+	report := testOn(t.Context(), t, machine.Boot(machine.Grace()), fakegpu.Config{GPUs: []fakegpu.GPU{gpu}}, Options{})
+	if expect(t, report); report.HostCopies[0].Link != "C2C" || report.HostCopies[0].CeilingGbps != nil {
+		t.Errorf("%+v", report.HostCopies)
+	}
+}
+
 func TestGPUsOutsideTheContainerAreUncheckedNotMissing(t *testing.T) {
 	config := p100s()
 	config.GPUs = config.GPUs[2:3]

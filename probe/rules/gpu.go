@@ -48,7 +48,8 @@ var (
 		Checks: "Fails if a GPU's registration with the NVLink fabric is unfinished or ended in an error, or if CUDA answers " +
 			"\"system not yet initialized\". GPUs without NVSwitches need no Fabric Manager and are spared.",
 		Why: "On an NVSwitch system, every CUDA program fails at its start until Fabric Manager has run.",
-		Fix: "Start nvidia-fabricmanager, whose version must be the driver's. If it was restarted under running GPUs, reset them or reboot.",
+		Fix: "Start nvidia-fabricmanager, whose version must be the driver's; in a GB200 rack it runs on the switch trays. " +
+			"If it was restarted under running GPUs, reset them or reboot.",
 	})
 	GPUDriver = define(Rule{
 		Name:  "gpu.driver",
@@ -78,7 +79,8 @@ var (
 		Name:  "gpu.copy-slow",
 		Title: "a GPU copies data well below what its links carry",
 		Checks: "`gpu` times copies between pinned host memory and each GPU, and between GPUs joined by NVLink or a PCIe switch. " +
-			"Warns under 60% of the path's ceiling, which comes from the links as they run under load.",
+			"Warns under 60% of the path's ceiling, which comes from the links as they run under load. It only remarks where " +
+			"a VM's hidden links or memory on another socket could explain the rate.",
 		Why: "Loading batches, offloading and checkpoints all wait for these copies, and one slow GPU holds the other ranks back.",
 		Fix: "Test again on an idle node. Then look at PCIe replays, ACS, the IOMMU's mode, and whether all memory channels are filled.",
 	})

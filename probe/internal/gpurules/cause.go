@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
@@ -29,7 +30,7 @@ func newCause(missing string, fix ...string) cause { return cause{missing: missi
 func joinCauses(causes []cause) (joined cause) {
 	var sentences []string
 	for _, c := range causes {
-		sentences, joined.fix = append(sentences, c.missing), appendOnce(joined.fix, c.fix...)
+		sentences, joined.fix = append(sentences, c.missing), lists.AddNew(joined.fix, c.fix...)
 	}
 	joined.missing = strings.Join(sentences, ". ")
 	return joined

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -39,7 +40,7 @@ func Direct(node *facts.Node, failures ...DirectFailure) []probe.Finding {
 			i, groups = len(groups), append(groups, &group{causes: causes, evidence: evidence})
 		}
 		g := groups[i]
-		g.gpus, g.devices = appendOnce(g.gpus, string(failure.GPU)), appendOnce(g.devices, failure.Device)
+		g.gpus, g.devices = lists.AddNew(g.gpus, string(failure.GPU)), lists.AddNew(g.devices, failure.Device)
 	}
 	for _, g := range groups {
 		summary := fmt.Sprintf("The memory of %s cannot be registered with %s.", j.names(g.gpus), prose.List(g.devices))
@@ -52,15 +53,6 @@ func Direct(node *facts.Node, failures ...DirectFailure) []probe.Finding {
 	return j.report.Findings
 }
 
-func appendOnce(list []string, items ...string) []string {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}
-
 func directFinding(severity probe.Severity, summary string, subjects []string, causes []cause, evidence []string) probe.Finding {
 	finding := rules.GPUDirect.Finding(severity, summary, subjects...)
 	finding.Evidence = evidence
@@ -69,7 +61,7 @@ func directFinding(severity probe.Severity, summary string, subjects []string, c
 	}
 	for _, c := range causes {
 		finding.Summary += " " + c.missing + "."
-		finding.Fix = appendOnce(finding.Fix, c.fix...)
+		finding.Fix = lists.AddNew(finding.Fix, c.fix...)
 	}
 	return finding
 }

@@ -1,6 +1,7 @@
 package gpurules
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -20,6 +21,8 @@ const (
 	slowShare = 0.6
 	// Beyond this share of the PCIe ceiling, the data took another way, such as Grace's C2C link.
 	impossibleShare = 1.15
+	// No slot that holds a GPU is as slow as Gen2.
+	slowestSlot = 3
 )
 
 // HostTest is the outcome of copying between the host and one GPU.
@@ -51,7 +54,7 @@ func JudgeHostCopies(report *probe.Report, node *facts.Node, tests []HostTest) {
 		case test.Err != nil:
 			entry.Status = j.hostCopyFailed(entry.GPU, wire.AsFault(test.Err))
 		default:
-			j.hostCopyMeasured(&entry, test)
+			j.hostCopyMeasured(&entry, test, fastest(tests))
 		}
 		report.HostCopies = append(report.HostCopies, entry)
 	}
@@ -122,14 +125,29 @@ func describeDamage(way string, flow gpuwork.Flow) string {
 	return fmt.Sprintf("%s, %s of %s came out wrong, the first at offset %d.", way, prose.Count(flow.Wrong, "byte"), prose.Bytes(gpuwork.CopySize), flow.FirstWrong)
 }
 
-func (j judge) hostCopyMeasured(entry *probe.HostCopy, test HostTest) {
+// worse returns the rate of the slower direction.
+func (t HostTest) worse() float64 { return min(t.ToGPU.Gbps, t.FromGPU.Gbps) }
+
+func fastest(tests []HostTest) (gbps float64) {
+	for _, test := range tests {
+		gbps = max(gbps, test.worse())
+	}
+	return gbps
+}
+
+// hostCopyMeasured takes the rate of the node's fastest GPU as best.
+func (j judge) hostCopyMeasured(entry *probe.HostCopy, test HostTest, best float64) {
 	entry.Status, entry.Size, entry.CPUs = probe.CopyOK, gpuwork.CopySize, test.CPUs.String()
 	entry.ToGPUGbps, entry.FromGPUGbps = tenths(test.ToGPU.Gbps), tenths(test.FromGPU.Gbps)
 	loaded := modeOf(test.Link.Gen, test.Link.Width)
 	if loaded.Known() {
 		entry.Link = loaded.String()
 	}
+	function := j.tree.Function(test.GPU)
 	switch ceiling, limit := j.hostCeiling(test.GPU, loaded); {
+	case function != nil && j.tree.OverC2C(function):
+		entry.Link = "C2C"
+		j.skip(rules.GPUCopySlow, "the speed of a Grace CPU's C2C link is unknown", entry.GPU)
 	case ceiling == 0:
 		j.skip(rules.GPUCopySlow, "the speed of the GPU's link is unknown", entry.GPU)
 	case max(test.ToGPU.Gbps, test.FromGPU.Gbps) > impossibleShare*ceiling:
@@ -137,9 +155,9 @@ func (j judge) hostCopyMeasured(entry *probe.HostCopy, test HostTest) {
 	default:
 		entry.CeilingGbps, entry.LimitedBy = new(tenths(ceiling)), string(limit)
 		j.linkUnderLoad(test.GPU, test.Link)
-		if min(test.ToGPU.Gbps, test.FromGPU.Gbps) < slowShare*ceiling {
+		if test.worse() < slowShare*ceiling {
 			entry.Status = probe.CopySlow
-			j.add(j.slowHostCopy(*entry, test))
+			j.add(j.slowHostCopy(*entry, test, best))
 		}
 	}
 	j.replays(entry.GPU, test.Replays, "during the test")
@@ -199,8 +217,6 @@ func (j judge) linkUnderLoad(address pcie.Address, link gpuinfo.Link) {
 	finding := rules.PCIeLinkDegraded.Finding(probe.Warn, fmt.Sprintf("Under load, the link of %s runs at %s, though it can do %s: %s instead of %s.",
 		j.name(string(address)), loaded, capable, rate(loaded.Gbps(0)), rate(capable.Gbps(0))), string(address))
 	finding.Fix = []string{"# Set the slot's link speed to Auto in the firmware. If it already is, drain the node and reseat the card and its riser."}
-	// No slot that holds a GPU is as slow as Gen2.
-	const slowestSlot = 3
 	if !slotKnown && (loaded.Speed >= slowestSlot || loaded.Speed >= capable.Speed) {
 		finding.Severity, finding.Evidence = probe.Info, []string{"Its slot cannot be seen, so this is either the slot's limit or a fault."}
 		finding.Fix = []string{"# Run fabricprobe on the physical machine to tell which."}
@@ -208,24 +224,34 @@ func (j judge) linkUnderLoad(address pcie.Address, link gpuinfo.Link) {
 	j.add(finding)
 }
 
-func (j judge) slowHostCopy(entry probe.HostCopy, test HostTest) probe.Finding {
+func (j judge) slowHostCopy(entry probe.HostCopy, test HostTest, best float64) probe.Finding {
 	ceiling := *entry.CeilingGbps
 	finding := rules.GPUCopySlow.Finding(probe.Warn, fmt.Sprintf("%s takes %s from the host and gives %s back, though its path carries %s.",
 		j.name(entry.GPU), rate(entry.ToGPUGbps), rate(entry.FromGPUGbps), rate(ceiling)), entry.GPU)
 	finding.Evidence = []string{fmt.Sprintf("That is %.0f%% at worst, and the mark is %.0f%%.", 100*min(entry.ToGPUGbps, entry.FromGPUGbps)/ceiling, 100*slowShare)}
 	finding.Fix = []string{"# Test again while nothing else runs on the node. If it stays slow, check that every memory channel is filled, and reseat the card."}
-	if gpu := j.GPU(test.GPU); gpu != nil && facts.InUse(gpu) != "" {
-		finding.Evidence = append(finding.Evidence, "The GPU "+facts.InUse(gpu)+".")
+	gpu := cmp.Or(j.GPU(test.GPU), &gpuinfo.GPU{})
+	if why := facts.InUse(gpu); why != "" {
+		finding.Evidence = append(finding.Evidence, "The GPU "+why+".")
 	}
-	if function := j.tree.Function(test.GPU); function != nil && function.CPUs != "" && test.CPUs.IsZero() {
-		finding.Evidence = append(finding.Evidence, "This process may use no CPU next to the GPU, so the host memory may be on another socket.")
-		finding.Fix = append(finding.Fix, prose.Command("taskset -c %s fabricprobe gpu --gpu %s", function.CPUs, entry.GPU))
-	}
-	if j.node.Host.Platform == facts.VM {
+	// A stretch of the path that cannot be seen explains a low rate, down to that of the oldest hosts.
+	hidden, least := false, min(ceiling, modeOf(slowestSlot, 16).Gbps(0))
+	if j.virtual(gpu) {
+		hidden, least = true, max(least, min(best, ceiling))
 		finding.Evidence = append(finding.Evidence, "The links above the GPU are hidden in a VM, and may be slower or shared with other guests.")
 	} else if j.node.Host.IOMMU == facts.IOMMUTranslating {
 		finding.Evidence = append(finding.Evidence, "The IOMMU translates the GPU's accesses.")
 		finding.Fix = append(finding.Fix, "# Boot with iommu=pt.")
+	}
+	if function := j.tree.Function(test.GPU); function != nil && function.CPUs != "" && test.CPUs.IsZero() {
+		hidden = true
+		finding.Evidence = append(finding.Evidence, "This process may use no CPU next to the GPU, so the host memory may be on another socket.")
+		finding.Fix = []string{prose.Command("taskset -c %s fabricprobe gpu --gpu %s", function.CPUs, entry.GPU)}
+	} else if hidden {
+		finding.Fix = []string{"# Compare with another VM of this type. If that is faster, give this one back to its provider."}
+	}
+	if hidden && test.worse() >= slowShare*least {
+		finding.Severity = probe.Info
 	}
 	return finding
 }

@@ -148,6 +148,10 @@ func TestNVLinkAndFabricManager(t *testing.T) {
 		{"a loose bridge", []plant{bridgedCards, on(linksDown(0, 1, 2, 3), 6, 7)}, []string{"warn gpu.nvlink-down " + gpus(6, 7)}, nil},
 		{"Fabric Manager not running", []plant{on(waiting), on(linksDown())}, []string{"fail gpu.fabric-manager " + allGPUs}, []string{"in progress", "550.90.07"}},
 		{
+			"an NVLink rack", []plant{on(waiting), on(func(g *gpuinfo.GPU) { g.Model = "NVIDIA GB200" })},
+			[]string{"fail gpu.fabric-manager " + allGPUs}, []string{"switch trays", "!systemctl"},
+		},
+		{
 			"registration failed", []plant{on(func(g *gpuinfo.GPU) { g.Fabric.Error = "Insufficient Resources" }, 5)},
 			[]string{"fail gpu.fabric-manager " + gpus(5)}, []string{"Insufficient Resources"},
 		},

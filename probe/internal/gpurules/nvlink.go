@@ -2,6 +2,7 @@ package gpurules
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,9 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/rules"
 )
+
+// rackScale matches GB200 and its kin, whose NVSwitches are outside the node.
+var rackScale = regexp.MustCompile(`\bGB[1-9]00\b`)
 
 func unregistered(gpu *gpuinfo.GPU) bool {
 	return gpu.Fabric.Error != "" || gpu.Fabric.State == gpuinfo.FabricNotStarted || gpu.Fabric.State == gpuinfo.FabricInProgress
@@ -40,6 +44,10 @@ func (j judge) fabricManager() {
 func (j judge) noFabric(addresses []string, evidence ...string) probe.Finding {
 	finding := rules.GPUFabricManager.Finding(probe.Fail, j.agree(addresses, "has", "have")+" not joined the NVLink fabric, so CUDA cannot start.", addresses...)
 	finding.Evidence = evidence
+	if gpu := j.GPU(pcie.Address(addresses[0])); gpu != nil && rackScale.MatchString(gpu.Model) {
+		finding.Fix = []string{"# In an NVLink rack, Fabric Manager runs on the switch trays and not on this node. Check it there, then reset the GPUs or reboot.", kernelLog}
+		return finding
+	}
 	finding.Fix = []string{
 		"systemctl enable --now nvidia-fabricmanager",
 		"journalctl -u nvidia-fabricmanager -n 20",

@@ -3,7 +3,9 @@ package gpurules
 import (
 	"fmt"
 	"slices"
+	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -34,6 +36,12 @@ type route struct {
 // judged reports whether the route's links set its rate. Through a CPU, a healthy rate can be a small share of theirs.
 func (r route) judged() bool {
 	return r.ceiling > 0 && (r.nvlinks > 0 || r.path.Distance <= pcie.PXB)
+}
+
+// reachable allows for the pause between two copies, which on NVLink 5 is a third of a copy's own time.
+func (r route) reachable() float64 {
+	const bits, pause = 8 * gpuwork.CopySize, 15 * time.Microsecond
+	return bits / (bits/r.ceiling + float64(pause.Nanoseconds()))
 }
 
 func (j judge) routeOf(test PeerTest) (r route) {
@@ -78,7 +86,7 @@ func JudgePeerCopies(report *probe.Report, node *facts.Node, tests []PeerTest) {
 				troubles[entry.Status] = &trouble{}
 			}
 			t := troubles[entry.Status]
-			t.gpus, t.evidence, t.routes = appendOnce(t.gpus, entry.From, entry.To), append(t.evidence, evidence), append(t.routes, r)
+			t.gpus, t.evidence, t.routes = lists.AddNew(t.gpus, entry.From, entry.To), append(t.evidence, evidence), append(t.routes, r)
 		}
 		report.PeerCopies = append(report.PeerCopies, entry)
 	}
@@ -110,7 +118,7 @@ func (j judge) gradePeerCopy(test PeerTest, r route) (_ probe.CopyStatus, eviden
 		return probe.CopyUnsupported, ""
 	case test.Flow.Wrong > 0:
 		return probe.CopyCorrupt, describeDamage(way, *test.Flow)
-	case r.judged() && test.Flow.Gbps < slowShare*r.ceiling:
+	case r.judged() && test.Flow.Gbps < slowShare*r.reachable():
 		return probe.CopySlow, fmt.Sprintf("%s, %s of a possible %s.", way, rate(test.Flow.Gbps), rate(r.ceiling))
 	default:
 		return probe.CopyOK, ""
@@ -150,7 +158,7 @@ func (j judge) blameRoutes(finding *probe.Finding, routes []route) {
 		}
 		overPCIe, acsUnknown = true, acsUnknown || r.name == "" || r.path.ACS() == pcie.ACSUnknown
 		for _, port := range r.path.Redirecting() {
-			ports, commands = appendOnce(ports, string(port.Address)), appendOnce(commands, port.ClearACSCommand())
+			ports, commands = lists.AddNew(ports, string(port.Address)), lists.AddNew(commands, port.ClearACSCommand())
 		}
 	}
 	switch {

@@ -58,7 +58,8 @@ func TestTextOfAHealthyRun(t *testing.T) {
 
 func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
 	const eccError, unknownError, mismatch, nvmlMismatch, gpuLost = 214, 999, 803, 18, 15
-	both := gpu0 + "," + gpu1
+	const invalidDevice = 101
+	both, notFound := gpu0+","+gpu1, fakegpu.Fail("cuDeviceGetByPCIBusId", invalidDevice).On(gpu0)
 	for _, c := range []struct {
 		name   string
 		change change
@@ -81,6 +82,8 @@ func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
 		{"slow NVLink", func(c *fakegpu.Config) { bridged(c); c.GPUs[1].PeerGbps = 400 }, []string{"gpu.copy-slow " + both}, "ok ok ok slow", "50.0 GB/s of a possible 318.7"},
 		{"no peer access", second(func(g *fakegpu.GPU) { g.NoPeerAccess = true }), nil, "ok ok unsupported unsupported", ""},
 		{"MIG", second(func(g *fakegpu.GPU) { g.MIG = true }), nil, "ok skipped skipped skipped", "split into MIG instances"},
+		{"beside MIG", func(c *fakegpu.Config) { c.GPUs[1].MIG, c.Faults = true, []fakegpu.Fault{notFound} }, nil, "skipped skipped skipped skipped", "no whole GPU"},
+		{"unknown to CUDA", planted(notFound), []string{"gpu.copy-failed " + gpu0}, "failed ok skipped skipped", "CUDA_ERROR_INVALID_DEVICE"},
 		{"prohibited", second(func(g *fakegpu.GPU) { g.ComputeMode = fakegpu.Prohibited }), nil, "ok skipped skipped skipped", "prohibited"},
 		{"integrated", second(func(g *fakegpu.GPU) { g.Integrated = true }), nil, "ok skipped skipped skipped", "shares the host's memory"},
 		{"old driver", func(c *fakegpu.Config) { c.Old = true }, nil, "ok ok ok ok", "too old to have nvmlDeviceGetNvLinkState"},
