@@ -19,7 +19,8 @@ type EnvGroup struct {
 
 // EnvSetting is one NCCL or UCX variable.
 type EnvSetting struct {
-	Name  string `json:"name"`
+	Name string `json:"name"`
+	// Value is "(hidden)" for a variable that is not known to be free of secrets.
 	Value string `json:"value"`
 	// Origin is "launch line", "environment", or the path of a configuration file.
 	Origin string `json:"origin"`

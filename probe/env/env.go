@@ -89,7 +89,7 @@ func (o Options) check() error {
 
 func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
 	if len(o.From) == 0 {
-		node, err := source.Live(ctx, o.PID)
+		node, err := source.LiveWithoutNVML(ctx, o.PID)
 		if err != nil {
 			return nil, err
 		}

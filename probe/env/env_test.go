@@ -107,14 +107,19 @@ func TestCarriageReturnsInConfDependOnTheVersion(t *testing.T) {
 }
 
 func TestAConfThatNCCLWouldMisreadIsNeverPassedInSilence(t *testing.T) {
-	options := env.Options{From: sources(t, small("n1", "1", true)), Launch: sound + "./app", NCCLVersion: "2.27"}
 	for _, conf := range []string{
-		"NCCL_ALGO=Ring\r\n", "# site\rNCCL_ALGO=Ring\r", "\ufeffNCCL_ALGO=Ring\n", "\xff\xfeN\x00C\x00", "NCCL_ALGO=Ring  \n", "NCCL_ALGO=Ring # fast\n",
+		"NCCL_ALGO=Ring\r\n", "# site\rNCCL_ALGO=Ring\r", "# site\rNCCL_ALGO=Ring\r\n",
+		"\ufeffNCCL_ALGO=Ring\n", "\xff\xfeN\x00C\x00", "NCCL_ALGO=Ring  \n", "NCCL_ALGO=Ring # fast\n",
 		"NCCL_ALGO='Ring'\n", "NCCL_IB_SL=\"3\"\n", "NCCL_ALGO = Ring\n", "  NCCL_ALGO=Ring\n", "NCCL_ALGO: Ring\n", "NCCL_ALGO Ring\n",
 	} {
-		t.Setenv("NCCL_CONF_FILE", write(t, []byte(conf)))
-		if got := graded(check(t, options)); !slices.Equal(got, []string{"warn env.misread"}) {
-			t.Errorf("%q: %q", conf, got)
+		node := small("n1", "1", true)
+		own := env.Options{From: sources(t, node), Launch: sound + "NCCL_CONF_FILE=" + write(t, []byte(conf)) + " ./app", NCCLVersion: "2.27"}
+		node.File("etc/nccl.conf", conf)
+		system := env.Options{From: sources(t, node), Launch: sound + "./app", NCCLVersion: "2.27"}
+		for whose, options := range map[string]env.Options{"the user's": own, "the system's": system} {
+			if got := graded(check(t, options)); !slices.Equal(got, []string{"warn env.misread"}) {
+				t.Errorf("%q as %s: %q", conf, whose, got)
+			}
 		}
 	}
 }

@@ -31,8 +31,15 @@ func addresses(first, second string) func(*machine.Node) {
 }
 
 var twins = []twin{
-	{name: "no list", faulty: "NCCL_IB_HCA=", want: "warn env.hca-selection", says: []string{"NCCL_IB_HCA,mlx5_10:1\n", "export NCCL_IB_HCA==mlx5_0:1,mlx5_1:1\n"}},
-	{name: "no list, and a port that is up", faulty: "NCCL_IB_HCA=", healthy: "NCCL_IB_HCA=", want: "warn env.hca-selection",
+	{name: "no list", faulty: "NCCL_IB_HCA=", want: "info env.hca-selection", says: []string{"NCCL_IB_HCA,mlx5_10:1\n", "export NCCL_IB_HCA==mlx5_0:1,mlx5_1:1\n"}},
+	{name: "no list, and a slow port beside a GPU", faulty: "NCCL_IB_HCA=", want: "warn env.hca-selection", both: func(n *machine.Node) {
+		n.At("0000:10:00.0").Add("0000:11:02.0", machine.PEX89Down).Add("0000:14:00.0", machine.ConnectX6Dx)
+		n.NIC("mlx5_10").PCI = "0000:14:00.0"
+	}},
+	{name: "no list, and more GPUs than rails", faulty: "NCCL_IB_HCA=", want: "warn env.hca-selection", both: func(n *machine.Node) {
+		n.At("0000:10:00.0").Add("0000:11:02.0", machine.PEX89Down).Add("0000:14:00.0", machine.H100)
+	}},
+	{name: "no list, and a port that is up", faulty: "NCCL_IB_HCA=", healthy: "NCCL_IB_HCA=", want: "info env.hca-selection",
 		both: func(n *machine.Node) {
 			n.NIC("mlx5_10").State = machine.SwitchedOff
 			n.NIC("mlx5_10").Netdev = "eth9"

@@ -36,7 +36,7 @@ func describe(s *jobenv.Settings) probe.EnvGroup {
 	group := probe.EnvGroup{NCCLVersion: s.Version.String(), Settings: []probe.EnvSetting{}, Ports: []probe.EnvPort{}, SocketInterfaces: s.SocketInterfaces()}
 	for i, setting := range slices.Concat(s.List, s.Overridden) {
 		group.Settings = append(group.Settings, probe.EnvSetting{
-			Name: setting.Name, Value: shownValue(setting), Origin: setting.Origin, Unknown: setting.Unknown, Overridden: i >= len(s.List),
+			Name: setting.Name, Value: setting.Value, Origin: setting.Origin, Unknown: setting.Unknown, Overridden: i >= len(s.List),
 		})
 	}
 	slices.SortStableFunc(group.Settings, func(a, b probe.EnvSetting) int { return strings.Compare(a.Name, b.Name) })
@@ -49,7 +49,7 @@ func describe(s *jobenv.Settings) probe.EnvGroup {
 		if port.LinkUp() {
 			entry.RateGbps = new(port.RateGbps)
 		}
-		if distance := s.GPUDistance(port); distance != 0 && distance != pcie.Unplaced {
+		if distance := s.GPUDistance(port); distance != pcie.Unplaced {
 			entry.GPUClass = distance.String()
 		}
 		if entry.Fabric || entry.Active {
@@ -57,15 +57,6 @@ func describe(s *jobenv.Settings) probe.EnvGroup {
 		}
 	}
 	return group
-}
-
-// shownValue keeps back what a site's own variable may hold, since reports get pasted in public.
-func shownValue(setting jobenv.Setting) string {
-	secret := slices.ContainsFunc([]string{"TOKEN", "SECRET", "PASS", "_KEY", "CREDENTIAL"}, func(word string) bool { return strings.Contains(setting.Name, word) })
-	if secret && !envnames.Read(setting.Name) {
-		return "(not shown)"
-	}
-	return setting.Value
 }
 
 func describeGID(node *facts.Node, choices []jobenv.Choice, port facts.Port) *probe.EnvGID {
@@ -98,7 +89,7 @@ func Notes(nodes []*jobenv.Settings) []string {
 			note("%s", text)
 		}
 		if !usesNCCL(s.Job) {
-			note("The launch line sets only UCX variables, so NCCL's choices are shown but not judged.")
+			note("The launch line sets only UCX variables and shows no sign of NCCL, so NCCL's choices are shown but not judged.")
 		} else if s.Job.Options.NCCLVersion == "" {
 			note("NCCL %s is assumed (%s). --nccl-version names another.", s.Version, s.Version.Basis)
 		}

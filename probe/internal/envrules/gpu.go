@@ -62,8 +62,23 @@ func (j *judge) ncclGPUDirect() {
 	}
 }
 
+// farthestGDR returns the longest path over which NCCL would use GPUDirect RDMA.
+func (j *judge) farthestGDR() pcie.Distance {
+	text, tree := j.Text(gdrLevelVariable), j.Fabric().Tree()
+	level, known := parseLevel(text)
+	byDefault := 0
+	if j.Version.Minor >= jobenv.C2CSince {
+		byDefault = 1
+	}
+	// A Grace CPU's own NICs count as near.
+	if (!known || text == "P2C") && j.Int("NCCL_NET_GDR_C2C", byDefault) != 0 && slices.ContainsFunc(tree.GPUs(), tree.OverC2C) {
+		return pcie.PHB
+	}
+	return level
+}
+
 func (j *judge) gdrLevel(ports []facts.Port) {
-	level, _ := parseLevel(j.Text(gdrLevelVariable))
+	level := j.farthestGDR()
 	var lost, far []string
 	farthest := pcie.Distance(0)
 	for _, port := range ports {
@@ -88,7 +103,7 @@ func (j *judge) gdrLevel(ports []facts.Port) {
 	}
 	summary := fmt.Sprintf("NCCL would not use GPUDirect RDMA on %s, whose path to any GPU leads through a CPU.", prose.Count(len(far), "fabric port"))
 	j.add(rules.EnvGDROff.Finding(probe.Info, summary, append([]string{gdrLevelVariable}, far...)...),
-		[]string{fmt.Sprintf("The path is %s, and the level is %s. A Grace CPU's own links are an exception from NCCL 2.27.", farthest, level)}, fix...)
+		[]string{fmt.Sprintf("The path is %s, and the level is %s.", farthest, level)}, fix...)
 }
 
 func (j *judge) ucxGPUDirect() {

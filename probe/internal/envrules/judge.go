@@ -3,6 +3,7 @@ package envrules
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -133,17 +134,24 @@ func (j *judge) run() {
 	j.ucxGPUDirect()
 }
 
+// ncclSigns finds NCCL's name, the launchers of PyTorch jobs, and the programs of nccl-tests.
+var ncclSigns = regexp.MustCompile(`(?i)nccl|torchrun|deepspeed|(reduce|gather|scatter|alltoall|broadcast|sendrecv)_perf`)
+
+// showsNCCL reports whether the job is known to use NCCL, whose settings may all be in files and scripts.
+func showsNCCL(job *jobenv.Job) bool {
+	return job.Sets(envnames.NCCL) || ncclSigns.MatchString(job.Options.Launch)
+}
+
 // usesNCCL is false for a launch line that tunes only UCX, which is that of a plain MPI job.
 func usesNCCL(job *jobenv.Job) bool {
-	return !job.Sets(envnames.UCX) || job.Options.Launch == "" || job.Sets(envnames.NCCL) ||
-		strings.Contains(strings.ToLower(job.Options.Launch), "nccl")
+	return showsNCCL(job) || job.Options.Launch == "" || !job.Sets(envnames.UCX)
 }
 
 func (j *judge) usesNCCL() bool { return usesNCCL(j.Job) }
 
 // ucxSeverity allows for NCCL jobs, which often keep MPI to TCP or one NIC on purpose.
 func (j *judge) ucxSeverity() probe.Severity {
-	if j.Job.Sets(envnames.NCCL) && !strings.HasPrefix(strings.ToLower(j.Text("NCCL_PLUGIN_P2P")), "ucx") {
+	if showsNCCL(j.Job) && !strings.HasPrefix(strings.ToLower(j.Text("NCCL_PLUGIN_P2P")), "ucx") {
 		return probe.Info
 	}
 	return probe.Warn

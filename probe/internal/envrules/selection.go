@@ -87,7 +87,10 @@ func (j *judge) ncclSelection() {
 		return
 	}
 	evidence := append(j.explainHCAList(m), m.evidence(j.rails)...)
-	if layer := j.rails[0].LinkLayer; slices.ContainsFunc(m.extra, func(p facts.Port) bool { return p.LinkLayer != layer }) {
+	severity, summary := probe.Warn, m.summary("NCCL", len(j.rails))
+	if j.Text(variable) == "" && len(m.missed) == 0 && j.shuns(m.extra) {
+		severity, summary = probe.Info, "NCCL would also open "+prose.Count(len(m.extra), "port")+" outside the fabric, but each GPU has a nearer one of its own."
+	} else if layer := j.rails[0].LinkLayer; slices.ContainsFunc(m.extra, func(p facts.Port) bool { return p.LinkLayer != layer }) {
 		evidence = append(evidence, "NCCL cannot connect an InfiniBand port to an Ethernet one.")
 	}
 	fix := j.set(variable, "="+j.railList)
@@ -98,7 +101,19 @@ func (j *judge) ncclSelection() {
 			fix = append(fix, j.unset(variable))
 		}
 	}
-	j.add(rules.EnvHCASelection.Finding(probe.Warn, m.summary("NCCL", len(j.rails)), m.subjects(variable)...), evidence, fix...)
+	j.add(rules.EnvHCASelection.Finding(severity, summary, m.subjects(variable)...), evidence, fix...)
+}
+
+// shuns reports whether NCCL's search for the shortest paths has no use for some ports: there is
+// a rail for each GPU, beside it, and they are beside none.
+func (j *judge) shuns(ports []facts.Port) bool {
+	for _, gpu := range j.Fabric().Tree().GPUs() {
+		beside := func(port facts.Port) bool { return facts.Beside(j.Distance(port, gpu)) }
+		if !slices.ContainsFunc(j.rails, beside) || slices.ContainsFunc(ports, beside) {
+			return false
+		}
+	}
+	return j.gpus > 0 && len(j.rails) >= j.gpus
 }
 
 func (j *judge) explainHCAList(m misfit) []string {

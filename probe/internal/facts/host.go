@@ -36,7 +36,7 @@ type Host struct {
 	PeerMemory Names `json:"peer_memory,omitzero"`
 	// NetPlugins lists the NCCL network plugins on the library path.
 	NetPlugins Names `json:"net_plugins,omitzero"`
-	// NCCLConf holds the lines of /etc/nccl.conf that set something, exactly as they are written.
+	// NCCLConf holds the lines of /etc/nccl.conf that set something, as they are written but for any secret.
 	NCCLConf []string `json:"nccl_conf,omitempty"`
 }
 

@@ -14,10 +14,52 @@ const SystemConf = "/etc/nccl.conf"
 // maxConfSettings bounds the settings taken from one file.
 const maxConfSettings = 1000
 
-// confFile is an nccl.conf.
+// One of these lines stands for a file that NCCL cannot read at all. Snapshots store them.
+const (
+	binaryConf   = "# the file is not plain text"
+	unbrokenConf = "# the file's lines end in carriage returns"
+)
+
+// confFile is an nccl.conf, as ConfLines keeps it.
 type confFile struct {
 	path  string
 	lines []string
+}
+
+// ConfLines returns what may be kept of an nccl.conf: the lines that try to set a variable, without
+// any secret. Stray spaces, quotes and carriage returns stay, since NCCL keeps them too.
+func ConfLines(text string) []string {
+	if first, _, _ := strings.Cut(text, "\n"); strings.Contains(first, "\x00") {
+		return []string{binaryConf}
+	}
+	var lines []string
+	for line := range strings.SplitSeq(text, "\n") {
+		pieces := strings.Split(line, "\r")
+		if slices.ContainsFunc(pieces[1:], func(piece string) bool { return meantName(piece) != "" }) {
+			return []string{unbrokenConf}
+		}
+		if name := meantName(line); name != "" && len(lines) < maxConfSettings {
+			before, after, _ := strings.Cut(line, name)
+			value := strings.TrimPrefix(strings.TrimLeftFunc(after, isConfBlank), "=")
+			lines = append(lines, before+name+strings.TrimSuffix(after, value)+envnames.Conceal(name, value))
+		}
+	}
+	return lines
+}
+
+func isConfBlank(r rune) bool { return strings.ContainsRune(" \t\r:\ufeff\u00a0", r) }
+
+// meantName returns the variable that a line sets or tries to set, or "".
+func meantName(line string) string {
+	name, _, hasValue := strings.Cut(line, "=")
+	words := strings.FieldsFunc(name, isConfBlank)
+	if len(words) > 0 && (words[0] == "export" || words[0] == "setenv") {
+		words = words[1:]
+	}
+	if len(words) == 0 || !envnames.Ours(words[0]) || len(words) > 2 || hasValue && len(words) > 1 {
+		return ""
+	}
+	return words[0]
 }
 
 // parse reads the file as NCCL does, which is not as a shell would: the name is all that stands
@@ -25,14 +67,6 @@ type confFile struct {
 func (f confFile) parse(version Version) (settings []Setting, slips []Slip) {
 	slip := func(name, problem, advice string) {
 		slips = append(slips, Slip{Name: name, Problem: fmt.Sprintf("in %s %s", f.path, problem), Advice: advice})
-	}
-	if len(f.lines) > 0 && strings.Contains(f.lines[0], "\x00") {
-		slip("Every setting", "is ignored, since the file is UTF-16 or binary", "Save the file as plain ASCII.")
-		return nil, slips
-	}
-	if len(f.lines) == 1 && strings.Contains(f.lines[0], "\r"+envnames.NCCL) {
-		slip("Every setting", "is lost, since its lines end in carriage returns alone", "Convert the file to Unix line ends.")
-		return nil, slips
 	}
 	for _, line := range f.lines {
 		if len(settings)+len(slips) >= maxConfSettings {
@@ -42,14 +76,16 @@ func (f confFile) parse(version Version) (settings []Setting, slips []Slip) {
 			line = strings.TrimSuffix(line, "\r")
 		}
 		name, value, hasValue := strings.Cut(line, "=")
-		words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(" \t\r:\ufeff\u00a0", r) })
-		meant := slices.IndexFunc(words, envnames.Ours)
-		switch {
-		case meant < 0 || meant > 1 || meant == 1 && words[0] != "export" && words[0] != "setenv" || !hasValue && len(words) > meant+2:
+		switch meant := meantName(line); {
+		case line == binaryConf:
+			slip("Every setting", "is ignored, since the file is UTF-16 or binary", "Save the file as plain ASCII.")
+		case line == unbrokenConf:
+			slip("Every setting", "is lost, since its lines end in carriage returns alone", "Convert the file to Unix line ends.")
+		case meant == "":
 		case strings.HasPrefix(name, "\ufeff"):
-			slip(words[meant], "is ignored, since a byte order mark stands before it", "Save the file as plain ASCII.")
-		case !hasValue || name != words[meant]:
-			slip(words[meant], "is ignored, since its line is not exactly NAME=value", "Write it with no `export`, and no space before the name or around the `=`.")
+			slip(meant, "is ignored, since a byte order mark stands before it", "Save the file as plain ASCII.")
+		case !hasValue || name != meant:
+			slip(meant, "is ignored, since its line is not exactly NAME=value", "Write it with no `export`, and no space before the name or around the `=`.")
 		case strings.Contains(value, "\r"):
 			slip(name, "has a carriage return, which NCCL takes as part of the value", "Convert the file to Unix line ends.")
 			fallthrough

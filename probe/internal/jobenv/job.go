@@ -159,11 +159,11 @@ func (j *Job) readFiles(ctx context.Context, user *user) {
 	// NCCL_CONF_FILE came with 2.23.
 	if named, set := j.variable("NCCL_CONF_FILE"); set && named.Value != "" && (j.version.Minor == 0 || j.version.Minor >= 23) {
 		if !named.Unknown {
-			j.userConf = confFile{named.Value, strings.Split(read(named.Value, true), "\n")}
+			j.userConf = confFile{named.Value, ConfLines(read(named.Value, true))}
 		}
 	} else if user.home != "" {
 		name := path.Join(user.home, ".nccl.conf")
-		j.userConf = confFile{name, strings.Split(read(name, false), "\n")}
+		j.userConf = confFile{name, ConfLines(read(name, false))}
 	}
 
 	dirs := []string{user.home}

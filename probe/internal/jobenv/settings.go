@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/probe/internal/envnames"
 	"fabricprobe/probe/internal/facts"
 )
 
@@ -32,6 +33,7 @@ func (j *Job) On(ctx context.Context, node *facts.Node, fabric facts.Fabric) *Se
 	s.Slips = slices.Concat(j.slips, userSlips, systemSlips)
 	winners := map[string]Setting{}
 	for _, setting := range slices.Concat(j.variables, user, system, j.ucxConf) {
+		setting.Value = envnames.Conceal(setting.Name, setting.Value)
 		if winner, set := winners[setting.Name]; !set {
 			winners[setting.Name] = setting
 			s.List = append(s.List, setting)

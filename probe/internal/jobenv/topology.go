@@ -137,22 +137,25 @@ func (t *Topology) distance(a, b pcie.Address) pcie.Distance {
 	return pcie.PXB
 }
 
-// GPUDistance returns how far NCCL takes a port to be from its nearest GPU, or 0 if that is unknown.
-// NCCL has no NODE: to it, that is PHB.
+// Distance returns how far NCCL takes a port to be from a GPU. NCCL has no NODE: to it, that is PHB.
+func (s *Settings) Distance(port facts.Port, gpu *pcie.Function) pcie.Distance {
+	if t, nic := s.Topology, pcie.Address(port.Device.PCI); t != nil && t.Lists(nic) && t.Lists(gpu.Address) {
+		return t.distance(nic, gpu.Address)
+	}
+	if port.Function == nil {
+		return pcie.Unplaced
+	}
+	if distance := s.fabric.Tree().Distance(port.Function, gpu); distance != pcie.NODE {
+		return distance
+	}
+	return pcie.PHB
+}
+
+// GPUDistance returns the Distance of a port's nearest GPU.
 func (s *Settings) GPUDistance(port facts.Port) pcie.Distance {
-	nearest, nic := pcie.Unplaced, pcie.Address(port.Device.PCI)
-	if t := s.Topology; t != nil && t.Lists(nic) {
-		for _, gpu := range s.fabric.Tree().GPUs() {
-			if t.Lists(gpu.Address) {
-				nearest = min(nearest, t.distance(nic, gpu.Address))
-			}
-		}
-	}
-	if nearest == pcie.Unplaced {
-		nearest = port.Distance
-	}
-	if nearest == pcie.NODE {
-		return pcie.PHB
+	nearest := pcie.Unplaced
+	for _, gpu := range s.fabric.Tree().GPUs() {
+		nearest = min(nearest, s.Distance(port, gpu))
 	}
 	return nearest
 }

@@ -11,7 +11,9 @@ import (
 // The minor versions of NCCL 2 in which its behaviour changed.
 const (
 	// AutoGIDSince is when NCCL began to search the GID table rather than take index 0.
-	AutoGIDSince         = 21
+	AutoGIDSince = 21
+	// C2CSince is when it began to use GPUDirect RDMA through a Grace CPU.
+	C2CSince             = 27
 	timeout18Since       = 14
 	timeout20Since       = 23
 	runningOnlySince     = 28

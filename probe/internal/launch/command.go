@@ -1,12 +1,15 @@
 package launch
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"fabricprobe/probe/internal/envnames"
 )
 
 var (
@@ -15,8 +18,13 @@ var (
 	otherLaunchers = []string{"torchrun", "deepspeed", "accelerate", "horovodrun", "jsrun", "aprun"}
 	containers     = []string{"docker", "podman", "nerdctl"}
 	shells         = []string{"sh", "bash", "zsh", "dash"}
+	// remoteShells start a command with none of the caller's variables. They and lineRunners take it as one word.
+	remoteShells = []string{"ssh", "pdsh", "clush"}
+	lineRunners  = slices.Concat(remoteShells, []string{"eval", "su"})
 	// wrappers run the rest of their line, which may set more variables.
 	wrappers = slices.Concat(shells, containers, []string{"env", "sudo", "singularity", "apptainer", "enroot", ":"})
+	// listEndings end the names of the variables whose values have commas.
+	listEndings = []string{"_HCA", "_IFNAME", "_ALGO", "_PROTO", "_SUBSYS", "_TLS", "_DEVICES"}
 )
 
 // command is one command of the text, read from left to right.
@@ -62,8 +70,14 @@ func (c *command) scan(words []string) {
 		switch {
 		case strings.HasPrefix(word, "-"):
 			i += c.option(tool, word, words[i+1:])
+		case slices.Contains(lineRunners, tool) && strings.ContainsAny(word, " \n"):
+			c.script(word)
 		case strings.Contains(word, "="):
 			c.setting(word)
+		case slices.Contains(lineRunners, base) && c.launcher == "":
+			if tool = base; slices.Contains(remoteShells, tool) {
+				clear(c.Vars)
+			}
 		case slices.Contains(mpiLaunchers, base), slices.Contains(slurmLaunchers, base), slices.Contains(otherLaunchers, base):
 			tool, c.launcher, c.program = base, base, ""
 		case slices.Contains(wrappers, base):
@@ -143,7 +157,7 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 			c.setting(variable)
 		}
 		c.dropUnnamed()
-	case "mca", "gmca", "prtemca":
+	case "mca", "gmca", "omca", "pmixmca", "prtemca":
 		c.Style = OpenMPI
 		if len(rest) == 0 {
 			return taken
@@ -224,13 +238,13 @@ func (c *command) slurmExport(list string, isSrun bool) {
 			c.Slips = append(c.Slips, Slip{name, "in --export loses to the caller's own value, since ALL is given too", "Export the new value before the launch instead."})
 			continue
 		}
-		if previous != "" && !hasValue && item != strings.ToUpper(item) && item != "all" && !namesOurs(item) {
+		if previous != "" && !hasValue && isListItem(item) {
 			c.Slips = append(c.Slips, Slip{
 				previous, "is cut short by --export, which takes " + item + " for the name of another variable",
 				"Export it before the launch, and leave it out of --export.",
 			})
 		}
-		if previous = ""; hasValue && ours(name) {
+		if previous = ""; hasValue && takesList(name) {
 			previous = name
 		}
 		c.setting(item)
@@ -240,7 +254,16 @@ func (c *command) slurmExport(list string, isSrun bool) {
 	}
 }
 
-// script reads the text of `bash -c`, which runs on each rank with what the launcher passed.
+func takesList(name string) bool {
+	return envnames.Read(name) && slices.ContainsFunc(listEndings, func(end string) bool { return strings.HasSuffix(name, end) })
+}
+
+// isListItem tells mlx5_1 from the name of a variable to pass on.
+func isListItem(word string) bool {
+	return word != strings.ToUpper(word) && word != "all" && !strings.HasSuffix(word, "_proxy") && !namesOurs(word)
+}
+
+// script reads a quoted command, such as that of `bash -c`, which runs on each rank with what the launcher passed.
 func (c *command) script(text string) {
 	file, err := parse(text)
 	if err != nil {
@@ -266,5 +289,5 @@ func (c *command) script(text string) {
 			c.passed[name] = true
 		}
 	}
-	c.Vars, c.Slips = job.Vars, append(c.Slips, job.Slips...)
+	c.Vars, c.Slips, c.Style = job.Vars, append(c.Slips, job.Slips...), cmp.Or(c.Style, job.Style)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/jobenv"
 )
 
 // maxLibraryDirs bounds a library path, which comes from files and a job's environment.
@@ -65,16 +66,7 @@ func libraryDirs(fsys fs.FS, libraryPath []string) []string {
 	return dirs
 }
 
-// readNCCLConf keeps stray spaces, quotes and carriage returns, since NCCL does too.
 func readNCCLConf(fsys fs.FS) []string {
-	const maxLines = 1000
 	data, _ := fs.ReadFile(fsys, "etc/nccl.conf")
-	var lines []string
-	for line := range strings.SplitSeq(string(data), "\n") {
-		sets := strings.Contains(line, "NCCL_") || strings.Contains(line, "UCX_")
-		if sets && !strings.HasPrefix(line, "#") && len(lines) < maxLines {
-			lines = append(lines, line)
-		}
-	}
-	return lines
+	return jobenv.ConfLines(string(data))
 }

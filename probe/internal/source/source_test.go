@@ -141,8 +141,8 @@ func TestDevicesWithoutTheirPortsAreUnread(t *testing.T) {
 }
 
 func TestNCCLConfIsKeptAsWritten(t *testing.T) {
-	got := readNCCLConf(textFiles(map[string]string{"etc/nccl.conf": "#NCCL_A=1\n\nNCCL_B = '2'\r\nTOKEN=x\nUCX_C=3"}))
-	if want := "NCCL_B = '2'\r|UCX_C=3"; strings.Join(got, "|") != want {
+	got := readNCCLConf(textFiles(map[string]string{"etc/nccl.conf": "#NCCL_A=1\n\nNCCL_ALGO = '2'\r\nTOKEN=x\nUCX_TLS=rc"}))
+	if want := "NCCL_ALGO = '2'\r|UCX_TLS=rc"; strings.Join(got, "|") != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
