@@ -6,7 +6,8 @@ var (
 		Name:  "traffic.idle-ports",
 		Title: "fabric ports sat idle while others were busy",
 		Checks: "Warns of each active fabric port that carried under 1% of what the busiest did, once any port has carried 1 MiB in a second. " +
-			"It goes by packets (256 in a second) where the driver counts no bytes.",
+			"It goes by packets (256 in a second) where the driver counts no bytes. " +
+			"IP over InfiniBand alone does not count, and for a job that Slurm gave one node or only some GPUs it is a remark.",
 		Why: "The job gets only part of the node's bandwidth. The fabric is usually fine: a NIC list, a library's own choice, " +
 			"or the placement of ranks leaves the other ports out.",
 		Fix: "Run `fabricprobe env` on the job's settings. If they take every port, `fabricprobe pair` tells a dead rail from a library that does not use it.",

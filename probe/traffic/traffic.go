@@ -8,18 +8,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/bind/job"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/meter"
 	"fabricprobe/probe/internal/source"
 )
 
 // The time between two readings.
 const (
-	DefaultInterval = time.Second
-	MinInterval     = 100 * time.Millisecond
+	defaultInterval = time.Second
+	minInterval     = 100 * time.Millisecond
 )
 
 // Options says where and how often counters are read. The zero value reads this machine's once a second.
@@ -28,10 +30,18 @@ type Options struct {
 	// For Since it is a source in any form that package node reads.
 	From string
 	// Fabric names the ports that jobs are meant to use. By default they are the fastest and their twins.
-	Fabric   []string
+	Fabric []string
+	// Interval is the time between two readings: 1 s by default, and at least 100 ms.
 	Interval time.Duration
 	// Progress is given the traffic of each interval as it ends.
 	Progress func(*probe.Traffic)
+}
+
+func (o Options) open(ctx context.Context) (*facts.Node, error) {
+	if o.From == "" {
+		return source.LiveFiles(ctx, 0)
+	}
+	return source.Load(ctx, o.From)
 }
 
 // Watch measures for a time, or if that is 0 until ctx ends. Either way it returns what it has measured.
@@ -75,7 +85,10 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 		return nil, j.Status, nil
 	}
 	w.follow(j.Done)
-	report = w.finish(&meter.Job{Status: j.Status, OneNode: os.Getenv("SLURM_JOB_NUM_NODES") == "1"})
+	given, _ := strconv.Atoi(os.Getenv("SLURM_GPUS_ON_NODE"))
+	report = w.finish(&meter.Job{
+		Status: j.Status, OneNode: os.Getenv("SLURM_JOB_NUM_NODES") == "1", SomeGPUs: given > 0 && given < len(w.fabric.Tree().GPUs()),
+	})
 	if ctx.Err() != nil {
 		report.Notes = append(report.Notes, fmt.Sprintf("The job was stopped, since %v.", context.Cause(ctx)))
 	}
@@ -100,7 +113,7 @@ func Since(ctx context.Context, earlier string, options Options) (*probe.Report,
 	if err != nil {
 		return nil, fmt.Errorf("--since %w", err)
 	}
-	after, err := source.Open(ctx, options.From)
+	after, err := options.open(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,6 @@ import (
 	"fabricprobe/probe/internal/meter"
 	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/probe/internal/rdmarules"
-	"fabricprobe/probe/internal/source"
 	"fabricprobe/probe/rules"
 )
 
@@ -43,14 +42,14 @@ type watcher struct {
 }
 
 func begin(ctx context.Context, options Options) (*watcher, error) {
-	if options.Interval = cmp.Or(options.Interval, DefaultInterval); options.Interval < MinInterval {
-		return nil, fmt.Errorf("--interval %v is under the limit of %v", options.Interval, MinInterval)
+	if options.Interval = cmp.Or(options.Interval, defaultInterval); options.Interval < minInterval {
+		return nil, fmt.Errorf("--interval %v is under the limit of %v", options.Interval, minInterval)
 	}
 	root := cmp.Or(options.From, "/")
 	if info, err := os.Stat(path.Join(root, "sys")); options.From != "" && (err != nil || !info.IsDir()) {
 		return nil, fmt.Errorf("--from %s is no folder that holds sys/; to compare two saved sources, add --since", root)
 	}
-	node, err := source.Open(ctx, options.From)
+	node, err := options.open(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -156,9 +155,7 @@ func (w *watcher) finish(job *meter.Job) *probe.Report {
 	after.RDMA, _ = rdma.Read(w.files) // Ports that are missing keep their last reading.
 	after.Network = rdma.ReadNetwork(w.files, after.RDMA)
 	w.meter.Add(meter.ReadingOf(&after))
-	if job != nil {
-		job.IPBytes = w.readIPBytes().Since(w.ipBytes)
-	}
+	w.meter.IPBytes = w.readIPBytes().Since(w.ipBytes)
 	for _, stuck := range w.files.Stuck() {
 		after.Stuck = append(after.Stuck, facts.Stuck{Device: stuck.Device, Action: "reading /" + stuck.Path})
 	}

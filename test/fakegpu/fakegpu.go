@@ -73,13 +73,18 @@ func (d *Driver) Setenv() {
 }
 
 // Opened returns the PCI addresses of the GPUs on which any process has made a CUDA context, in order.
-func (d *Driver) Opened() []string {
+func (d *Driver) Opened() []string { return d.logged("open") }
+
+// StartedNVML reports whether any process has.
+func (d *Driver) StartedNVML() bool { return len(d.logged("nvml")) > 0 }
+
+func (d *Driver) logged(event string) []string {
 	d.tb.Helper()
 	log, err := os.ReadFile(d.log())
 	d.must(err)
 	var addresses []string
 	for line := range strings.Lines(string(log)) {
-		if address, ok := strings.CutPrefix(strings.TrimSpace(line), "open "); ok {
+		if address, ok := strings.CutPrefix(strings.TrimSpace(line), event+" "); ok {
 			addresses = append(addresses, address)
 		}
 	}

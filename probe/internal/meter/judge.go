@@ -24,23 +24,24 @@ const (
 
 // Job is the command over which the traffic was measured.
 type Job struct {
-	Status  int
-	OneNode bool
-	// IPBytes holds what each network interface carried meanwhile, in both directions.
-	IPBytes map[string]uint64
+	Status int
+	// OneNode and SomeGPUs say what Slurm gave the job: one node, or only some of this one's GPUs.
+	OneNode, SomeGPUs bool
 }
 
 // Judge adds the findings of the traffic rules to a report. job is nil if none was run.
 func (m *Meter) Judge(report *probe.Report, job *Job) {
 	rails, unit := m.measuredRails(report, job)
 	switch {
-	case job != nil && m.noRDMA(job) && len(report.Unchecked) == 0:
+	case job != nil && m.noRDMA() && len(report.Unchecked) == 0:
 		report.Findings = append(report.Findings, m.noRDMAFinding(job))
 	case len(rails) == 0:
-	case slices.ContainsFunc(m.ports, func(p *port) bool { return p.busy }):
-		m.idlePorts(report, rails, unit, job)
-	default:
+	case !slices.ContainsFunc(m.ports, func(p *port) bool { return p.busy }):
 		report.Notes = append(report.Notes, "No port was busy, so none is called idle.")
+	case m.noRDMA():
+		report.Notes = append(report.Notes, "The ports carried only IP over InfiniBand, so none is called idle.")
+	default:
+		m.idlePorts(report, rails, unit, job)
 	}
 }
 
@@ -66,7 +67,7 @@ func (m *Meter) measuredRails(report *probe.Report, job *Job) (rails []*port, un
 	if len(blind) > 0 {
 		const reason = "the port has no traffic counters, or they could not be read or have stopped at their maximum"
 		report.Unchecked = append(report.Unchecked, rules.TrafficIdlePorts.Unchecked(reason, blind...))
-		if job != nil && m.noRDMA(job) {
+		if job != nil && m.noRDMA() {
 			report.Unchecked = append(report.Unchecked, rules.TrafficNoRDMA.Unchecked(reason, blind...))
 		}
 	}
@@ -105,10 +106,17 @@ func (m *Meter) idlePorts(report *probe.Report, rails []*port, unit quantity, jo
 			severity = probe.Info // as on a node with no job, whose storage is at work
 		}
 	}
+	context := "That is as it should be for a job that was given only some of the node's GPUs."
+	switch {
+	case job != nil && job.OneNode:
+		severity, context = probe.Info, "Slurm gave the job one node, so this may be the traffic of its storage."
+	case job != nil && job.SomeGPUs && !elsewhere:
+		severity, context = probe.Info, "Slurm gave the job only some of the node's GPUs, and the idle ports may be those of the others."
+	}
 	finding := rules.TrafficIdlePorts.Finding(severity, summary, names(idle)...)
 	finding.Evidence = []string{
 		fmt.Sprintf("The busiest port carried %s, and the idle %s.", describeVolume(most, unit), describeIdle(idle, volume, unit)),
-		"That is as it should be for a job that was given only some of the node's GPUs.",
+		context,
 	}
 	finding.Fix = []string{
 		prose.Advice("See which ports the job's settings take: fabricprobe env --launch 'THE LAUNCH LINE'"),
@@ -150,7 +158,7 @@ func names(ports []*port) []string {
 	return facts.PortNames(list)
 }
 
-func (m *Meter) noRDMA(job *Job) bool {
+func (m *Meter) noRDMA() bool {
 	seconds := max(1, m.Elapsed().Seconds())
 	return !slices.ContainsFunc(m.ports, func(p *port) bool {
 		bytes, countsBytes := p.both(bytesSent, p.growth)
@@ -159,7 +167,7 @@ func (m *Meter) noRDMA(job *Job) bool {
 		case !p.IsInfiniBand():
 			return bytes+packets > 0
 		case countsBytes:
-			return bytes*ipShare > float64(job.IPBytes[p.Netdev])+managementBytes*seconds || p.busy && job.IPBytes[p.Netdev] < busyBytes/2
+			return bytes*ipShare > float64(m.IPBytes[p.Netdev])+managementBytes*seconds || p.busy && m.IPBytes[p.Netdev] < busyBytes/2
 		}
 		return packets > managementPackets*seconds
 	})
@@ -167,8 +175,8 @@ func (m *Meter) noRDMA(job *Job) bool {
 
 func (m *Meter) noRDMAFinding(job *Job) probe.Finding {
 	finding := rules.TrafficNoRDMA.Finding(probe.Warn, "The job sent nothing over RDMA.", names(slices.DeleteFunc(slices.Clone(m.ports), func(p *port) bool { return !p.fabric }))...)
-	for _, netdev := range slices.Sorted(maps.Keys(job.IPBytes)) {
-		if n := job.IPBytes[netdev]; n >= busyBytes && netdev != "lo" && !strings.HasPrefix(netdev, "veth") {
+	for _, netdev := range slices.Sorted(maps.Keys(m.IPBytes)) {
+		if n := m.IPBytes[netdev]; n >= busyBytes && netdev != "lo" && !strings.HasPrefix(netdev, "veth") {
 			finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s carried %s of IP traffic meanwhile.", netdev, describeVolume(float64(n), bytesSent)))
 		}
 	}

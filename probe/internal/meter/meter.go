@@ -38,6 +38,9 @@ func ReadingOf(node *facts.Node) Reading {
 
 // Meter follows the ports of one node.
 type Meter struct {
+	// IPBytes holds what each network interface carried over the whole time, in both directions.
+	IPBytes map[string]uint64
+
 	ports       []*port
 	first, last time.Time
 	// latest is the length of the last interval.

@@ -55,3 +55,35 @@ func TestAPortWithoutCountersIsUncheckedRatherThanIdle(t *testing.T) {
 		t.Errorf("%+v", report)
 	}
 }
+
+func TestOneBusyRailOfTwoWarnsOnlyIfNothingExplainsIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		job     *Job
+		ipBytes uint64
+		want    probe.Severity
+	}{
+		"RDMA":                   {want: probe.Warn},
+		"a job's RDMA":           {job: &Job{}, want: probe.Warn},
+		"NFS over IPoIB":         {ipBytes: 39e8},
+		"a job on one node":      {job: &Job{OneNode: true}, want: probe.Info},
+		"a job on half the GPUs": {job: &Job{SomeGPUs: true}, want: probe.Info},
+	} {
+		node := &facts.Node{}
+		for _, device := range []string{"a", "b"} {
+			port := rdma.Port{Number: 1, State: rdma.StateActive, LinkLayer: rdma.InfiniBand, Netdev: "ib" + device, Counters: rdma.Counters{"port_xmit_data": 0}}
+			node.RDMA = append(node.RDMA, rdma.Device{Name: device, Ports: []rdma.Port{port}})
+		}
+		m := New(node, node.Fabric([]string{"a", "b"}), ReadingOf(node))
+		node.RDMA[0].Ports[0].Counters["port_xmit_data"] = 1e9
+		m.Add(ReadingOf(node))
+		m.IPBytes = map[string]uint64{"iba": c.ipBytes}
+		var report probe.Report
+		var got probe.Severity
+		if m.Judge(&report, c.job); len(report.Findings) > 0 {
+			got = report.Findings[0].Severity
+		}
+		if got != c.want {
+			t.Errorf("%s: %+v", name, report)
+		}
+	}
+}

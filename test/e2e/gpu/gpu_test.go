@@ -245,3 +245,13 @@ func TestNodeOutlivesNVML(t *testing.T) {
 		})
 	}
 }
+
+func TestEnvAndTrafficLeaveNVMLAlone(t *testing.T) {
+	t.Parallel()
+	for command, starts := range map[string]bool{"env": false, "traffic --duration 100ms": false, "node": true} {
+		driver := standIns(t)
+		if result := fabricprobe(t, driver.Env(), strings.Fields(command)...); result.Status == 2 || driver.StartedNVML() != starts {
+			t.Errorf("%s: NVML started: %v\n%s", command, driver.StartedNVML(), result)
+		}
+	}
+}

@@ -107,7 +107,7 @@ void record(const char *event, int gpu)
 	int log = open(getenv("FAKEGPU_LOG") ?: "/dev/null", O_WRONLY | O_APPEND | O_CLOEXEC);
 
 	if (log >= 0) {
-		dprintf(log, "%s %s\n", event, gpus[gpu].address);
+		dprintf(log, "%s %s\n", event, gpu == NO_GPU ? "-" : gpus[gpu].address);
 		close(log);
 	}
 }

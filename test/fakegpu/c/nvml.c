@@ -46,7 +46,11 @@ NUMBER(nvmlDeviceGetPcieReplayCounter, 1 + gpu->copies * gpu->replays_per_copy)
 NUMBER(nvmlDeviceGetVirtualizationMode, 0)
 NUMBER(nvmlDeviceGetComputeMode, gpu->compute_mode)
 
-EXPORT int nvmlInit_v2(void) { return planted(__func__, NO_GPU, NO_GPU); }
+EXPORT int nvmlInit_v2(void)
+{
+	record("nvml", NO_GPU);
+	return planted(__func__, NO_GPU, NO_GPU);
+}
 
 EXPORT const char *nvmlErrorString(int result)
 {
