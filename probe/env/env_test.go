@@ -156,6 +156,29 @@ func TestWhatCannotBeKnownIsUnchecked(t *testing.T) {
 	}
 }
 
+func TestAnUnknownListHidesNoOtherFault(t *testing.T) {
+	report := check(t, env.Options{From: sources(t, small("n1", "1", false)), Launch: sound + "NCCL_IB_HCA=$(pick-nics) NCCL_IB_GID_INDEX=1 ./app"})
+	wantFindings(t, report, "warn env.gid-index")
+	wantText(t, report, "as they would be without NCCL_IB_HCA")
+}
+
+func TestARunningRankMayHaveOneRailOfItsOwn(t *testing.T) {
+	rank := exec.CommandContext(t.Context(), "sleep", "600")
+	rank.Env = []string{"NCCL_IB_HCA==mlx5_1", "NCCL_SOCKET_IFNAME=eth2"}
+	if err := rank.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = rank.Wait() })
+	// A new process shows no environment for a moment.
+	options := env.Options{From: sources(t, small("n1", "1", true)), PID: rank.Process.Pid}
+	report := check(t, options)
+	for tries := 0; len(report.Env[0].Settings) == 0 && tries < 100; tries++ {
+		report = check(t, options)
+	}
+	wantFindings(t, report, "info env.hca-selection")
+	wantText(t, report, "a port of its own")
+}
+
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, options := range map[string]env.Options{
 		"--nccl-version":        {NCCLVersion: "12.4"},
@@ -163,6 +186,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		"no running process":    {PID: 1 << 30},
 		"no process ID":         {PID: -1},
 		"--launch: line 2, col": {Launch: "true\nmpirun -x 'NCCL_DEBUG=INFO"},
+		"not a file's name":     {Launch: "env.go"},
 		"absent":                {From: []string{"absent"}},
 		"only one":              {From: []string{"-", "-"}},
 	} {

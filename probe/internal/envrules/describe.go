@@ -96,6 +96,9 @@ func Notes(nodes []*jobenv.Settings) []string {
 		if plugin := s.OtherNetwork(); plugin != "" {
 			note("NCCL_NET=%s picks NICs by rules of its own, so NCCL's ports and GIDs are not judged.", plugin)
 		}
+		if unknown := s.Unknown("NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "UCX_NET_DEVICES", "UCX_IB_GID_INDEX"); len(unknown) > 0 {
+			note("The ports and GIDs are shown as they would be without %s.", prose.List(unknown))
+		}
 		if file := s.Topology; file != nil {
 			note("Distances follow %s, which lists %s and %s.", file.Path, prose.Count(len(file.GPUs), "GPU"), prose.Count(len(file.NICs), "NIC"))
 		}

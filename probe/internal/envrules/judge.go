@@ -121,8 +121,11 @@ func (j *judge) run() {
 	if j.usesNCCL() {
 		j.socketInterface()
 	}
-	if j.usesNCCL() && j.OtherNetwork() == "" && j.known(rules.EnvHCASelection, "NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_NET") {
-		j.ncclSelection()
+	if j.usesNCCL() && j.OtherNetwork() == "" {
+		// A list that is not known counts as none, so the other rules judge every rail.
+		if j.known(rules.EnvHCASelection, "NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_NET") {
+			j.ncclSelection()
+		}
 		j.ncclGIDs()
 		j.crossNIC()
 		j.trafficClass()

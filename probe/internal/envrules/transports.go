@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"fabricprobe/internal/prose"
+	"fabricprobe/probe"
 	"fabricprobe/probe/internal/jobenv"
 	"fabricprobe/probe/rules"
 )
@@ -42,6 +43,9 @@ func (j *judge) transports() {
 	}
 	if len(evidence) == 0 {
 		return
+	}
+	if j.ucxSeverity() == probe.Info {
+		summary = j.quote(variable) + " limits UCX, which matters only if the job moves data by MPI as well as by NCCL."
 	}
 	fix := []string{j.unset(variable)}
 	if !list.Exclude {

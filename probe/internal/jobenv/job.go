@@ -108,6 +108,9 @@ func (j *Job) readVariables(user *user) error {
 		}
 		return nil
 	}
+	if info, err := os.Stat(j.Options.Launch); err == nil && info.Mode().IsRegular() {
+		return errors.New(`--launch takes the text and not a file's name: write --launch "$(cat FILE)"`)
+	}
 	launched, err := launch.Parse(j.Options.Launch, user.variables)
 	if err != nil {
 		return fmt.Errorf("--launch: %w", err)
