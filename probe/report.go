@@ -44,7 +44,7 @@ type Report struct {
 	Binding
 	GPUTests
 	Environment
-	Load
+	PortUsage
 }
 
 // NewReport starts the report of a command.

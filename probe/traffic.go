@@ -1,7 +1,7 @@
 package probe
 
-// Load is the part of a report that traffic adds.
-type Load struct {
+// PortUsage is the part of a report that traffic adds.
+type PortUsage struct {
 	Traffic *Traffic `json:"traffic,omitempty"`
 }
 
