@@ -34,7 +34,8 @@ var portTypes = map[uint32]Type{
 // transaction, and a function has 1,024 of which some forty are needed.
 type config struct {
 	io.ReaderAt
-	cut bool // a read fell short
+	cut    bool // a read fell short
+	linkUp bool
 }
 
 func (c *config) dword(offset int) uint32 {
@@ -78,6 +79,7 @@ func decodeConfig(f *Function, r io.ReaderAt) (buses busRange) {
 		first = 0
 	}
 	c.capabilities(f, int(first&0xfc))
+	buses.linkUp = c.linkUp
 	return buses
 }
 
@@ -133,7 +135,8 @@ func (c *config) express(f *Function, at int, flags uint32) bool {
 		Flit: second&flitActive != 0,
 	}
 	if f.facesDown() {
-		f.Link.Target = genOf(second & 0xf)
+		const linkActive = 1 << 13
+		f.Link.Target, c.linkUp = genOf(second&0xf), status&linkActive != 0
 	}
 	return true
 }
@@ -183,7 +186,10 @@ func (c *config) extendedCapability(f *Function, id uint32, at int) {
 }
 
 // busRange is the buses behind a bridge. The zero value holds none.
-type busRange struct{ first, last int }
+type busRange struct {
+	first, last int
+	linkUp      bool // the bridge says that a device answers there
+}
 
 // facesDown reports whether f is the upper end of a link.
 func (f *Function) facesDown() bool { return f.Type == RootPort || f.Type == DownstreamPort }

@@ -49,7 +49,9 @@ func ParseLspci(text []byte) (Inventory, error) {
 	if len(entries) == 0 {
 		return Inventory{}, ErrNotLspci
 	}
-	return newInventory(place(entries)), nil
+	inv := newInventory(place(entries))
+	inv.DeadEnds = deadEnds(entries)
+	return inv, nil
 }
 
 // entry is one function's paragraph.

@@ -43,7 +43,7 @@ func (e *entry) parseDetail(key, value string) bool {
 	case "Bus":
 		first, _ := strconv.ParseUint(wordAfter(value, "secondary="), 16, 8)
 		last, _ := strconv.ParseUint(wordAfter(value, "subordinate="), 16, 8)
-		e.buses = busRange{int(first), int(last)}
+		e.buses.first, e.buses.last = int(first), int(last)
 	case "!!! Unknown header type 7f":
 		e.Unresponsive = true
 	default:
@@ -70,6 +70,8 @@ func (e *entry) parseOther(key, value string) {
 	case strings.HasPrefix(key, "ECRC") && e.text.continued != nil:
 		*e.text.continued |= parseBits(key, uncorrectableNames)
 		e.text.continued = nil
+	case strings.HasPrefix(key, "TrErr"):
+		e.buses.linkUp = strings.Contains(key, "DLActive+")
 	case strings.HasPrefix(key, "MaxPayload") && e.MPS == 0:
 		e.MPS, e.MRRS = numberAfter(key, "MaxPayload"), numberAfter(key, "MaxReadReq")
 	case strings.HasSuffix(key, "CrosslinkRes") && e.Link != nil:

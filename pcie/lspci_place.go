@@ -42,4 +42,18 @@ func place(entries []*entry) []Function {
 	return functions
 }
 
+// deadEnds takes entries that have been placed.
+func deadEnds(entries []*entry) (ports []Address) {
+	parents := map[Address]bool{}
+	for _, e := range entries {
+		parents[e.Parent] = true
+	}
+	for _, e := range entries {
+		if e.facesDown() && e.buses.linkUp && !parents[e.Address] {
+			ports = append(ports, e.Address)
+		}
+	}
+	return ports
+}
+
 func busName(e *entry, number int) string { return fmt.Sprintf("%s:%02x", e.Address.domain(), number) }

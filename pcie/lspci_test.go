@@ -260,3 +260,15 @@ func FuzzParseLspci(f *testing.F) {
 		}
 	})
 }
+
+func TestAPortWithALinkAndNothingBelowIsADeadEnd(t *testing.T) {
+	m := machine.New("n1")
+	m.Root("0000:00:01.0", 0, machine.RootGen5).Add("0000:01:00.0", machine.H100)
+	m.Root("0000:00:02.0", 0, machine.RootGen5) // an empty slot
+	for _, text := range []string{m.Hex(), lspci(t, m.Hex(), "-vvv", "-D")} {
+		start, _, _ := strings.Cut(text, "0000:01:00.0 ")
+		if whole, cut := parse(t, text).DeadEnds, parse(t, start).DeadEnds; len(whole) > 0 || len(cut) != 1 || cut[0] != "0000:00:01.0" {
+			t.Errorf("the whole listing has the dead ends %v, and its start %v", whole, cut)
+		}
+	}
+}

@@ -63,7 +63,11 @@ func (f *Function) express(s space) {
 	s.word(at+0x08, 5<<12|payload<<5) // read requests of 4096 bytes
 	gen, width := f.trained()
 	s.dword(at+0x0c, uint32(f.MaxWidth<<4|f.MaxGen))
-	s.word(at+0x12, uint16(width<<4|gen))
+	status := uint16(width<<4 | gen)
+	if f.facesDown() && width > 0 {
+		status |= 1 << 13 // the link is active
+	}
+	s.word(at+0x12, status)
 	s.dword(at+0x2c, (1<<f.MaxGen-1)<<1)
 	s.word(at+0x30, uint16(cmp.Or(f.TargetGen, f.MaxGen)))
 	if gen >= 6 {

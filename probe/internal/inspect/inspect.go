@@ -40,7 +40,7 @@ func Notes(node *facts.Node, fabric facts.Fabric) []string {
 	case len(node.RDMA) == 0 && node.RDMAUnread == "":
 		notes = append(notes, "There is no RDMA device, so traffic between nodes would go over TCP or another kind of network.")
 	}
-	identified := !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Unidentified() })
+	identified := len(node.PCI.DeadEnds) == 0 && !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Unidentified() })
 	if tree := fabric.Tree(); node.PCIUnread == "" && identified && len(tree.GPUs())+len(tree.NICs())+len(node.RDMA) == 0 {
 		notes = append(notes, fmt.Sprintf("Of %s, none is a GPU or an RDMA-capable NIC, so there is little to judge.", prose.Count(node.PCI.Total, "PCI function")))
 	}

@@ -40,7 +40,7 @@ func Judge(node *facts.Node, fabric facts.Fabric, earlier *facts.Node) ([]probe.
 	}
 	j := &judge{Layout: layout, node: node, earlier: earlier, inUse: slices.Concat(layout.GPUs, layout.FabricNICs())}
 	j.dataDirect = layout.Tree.DataDirect()
-	j.unidentified()
+	j.unseen()
 	j.acsRedirect()
 	j.iommuTranslating()
 	j.atsOff()
@@ -62,13 +62,21 @@ func noneChecked(reason string) []probe.Unchecked {
 	return unchecked
 }
 
-// unidentified keeps a machine whose GPUs cannot be recognised from passing as one that has none.
-func (j *judge) unidentified() {
-	for i := range j.node.PCI.Functions {
-		if f := &j.node.PCI.Functions[i]; f.Unidentified() {
-			for _, rule := range []rules.Rule{rules.PCIeACSRedirect, rules.PCIeLinkDegraded, rules.PCIeErrors} {
+// unseen keeps a machine whose GPUs are left out, or cannot be recognised, from passing as one that has none.
+func (j *judge) unseen() {
+	for _, rule := range []rules.Rule{rules.PCIeACSRedirect, rules.PCIeLinkDegraded, rules.PCIeErrors} {
+		for i := range j.node.PCI.Functions {
+			if f := &j.node.PCI.Functions[i]; f.Unidentified() {
 				j.skip(rule, "the source does not tell whether these functions are GPUs or NICs", f)
 			}
+		}
+		// A hypervisor's spare ports claim a link.
+		if ports := j.node.PCI.DeadEnds; len(ports) > 0 && !j.virtual() {
+			unchecked := rule.Unchecked("the listing has nothing below these ports, though their links are up; it may be cut short")
+			for _, port := range ports {
+				unchecked.Subjects = append(unchecked.Subjects, string(port))
+			}
+			j.unchecked = append(j.unchecked, unchecked)
 		}
 	}
 }

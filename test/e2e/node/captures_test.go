@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -81,5 +82,22 @@ func TestRealHGXIsLikeItsOwnSnapshot(t *testing.T) {
 	}
 	if report := parse(t, fabricprobe(t, "diff", "--json", capture, saved)); len(report.Findings) > 0 || len(report.Comparison.Groups) != 1 {
 		t.Errorf("got %+v in %+v", report.Findings, report.Comparison)
+	}
+}
+
+func TestAListingThatStopsEarlyDoesNotPass(t *testing.T) {
+	whole, err := os.ReadFile(filepath.Join(harness.Captures(t), "lspci-text/dell-hgx-h100.lspci-vvv.txt"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for before, want := range map[string]bool{"\n01:00.0 ": true, "\n19:00.0 ": true, "\nff:1e.7 ": false} {
+		start, _, _ := strings.Cut(string(whole), before)
+		cut := filepath.Join(t.TempDir(), "lspci.txt")
+		if err := os.WriteFile(cut, []byte(start), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if result := fabricprobe(t, "node", "--json", "--from", cut); strings.Contains(result.Stdout, "may be cut short") != want {
+			t.Errorf("cut before %q:\n%s", before, result)
+		}
 	}
 }
