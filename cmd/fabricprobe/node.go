@@ -24,6 +24,8 @@ func newNodeCommand(a *app) *cobra.Command {
 			"and sends no traffic. Run it as root, or ACS cannot be read.\n\n" + sourceHelp,
 		Example: "  sudo fabricprobe node\n" +
 			"  sudo fabricprobe node --save %h.json\n" +
+			"  sudo fabricprobe node --since last.json --save last.json\n" +
+			"  sudo fabricprobe node --pid 4242\n" +
 			"  fabricprobe node --from lspci-vvv.txt\n" +
 			"  fabricprobe node --like good.json --timeout 20 --format line",
 		Args: cobra.NoArgs,

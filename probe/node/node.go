@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"fabricprobe/internal/atomicfile"
@@ -50,7 +51,8 @@ func Inspect(ctx context.Context, options Options) (*probe.Report, error) {
 		return nil, err
 	}
 	earlier, err := loadOptional(ctx, "--since", options.Since)
-	if err != nil {
+	firstRun := options.Since == options.Save && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !firstRun {
 		return nil, err
 	}
 	node, err := options.read(ctx)
@@ -65,7 +67,11 @@ func Inspect(ctx context.Context, options Options) (*probe.Report, error) {
 			return nil, err
 		}
 	}
-	return options.judge(node, like, earlier), nil
+	report := options.judge(node, like, earlier)
+	if firstRun {
+		report.Notes = append(report.Notes, "There was no "+options.Since+" yet, so counter growth is judged from the next run on.")
+	}
+	return report, nil
 }
 
 func (o Options) check() error {
@@ -127,6 +133,9 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	// A node with no tree to draw has the reason among its unchecked rules.
 	if layout, err := topo.NewLayout(fabric); err == nil {
 		report.Topology = layout.Report(node)
+		if node.RDMAUnread != "" { // with ports, the notes above and rdma.port-down say the same
+			report.Notes = append(report.Notes, layout.Notes(fabric)...)
+		}
 	}
 
 	profile := compare.NewProfile(node, fabric)

@@ -66,7 +66,8 @@ func TestSaveNeverWritesThroughALink(t *testing.T) {
 
 func TestSinceAndSaveMayShareAFile(t *testing.T) {
 	n := machine.InfiniBandHGX(1)
-	saved := snapshotOf(t, n, nil)
+	saved := filepath.Join(t.TempDir(), "last.json")
+	says(t, inspect(t, node.Options{From: archiveOf(t, n), Since: saved, Save: saved}), "from the next run on")
 	n.NIC("mlx5_0").Counters["link_downed"]++
 	options := node.Options{From: archiveOf(t, n), Since: saved, Save: saved}
 	expect(t, inspect(t, options), "warn rdma.link-flap mlx5_0:1")

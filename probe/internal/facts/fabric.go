@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/rdma"
 )
@@ -42,11 +43,11 @@ func (n *Node) Fabric(names []string) Fabric {
 	} else {
 		eligible := n.eligibility(fabric.tree, ports)
 		var fits func(Port) bool
-		fits, fabric.Why = fabric.infer(filter(ports, eligible))
+		fits, fabric.Why = fabric.infer(lists.Filter(ports, eligible))
 		chosen = func(p Port) bool { return eligible(p) && fits(p) }
 	}
-	fabric.Ports = filter(ports, chosen)
-	fabric.Others = filter(ports, func(p Port) bool { return !chosen(p) })
+	fabric.Ports = lists.Filter(ports, chosen)
+	fabric.Others = lists.Filter(ports, func(p Port) bool { return !chosen(p) })
 	return fabric
 }
 
@@ -64,7 +65,7 @@ func tidyNames(names []string) (tidy []string) {
 func (f Fabric) Tree() *pcie.Tree { return f.tree }
 
 // Active returns the fabric ports that can carry traffic.
-func (f Fabric) Active() []Port { return filter(f.Ports, Port.Active) }
+func (f Fabric) Active() []Port { return lists.Filter(f.Ports, Port.Active) }
 
 // Excludes reports whether a PCI function is known to carry no fabric port. A source without
 // ports, such as lspci output, excludes nothing.
@@ -113,8 +114,8 @@ func (n *Node) eligibility(tree *pcie.Tree, ports []Port) func(Port) bool {
 // portsInUse picks among one card's ports. onHost says that this machine has the card's physical
 // function, which then has no port if it is in switchdev mode.
 func portsInUse(ports []Port, onHost bool) []Port {
-	physical := filter(ports, func(p Port) bool { return !p.Device.VF })
-	addressed := filter(ports, Port.Addressed)
+	physical := lists.Filter(ports, func(p Port) bool { return !p.Device.VF })
+	addressed := lists.Filter(ports, Port.Addressed)
 	switch {
 	case len(physical) == 0 && !onHost:
 		return ports
@@ -173,7 +174,7 @@ func (f Fabric) darkRails(ports, leaders []Port) (rails portKind, found bool) {
 		return OwnLink(f.tree, p.Function).Gbps(0)
 	}
 	lit := map[portKind]bool{}
-	for _, p := range filter(ports, Port.LinkUp) {
+	for _, p := range lists.Filter(ports, Port.LinkUp) {
 		lit[f.kind(p)] = true
 	}
 	counts, most := map[portKind]int{}, max(len(leaders), 1)
@@ -198,23 +199,13 @@ func (p Port) first() bool {
 // have. InfiniBand wins a tie.
 func fastest(ports []Port) []Port {
 	top := 0.0
-	for _, p := range filter(ports, Port.LinkUp) {
+	for _, p := range lists.Filter(ports, Port.LinkUp) {
 		top = max(top, p.RateGbps)
 	}
-	leaders := filter(ports, func(p Port) bool { return p.LinkUp() && p.RateGbps == top })
-	ethernet := filter(leaders, Port.IsEthernet)
+	leaders := lists.Filter(ports, func(p Port) bool { return p.LinkUp() && p.RateGbps == top })
+	ethernet := lists.Filter(leaders, Port.IsEthernet)
 	if 2*len(ethernet) > len(leaders) {
 		return ethernet
 	}
-	return filter(leaders, func(p Port) bool { return !p.IsEthernet() })
-}
-
-func filter(ports []Port, keep func(Port) bool) []Port {
-	var kept []Port
-	for _, port := range ports {
-		if keep(port) {
-			kept = append(kept, port)
-		}
-	}
-	return kept
+	return lists.Filter(leaders, func(p Port) bool { return !p.IsEthernet() })
 }
