@@ -24,6 +24,10 @@ func (j *judge) errors() {
 			for _, f := range j.Tree.Lineage(d.Function) {
 				below.add(f, d)
 			}
+			// A card reports its link's errors on its first function, whichever one jobs use.
+			if card := j.Tree.Card(d.Function); card != d.Function {
+				below.add(card, d)
+			}
 		}
 	}
 	var before *pcie.Tree
@@ -53,6 +57,9 @@ func (j *judge) sameBoot() bool {
 func place(f *pcie.Function, devices []*topo.Device) string {
 	if i := slices.IndexFunc(devices, func(d *topo.Device) bool { return d.Function == f }); i >= 0 {
 		return devices[i].String()
+	}
+	if f.Type == pcie.Endpoint {
+		return fmt.Sprintf("The card of %s (%s)", labels(devices), f.Address)
 	}
 	return fmt.Sprintf("Port %s, above %s,", f.Address, labels(devices))
 }

@@ -134,6 +134,10 @@ var cases = []struct {
 	{"completion timeout", hgx, func(r *rig) { r.At(nic).Uncorrectable = 1 << 14 }, []string{"warn pcie.errors 3c:00.0"}},
 	{"unsupported request", hgx, func(r *rig) { r.At(nic).Uncorrectable = 1 << 20 }, nil},
 	{"old correctable errors", hgx, func(r *rig) { r.At(gpu).Correctable, r.At(gpu).CorrectableCount = 0x11c1, 90000 }, nil},
+	{"errors at the first function of a card whose second is in use", twoPorts, func(r *rig) {
+		r.unplug("0000:41:00.0")
+		r.At("0000:41:00.0").FatalCount = 1
+	}, []string{"warn pcie.errors 41:00.0", "info gpu.far-nic 01:00.0 81:00.0"}},
 	{"errors at a management NIC", hgx, func(r *rig) { r.At("0000:1b:00.0").FatalCount = 3 }, nil},
 
 	{"a GPU's own NIC is down", hgx, func(r *rig) { r.unplug(nic) }, []string{"warn gpu.far-nic 3b:00.0"}},
