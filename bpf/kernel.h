@@ -118,7 +118,7 @@ typedef struct {
 } kuid_t;
 
 struct cred {
-	kuid_t uid, euid;
+	kuid_t uid, euid, suid;
 };
 
 struct cpumask {

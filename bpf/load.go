@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"math/bits"
-	"os"
 	"slices"
 	"strings"
 	"unsafe"
@@ -59,13 +58,15 @@ func start(options Options, limit limits) (*Tracer, error) {
 	if limit.widestMask {
 		maskBytes = maxMaskBytes
 	}
+	lifted, restore := liftMemlock()
+	defer restore()
 	var tracer *Tracer
 	for _, hooks := range usableHooks(limit) {
 		if tracer, err = load(options, hooks, maskBytes, limit.ringBytes); err == nil {
 			return tracer, nil
 		}
 	}
-	return nil, explain(err)
+	return nil, explain(err, lifted)
 }
 
 // usableHooks lists the ways that may work here, the best first.
@@ -175,27 +176,4 @@ func rankPatterns() []traceVariable {
 		patterns = append(patterns, pattern)
 	}
 	return patterns
-}
-
-func checkRequirements() error {
-	var capabilities [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
-		return fmt.Errorf("read this process's capabilities: %w", err)
-	}
-	has := func(capability int) bool { return capabilities[capability/32].Effective&(1<<(capability%32)) != 0 }
-	if !has(unix.CAP_SYS_ADMIN) && (!has(unix.CAP_BPF) || !has(unix.CAP_PERFMON)) {
-		return fmt.Errorf("%w, since it needs root, or CAP_BPF with CAP_PERFMON", os.ErrPermission)
-	}
-	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
-		return fmt.Errorf("the kernel was built without BTF (CONFIG_DEBUG_INFO_BTF): %w", errors.ErrUnsupported)
-	}
-	return nil
-}
-
-// explain replaces the library's words for EPERM, which blame the memlock limit whatever the cause.
-func explain(err error) error {
-	if errors.Is(err, unix.EPERM) {
-		return fmt.Errorf("the kernel refused it, as it does under lockdown, seccomp or a user namespace: %w", unix.EPERM)
-	}
-	return fmt.Errorf("the kernel, which must be Linux 5.14 or later, did not take the programs: %w", err)
 }

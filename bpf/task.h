@@ -89,7 +89,8 @@ static __always_inline bool is_users_own(struct task_struct *task)
 
 	const struct cred *cred = BPF_CORE_READ(task, cred);
 
-	return BPF_CORE_READ(cred, uid.val) == only_user && BPF_CORE_READ(cred, euid.val) == only_user;
+	return BPF_CORE_READ(cred, uid.val) == only_user && BPF_CORE_READ(cred, euid.val) == only_user &&
+	       BPF_CORE_READ(cred, suid.val) == only_user;
 }
 
 static __always_inline bool in_watched_cgroup(struct task_struct *task)

@@ -135,7 +135,8 @@ static __always_inline void enter_call(__s32 id, __u32 asked_bytes, __u64 asked)
 	call->began = bpf_ktime_get_ns();
 	call->id = id;
 	call->asked = asked;
-	call->asked_bytes = asked_bytes;
+	// Of another user's memory, no more is read than the kernel takes for a mask.
+	call->asked_bytes = asked_bytes > mask_bytes && !is_users_own(caller) ? mask_bytes : asked_bytes;
 	call->parent = parent_of(target);
 	identify(&call->target, target);
 	read_mask(call->before, target);
@@ -165,7 +166,9 @@ static __always_inline void leave_call(struct pt_regs *regs, long result, bool c
 {
 	struct task_struct *caller = current_task();
 	struct call *call = bpf_map_lookup_elem(&calls, &caller);
-	struct draft *draft = call && call->began ? new_draft(KIND_CALL) : NULL;
+	// If the kernel skipped one call's exit and the next one's entry, what is held is of the wrong call.
+	bool entered = call && call->began && call->asked == SYSCALL_ARG2(regs);
+	struct draft *draft = entered ? new_draft(KIND_CALL) : NULL;
 
 	if (!draft)
 		return;

@@ -1,6 +1,6 @@
 // Package bpf traces changes to threads' CPU masks from inside the kernel.
 //
-// It needs Linux 5.14 with BTF, and CAP_BPF with CAP_PERFMON. Nothing is pinned, so the hooks go
+// It needs Linux 5.10 with BTF, and CAP_BPF with CAP_PERFMON. Nothing is pinned, so the hooks go
 // when the Tracer is closed or its process ends, however it ends.
 package bpf
 
@@ -59,7 +59,7 @@ func (t *Tracer) Follow(pid int) error {
 }
 
 // Read appends waiting events to events, until there is none or events is at its capacity. It
-// does not wait. The kernel holds about 100,000 between reads; any that it had to drop are
+// does not wait. The kernel holds about 100,000 between reads; any that it dropped or skipped are
 // counted in an event of kind Lost.
 func (t *Tracer) Read(events []affinity.Event) ([]affinity.Event, error) {
 	t.ring.SetDeadline(time.Unix(1, 0))
@@ -80,6 +80,14 @@ func (t *Tracer) appendLost(events []affinity.Event) ([]affinity.Event, error) {
 	var lost uint64
 	if err := t.collection.Variables["lost"].Get(&lost); err != nil {
 		return events, fmt.Errorf("read the count of lost events: %w", err)
+	}
+	// A kernel that can preempt a hook skips it for the other threads on that CPU meanwhile.
+	for _, program := range t.collection.Programs {
+		stats, err := program.Stats()
+		if err != nil {
+			return events, fmt.Errorf("read the count of skipped events: %w", err)
+		}
+		lost += stats.RecursionMisses
 	}
 	if lost > t.lostSoFar {
 		events = append(events, affinity.Event{Kind: affinity.Lost, Time: affinity.Now(), Count: int(lost - t.lostSoFar)})

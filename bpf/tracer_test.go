@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -211,15 +212,88 @@ func TestEveryCallIsDeliveredOrCounted(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	delivered, lost := 0, 0
-	for _, e := range drain(t, tracer) {
+	delivered, lost := countCalls(drain(t, tracer))
+	// The Go runtime may start a few threads meanwhile.
+	if lost == 0 || delivered+lost < calls || delivered+lost > calls+20 {
+		t.Errorf("of %d calls, %d were delivered and %d counted as lost", calls, delivered, lost)
+	}
+}
+
+func countCalls(events []affinity.Event) (delivered, lost int) {
+	for _, e := range events {
 		lost += e.Count
 		if e.Kind == affinity.Call {
 			delivered++
 		}
 	}
-	// The Go runtime may start a few threads meanwhile.
-	if lost == 0 || delivered+lost < calls || delivered+lost > calls+20 {
-		t.Errorf("of %d calls, %d were delivered and %d counted as lost", calls, delivered, lost)
+	return delivered, lost
+}
+
+// Threads that hop between two CPUs preempt each other, on some kernels in the middle of a hook.
+func TestCallsThatSkipAHookAreCounted(t *testing.T) {
+	const threads, calls = 8, 100
+	all := ownMask(t)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(threads))
+	for _, limit := range []limits{{ringBytes: 1 << 20}, {ringBytes: 1 << 20, noTracefs: true}} {
+		tracer := startTracer(t, Options{}, limit)
+		var hopping sync.WaitGroup
+		for range threads {
+			hopping.Go(func() {
+				runtime.LockOSThread()
+				for i := range calls {
+					if err := affinity.BindThread(0, affinity.Of([]int{all.First(), all.Last()}[i%2])); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		hopping.Wait()
+		if delivered, lost := countCalls(drain(t, tracer)); delivered+lost < threads*calls {
+			t.Errorf("%s: of %d calls, %d were delivered and %d counted as lost", tracer.Method(), threads*calls, delivered, lost)
+		}
+	}
+}
+
+// The limit counts only before Linux 5.11, but on any kernel a job must inherit it as it was.
+func TestALowMemlockLimitIsNoObstacleAndStays(t *testing.T) {
+	var before, after unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &before); err != nil {
+		t.Fatal(err)
+	}
+	low := unix.Rlimit{Cur: min(before.Cur, 4096), Max: before.Max}
+	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &low); err != nil {
+		t.Fatal(err)
+	}
+	startTracer(t, Options{}, limits{ringBytes: 1 << 20})
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &after), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)); err != nil || after != low {
+		t.Errorf("the limit was %v and is %v: %v", low, after, err)
+	}
+}
+
+// A daemon that acts for a user, and keeps root as its saved ID, is not that user's.
+func TestAUsersTraceHoldsNothingOfRootInDisguise(t *testing.T) {
+	const user = 65533
+	tracer := startTracer(t, Options{All: true, User: user}, limits{ringBytes: 1 << 20})
+	if os.Geteuid() != 0 {
+		t.Skip("changing users and namespaces needs root")
+	}
+	mask := ownMask(t)
+	for saved, want := range map[uintptr]int{0: 0, user: 1} {
+		done := make(chan error)
+		go func() {
+			runtime.LockOSThread() // never unlocked, since the raw call changes this thread alone
+			_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, user, user, saved)
+			if errno != 0 {
+				done <- errno
+				return
+			}
+			done <- affinity.BindThread(0, mask)
+		}()
+		if err := <-done; err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := countCalls(drain(t, tracer)); got != want {
+			t.Errorf("with the saved ID %d the user saw %d calls, want %d", saved, got, want)
+		}
 	}
 }
