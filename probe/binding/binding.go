@@ -129,5 +129,5 @@ func Replay(ctx context.Context, from io.Reader, options Options) (*probe.Report
 }
 
 // ServeTracer is what Options.Elevate has to run, on its standard input and output. It opens no
-// file for its caller, and under sudo it shows only the invoking user's own processes.
+// file for its caller. It shows only the processes of the user in SUDO_UID, which must be set.
 func ServeTracer(in io.Reader, out io.Writer) error { return observe.Serve(in, out) }

@@ -90,15 +90,19 @@ func TestALibrarysNameCannotBreakOutOfAFix(t *testing.T) {
 }
 
 func TestTheTracerTakesNothingButItsProtocol(t *testing.T) {
+	t.Setenv("SUDO_UID", "0")
 	for _, input := range []string{"/etc/shadow\n", strings.Repeat(" ", 1<<20)} {
 		var out bytes.Buffer
 		if err := binding.ServeTracer(strings.NewReader(input), &out); err == nil || out.Len() > 0 {
 			t.Errorf("%.20q gave %v and %q", input, err, &out)
 		}
 	}
-	t.Setenv("SUDO_UID", "4294967295")
-	if err := binding.ServeTracer(strings.NewReader("{}\n"), nil); err == nil {
-		t.Error("the ID that stands for any user was accepted")
+	// Either would show every user's processes.
+	for _, id := range []string{"", "4294967295"} {
+		t.Setenv("SUDO_UID", id)
+		if err := binding.ServeTracer(strings.NewReader(""), nil); err == nil {
+			t.Errorf("the user ID %q was accepted", id)
+		}
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"time"
 
@@ -24,7 +23,6 @@ const (
 	// Batch is how many events are read at a time.
 	Batch = 1024
 
-	maxRequestBytes = 4096
 	// startPatience leaves time to type a password.
 	startPatience = 5 * time.Minute
 	replyPatience = 10 * time.Second
@@ -49,49 +47,6 @@ type reply struct {
 	Error  string           `json:"error,omitempty"`
 	Method string           `json:"method,omitempty"`
 	Events []affinity.Event `json:"events,omitempty"`
-}
-
-// Serve is the privileged helper. The first request starts the tracer; each later one follows a
-// process or reads events. It ends when its input does. Under sudo the kernel shows it only the
-// invoking user's processes.
-func Serve(in io.Reader, out io.Writer) error {
-	var user uint64
-	if text, underSudo := os.LookupEnv("SUDO_UID"); underSudo {
-		var err error
-		if user, err = strconv.ParseUint(text, 10, 32); err != nil || user == 1<<32-1 {
-			return fmt.Errorf("SUDO_UID is %.20q, which is no user's ID", text)
-		}
-	}
-	var tracer *bpf.Tracer
-	events := make([]affinity.Event, 0, Batch)
-	requests, replies := bufio.NewScanner(in), json.NewEncoder(out)
-	requests.Buffer(nil, maxRequestBytes)
-	for requests.Scan() {
-		var ask request
-		var answer reply
-		err := json.Unmarshal(requests.Bytes(), &ask)
-		switch {
-		case err != nil:
-			return errors.New("this command is for bind --sudo to start, and did not understand its input")
-		case tracer == nil:
-			if tracer, err = bpf.Start(bpf.Options{All: ask.All, Cgroup: ask.Cgroup, User: uint32(user)}); err != nil {
-				return replies.Encode(reply{Error: err.Error()})
-			}
-			defer tracer.Close()
-			answer.Method = tracer.Method()
-		case ask.Follow != 0:
-			err = tracer.Follow(ask.Follow)
-		default:
-			answer.Events, err = tracer.Read(events)
-		}
-		if err != nil {
-			answer.Error = err.Error()
-		}
-		if err := replies.Encode(answer); err != nil {
-			return err
-		}
-	}
-	return requests.Err()
 }
 
 // helper is a Kernel in a process that runs Serve.

@@ -160,8 +160,10 @@ func Program(pid int) string {
 func fileName(path string) string { return filepath.Base(strings.TrimSuffix(path, " (deleted)")) }
 
 // Owner returns the user that a process runs as.
-func Owner(pid int) (int, bool) {
-	info, err := os.Stat(procPath(pid, ""))
+func Owner(pid int) (int, bool) { return fileOwner(procPath(pid, "")) }
+
+func fileOwner(path string) (int, bool) {
+	info, err := os.Stat(path)
 	if err != nil {
 		return 0, false
 	}
@@ -191,12 +193,17 @@ func (l Libraries) Name(e *affinity.Event) {
 		l[e.By.PID] = mappings
 	}
 	for _, m := range mappings {
-		if m.start <= e.Address && e.Address < m.end && !strings.HasPrefix(m.file, "libc.") {
+		if m.start <= e.Address && e.Address < m.end && !isLibc(m.file) {
 			e.Library = m.file
 		}
 	}
 	// It means nothing in a saved trace, and would give away the process's layout.
 	e.Address = 0
+}
+
+// isLibc also knows the names from before glibc 2.34, such as libc-2.28.so and libpthread-2.28.so.
+func isLibc(file string) bool {
+	return strings.HasPrefix(file, "libc.") || strings.HasPrefix(file, "libc-") || strings.HasPrefix(file, "libpthread")
 }
 
 func readCodeMappings(pid int) []mapping {
