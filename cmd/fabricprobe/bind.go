@@ -35,9 +35,12 @@ func newBindCommand(a *app) *cobra.Command {
 		Short: "Audit a job's CPU binding from the kernel",
 		Long: "bind runs a job unchanged. It then prints the CPUs that each rank was meant to have, those it\n" +
 			"ended up with, and who changed them. The report goes to standard error, or to --output.\n\n" +
-			"Tracing needs root, --sudo, or CAP_BPF with CAP_PERFMON. Without them masks are only polled.",
+			"Behind srun or mpirun, the copies on a node share one audit and write one report. --watch audits\n" +
+			"the jobs that others start, --pid one that is already running, and --from a saved trace.\n\n" +
+			"Tracing needs root, --sudo, or CAP_BPF with CAP_PERFMON. Without them masks are only polled, and\n" +
+			"the verdict is at best incomplete. Under sudo, the job runs as the user who called sudo.",
 		Example: "  fabricprobe bind --sudo -- mpiexec -n 2 -bind-to user:0-15,16-31 ./a.out\n" +
-			"  srun fabricprobe bind --sudo -o %h.json -- ./a.out\n" +
+			"  srun fabricprobe bind --sudo --json -o %h.json -- ./a.out\n" +
 			"  sudo fabricprobe bind --watch --cgroup system.slice/slurmstepd.scope\n" +
 			"  sudo fabricprobe bind --pid 4242 --duration 10",
 		RunE: func(cmd *cobra.Command, args []string) error { return a.bind(cmd, &f, args) },
@@ -51,7 +54,7 @@ func newBindCommand(a *app) *cobra.Command {
 	flags.BoolVar(&f.watch, "watch", false, "audit the jobs that others start, and report as each ends")
 	flags.StringVar(&f.cgroup, "cgroup", "", "watch only the cgroup at `PATH`, and those below it")
 	flags.IntVar(&f.pid, "pid", 0, "audit the running process `PID` and its descendants")
-	flags.Var(&f.duration, "duration", "stop --watch or --pid after this long")
+	flags.VarP(&f.duration, "duration", "D", "stop --watch or --pid after this long")
 	a.addReportFlags(cmd)
 	return cmd
 }
@@ -86,6 +89,7 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 		return a.wrap(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return binding.Run(ctx, command, options) })
 	}
 
+	outliveSIGTERM()
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the program at once.
@@ -106,6 +110,9 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 	}
 	return err
 }
+
+// outliveSIGTERM keeps a repeat from cutting the report off. At its time limit Slurm sends several.
+func outliveSIGTERM() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) }
 
 func (f *bindFlags) check(given func(string) bool, command []string) error {
 	sources := 0

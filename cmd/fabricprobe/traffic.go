@@ -87,6 +87,7 @@ func (a *app) wrap(ctx context.Context, job func(context.Context) (*probe.Report
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
 	report, status, err := job(ctx)
+	outliveSIGTERM()
 	if a.status = status; report != nil {
 		err = errors.Join(err, a.emit(report, os.Stderr))
 	}

@@ -70,6 +70,13 @@ func modeCases() []bindjob.Case {
 			Ranks: []string{"process * *"},
 		},
 		{
+			// At its time limit Slurm sends SIGTERM more than once.
+			Name: "--pid under a hail of SIGTERM", Ranks: []string{"process $A $A"},
+			Script: `taskset -c $A work await=go >out & job=$!; await out waiting
+				fabricprobe bind --json --pid $job 2>err & await err following
+				while kill $! 2>/dev/null; do sleep 0.002; done; touch go; wait $!`,
+		},
+		{
 			Name: "copies share one report",
 			Script: slurm + `SLURM_PROCID=4 taskset -c $A fabricprobe bind --json -o - -- work eager & first=$!
 				` + slurm + `SLURM_PROCID=5 taskset -c $B fabricprobe bind --json -o - -- work; status=$?
