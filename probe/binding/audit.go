@@ -52,6 +52,7 @@ func begin(ctx context.Context, header trace.Header, scope observe.Scope, traced
 	} else {
 		header.Method = a.kernel.Method()
 	}
+	header.OwnOnly = scope.OwnOnly
 	header.Host, _ = os.Hostname() // a report may lack it
 	header.Time, header.Start, header.Expect = time.Now().UTC().Truncate(time.Second), affinity.Now(), options.Expect
 	if a.file != nil {

@@ -68,6 +68,18 @@ func TestCalls(t *testing.T) {
 		}},
 		{"narrowed, then swept", "warn narrowed rank 1", func(s *story) { confined(s).launch("4-7", "8-15")[1].sweep() }},
 		{"narrowed to what it had", "warn narrowed rank 0", func(s *story) { confined(s).launch("0-15") }},
+		{"numactl asks for a whole NUMA node", "info narrowed rank 0; info unbound rank 0", func(s *story) {
+			confined(s).launch("4-11")[0].exec("numactl").call("libnuma.so.1", "0-31,128-159").exec("app")
+		}},
+		{"a launcher does", "warn narrowed rank 0", func(s *story) { confined(s).launch("0-31,128-159") }},
+		{"the end of a sweep is lost", "incomplete", func(s *story) {
+			confined(s).launch("4")[0].call("libhwloc.so.15", "11").call("libhwloc.so.15", "12").drift("4").exit()
+			s.add(affinity.Event{Kind: affinity.Lost, Count: 1})
+		}},
+		{"a program runs taskset on itself through a shell", "", func(s *story) {
+			app := s.host.fork().exec("python3")
+			app.fork().exec("sh").fork().exec("taskset").callOn(app, "taskset", "0-3")
+		}},
 		{"asking for every CPU", "info unbound rank 0", func(s *story) { confined(s).launch("0-1023") }},
 		{"a short excursion", "", func(s *story) {
 			rank := s.launch("8")[0].call("libpsm2.so.2", "0")
@@ -142,6 +154,8 @@ func TestPlacement(t *testing.T) {
 		{"partial overlap", "warn overlap rank 0,rank 1", func(s *story) { s.launch("0-16", "16-31", "32") }},
 		{"one rank is given everything", "warn overlap rank 0,rank 1", func(s *story) { s.launch(allCPUs, "1") }},
 		{"ranks share a NUMA node", "info overlap rank 0,rank 1", func(s *story) { s.launch(node0, node0, node2) }},
+		{"or one thread of each of its cores", "info overlap rank 0,rank 1", func(s *story) { s.launch("0-31", "0-31", "64-95") }},
+		{"or half of its cores", "warn overlap rank 0,rank 1", func(s *story) { s.launch("0-15", "0-15", "64-95") }},
 		{"launches one after another", "", func(s *story) { s.launch("0")[0].exit(); s.launch("0") }},
 		{"launches side by side", "warn overlap rank 0", func(s *story) { s.launch("0"); s.launch("0") }},
 		{"SMT siblings", "warn shared-core rank 0,rank 1", func(s *story) { s.launch("0-15", "128-143") }},
@@ -239,6 +253,37 @@ func TestNestedLaunchers(t *testing.T) {
 			t.Errorf("%s: %s of %+v", name, verdictOf(report), report.Ranks)
 		}
 	}
+}
+
+// Slurm gives a task one thread of a core, and the rest of a shared node to other jobs.
+func TestOtherJobsCoresAreNotUnused(t *testing.T) {
+	for cpuset, want := range map[string]string{"0,128": "info shared-core rank 0,rank 1", "0-1,128-129": "warn shared-core rank 0,rank 1"} {
+		copies, watch := newStory(trace.Copies), newStory(trace.Watch)
+		copies.header.Cpuset = cpus(cpuset)
+		stepd := watch.host.fork().exec("slurmstepd")
+		for number, list := range []string{"0", "128"} {
+			copies.host.drift(list).fork().with("SLURM_PROCID", number).exec("app")
+			stepd.fork().drift(cpuset).emit(affinity.Event{Kind: affinity.Move, By: stepd.Task, Cgroup: "/job"}).
+				call("task_affinity.so", list).with("SLURM_PROCID", number).exec("app")
+		}
+		for _, s := range []*story{copies, watch} {
+			if got := verdictOf(s.judge(t)); got != want {
+				t.Errorf("%s in cpuset %s: got %q, want %q", s.header.Mode, cpuset, got, want)
+			}
+		}
+	}
+}
+
+func TestAJobThatADaemonRunsIsNotSeen(t *testing.T) {
+	checkStories(t, trace.Command, []storyCase{
+		{"docker run", "incomplete", func(s *story) { s.host.fork().exec("docker").exit() }},
+		{"from a script", "incomplete", func(s *story) {
+			ssh := s.host.fork().exec("bash").fork().exec("ssh")
+			s.wait(time.Second)
+			ssh.exit()
+		}},
+		{"a program that also runs ssh", "", func(s *story) { s.host.fork().exec("python3").fork().exec("ssh").exit() }},
+	})
 }
 
 func TestWatchJudgesEachJobApart(t *testing.T) {

@@ -38,7 +38,7 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 	header := trace.Header{Mode: trace.Command}
 	var leader *share.Leader
 	if step, isRank := share.FromEnvironment(os.Getenv); isRank {
-		header.Mode, header.Copies = trace.Copies, step.Copies
+		header.Mode, header.Copies, header.Cpuset = trace.Copies, step.Copies, observe.Cpuset()
 		if step.Copies != 1 {
 			var link io.Closer
 			// A copy that can meet no other audits its own rank, and its report says that the rest are missing.

@@ -107,6 +107,9 @@ func (v *verdicts) total() *probe.Report {
 	if v.header.Mode == trace.Watch {
 		report.Notes = append(report.Notes, fmt.Sprintf("Watched for %.1f s, and judged %s.", (v.now-v.header.Start).Seconds(), prose.Count(v.launches, "job")))
 	}
+	if v.header.Mode == trace.Watch && v.header.OwnOnly {
+		report.Notes = append(report.Notes, "With --sudo only your own jobs are seen. Run fabricprobe itself as root to watch every user's.")
+	}
 	if v.dropped > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf("Only the last %d jobs of each verdict are listed.", jobsKeptPerVerdict))
 	}
@@ -126,7 +129,7 @@ func (v *verdicts) newReport(lossy bool) *probe.Report {
 	case v.blinded:
 		v.leaveUnchecked(report, "The tracer ended before the job did. From then on masks were polled from /proc, which shows no call.")
 	case lossy:
-		v.leaveUnchecked(report, fmt.Sprintf("Events came faster than they could be read, and %d were lost.", v.history.Lost))
+		v.leaveUnchecked(report, fmt.Sprintf("The kernel dropped %s, as it does in a flood of them or when it preempts the tracer.", prose.Count(v.history.Lost, "event")))
 	}
 	return report
 }
@@ -146,8 +149,8 @@ func (v *verdicts) noteMissingRanks(report *probe.Report) {
 	}
 	h := v.history
 	if len(h.Barren) > 0 {
-		miss("No rank was seen under %s: its ranks ran on other nodes, or as the children of a daemon such as slurmd. "+
-			"Put the audit after the launcher, as in \"srun fabricprobe bind --sudo -o %%h.json -- app\", or run \"fabricprobe bind --watch\" on the node.",
+		miss("No rank was seen under %s: its ranks ran on other nodes, or as the children of a daemon such as slurmd or containerd. "+
+			"Put the audit after the launcher, as in \"srun fabricprobe bind --sudo -o %%h.txt -- app\", or run \"fabricprobe bind --watch\" on the node.",
 			strings.Join(h.Barren, " or "))
 	} else if len(report.Ranks) == 0 && v.header.Mode != trace.Watch {
 		miss("No process of the job was seen.")

@@ -15,7 +15,7 @@ var (
 		Name:  "bind.narrowed",
 		Title: "the kernel gave fewer CPUs than were asked for",
 		Checks: "Warns if a lasting call on a main or busy thread succeeded with only part of its request. " +
-			"A request for every CPU is exempt, since it means whatever is allowed.",
+			"A request for every CPU is exempt, since it means whatever is allowed. One for whole NUMA nodes through numactl or libnuma is a remark.",
 		Why: "The kernel drops CPUs that are offline or outside the cpuset, and reports success. The threads crowd onto what is left.",
 		Fix: "Ask only for CPUs inside the job's cpuset, or ask the scheduler for more CPUs.",
 	})
@@ -55,7 +55,7 @@ var (
 	BindSharedCore = define(Rule{
 		Name:   "bind.shared-core",
 		Title:  "ranks sit on two threads of one core",
-		Checks: "Warns if bound ranks have different CPUs of the same core while another core is unused. With no core to spare it is a remark.",
+		Checks: "Warns if bound ranks have different CPUs of the same core while another of the job's cores is unused. With no core to spare it is a remark.",
 		Why:    "SMT siblings share one core's execution units and caches. Their numbers may be neighbours, or half the machine apart.",
 		Fix:    "Bind to cores and not to hardware threads. lscpu -e shows which CPUs are siblings.",
 	})

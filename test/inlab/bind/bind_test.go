@@ -157,6 +157,14 @@ func launcherCases() []bindjob.Case {
 			Script: "OMP_PROC_BIND=true audit --expect 0-3,4-7 -- mpiexec.mpich -n 2 -bind-to user:0-3,4-7 work-omp spin",
 		},
 		{
+			Name: "numactl takes what the cpuset has of a node", Script: "confine 0-5 audit -- numactl --cpunodebind=1 true",
+			Findings: []string{"info narrowed process"}, Ranks: []string{"process * 4-5"},
+		},
+		{
+			Name: "copies in a cpuset of one core", Findings: []string{"info shared-core rank 0, rank 1"},
+			Script: "confine 2-3 mpiexec.mpich -n 2 -bind-to hwthread fabricprobe bind --json -o - -- true",
+		},
+		{
 			Name: "Open MPI's default for four ranks", Script: "audit -- mpirun.openmpi -n 4 true",
 			Findings: []string{"info overlap rank 0, rank 1, rank 2, rank 3"},
 		},
@@ -180,7 +188,14 @@ func sudoCases() []bindjob.Case {
 			Name: "--sudo watches no other user",
 			Script: allowTracer + asTester + `fabricprobe bind --sudo --watch --json 2>err & await err watching
 				RANK=5 taskset -c 0 true; ` + asTester + `env RANK=6 taskset -c 2 true; kill $!; wait $!`,
-			Ranks: []string{"6 2 2"},
+			Ranks: []string{"6 2 2"}, Says: []string{"only your own jobs"},
+		},
+		{
+			Name: "--sudo with too many tracers", Incomplete: true, Says: []string{"may run 16 tracers"},
+			Script: allowTracer + `mkfifo hold; exec 9<>hold
+				for _ in {1..16}; do SUDO_UID=$(id -u tester) fabricprobe bind-tracer <hold 9>&- & done
+				until [ $(grep -c "OFDLCK.*:$(stat -c %i /run/fabricprobe-bind-tracer.lock) " /proc/locks) = 16 ]; do sleep 0.2; done
+				` + asTester + `fabricprobe bind --sudo --json -o - -- true; exec 9>&-; wait`,
 		},
 		{
 			Name: "sudo in front",

@@ -32,6 +32,7 @@ type History struct {
 	Barren []string
 
 	mode       trace.Mode
+	cpuset     affinity.Set
 	start, now time.Duration
 	lastLoss   time.Duration
 	// lastOffline holds, for each CPU that was switched off during the trace, when it was last seen off.
@@ -49,7 +50,7 @@ type History struct {
 // New starts the history of a trace.
 func New(header trace.Header) *History {
 	return &History{
-		Online: header.Topology.Online, mode: header.Mode, start: header.Start, now: header.Start,
+		Online: header.Topology.Online, mode: header.Mode, cpuset: header.Cpuset, start: header.Start, now: header.Start,
 		root:      &Process{host: true, old: true, children: map[*Process]struct{}{}},
 		processes: map[int]*Process{}, threads: map[int]*Thread{}, lastOffline: map[int]time.Duration{},
 	}
@@ -309,7 +310,7 @@ func (h *History) isForeign(by affinity.Task, p *Process) bool {
 	}
 	caller := h.processes[by.PID]
 	for above := p; above != h.root && caller != nil; above = above.parent {
-		if above == caller || above == caller.parent && !h.standsBy(above) {
+		if above == caller || caller.descendsFrom(above) && !h.standsBy(above) {
 			return false
 		}
 	}

@@ -96,6 +96,9 @@ func (h *History) Finish() []Job {
 	}
 	if groups = slices.DeleteFunc(groups, func(g Group) bool { return len(g.Members) == 0 }); len(groups) == 0 {
 		groups = []Group{h.processGroup(tops...)}
+		if members := groups[0].Members; len(members) == 1 && isClient(members[0].Main.Name) {
+			h.Barren = remark(h.Barren, members[0].Main.Name)
+		}
 	}
 	return []Job{h.newJob(h.start, groups...)}
 }
@@ -240,18 +243,26 @@ func (h *History) rankGroup(launchers ...*Process) Group {
 	}
 	slices.SortStableFunc(group.Members, func(a, b Member) int { return a.Rank.Number - b.Rank.Number })
 	if len(group.Members) > 0 && (group.Launcher == Slurm || h.mode == trace.Copies && launchers[0].host) {
-		group.Pool = h.allocation(group.Members)
+		group.Pool = h.allocation(group)
 	}
 	return group
 }
 
 // allocation guesses the pool of ranks whose launcher's own mask says nothing. Slurm leaves
-// ranks unbound by giving each the whole allocation.
-func (h *History) allocation(ranks []Member) affinity.Set {
+// ranks unbound by giving each the whole allocation, and may keep bound ones in a cpuset.
+func (h *History) allocation(group Group) affinity.Set {
+	ranks, cpuset := group.Members, group.Pool
+	if h.mode == trace.Copies {
+		cpuset = h.cpuset
+	}
 	given := func(m Member) affinity.Set { return m.Processes[0].Intent.Mask }
 	shared := given(ranks[0])
-	if len(ranks) > 1 && shared.Len() >= len(ranks) && !slices.ContainsFunc(ranks, func(m Member) bool { return given(m) != shared }) {
+	switch {
+	case len(ranks) == 1:
+	case shared.Len() >= len(ranks) && !slices.ContainsFunc(ranks, func(m Member) bool { return given(m) != shared }):
 		return shared
+	case !slices.ContainsFunc(ranks, func(m Member) bool { return !given(m).SubsetOf(cpuset) }):
+		return cpuset
 	}
 	return h.Online
 }

@@ -94,6 +94,13 @@ func (p *Process) rankRoot() *Process {
 	return p
 }
 
+func (p *Process) descendsFrom(ancestor *Process) bool {
+	for p != nil && p != ancestor {
+		p = p.parent
+	}
+	return p != nil
+}
+
 func (p *Process) anyThread(is func(*Thread) bool) bool { return slices.ContainsFunc(p.Threads(), is) }
 
 // notable reports whether the process has anything that a rule could judge.

@@ -24,6 +24,12 @@ func isLauncher(name string) bool {
 	return isFrontEnd(name) || named(name, "hydra_pmi_proxy", "orted", "prted", "slurmstepd", "palsd", "flux-shell")
 }
 
+// isClient reports whether the program has a daemon or another node do its work. Jobs also run
+// these on the side, so one counts only if it is the whole job.
+func isClient(name string) bool {
+	return named(name, "docker", "nerdctl", "kubectl", "ssh", "pdsh", "clush", "qsub", "bsub")
+}
+
 // isBindingTool reports whether the program's one purpose is to bind the next.
 func isBindingTool(name string) bool {
 	return named(name, "taskset", "numactl", "hwloc-bind", "likwid-pin")

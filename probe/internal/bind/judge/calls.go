@@ -5,6 +5,7 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ func (j *judge) callFailed(m *member) {
 		for _, c := range t.Failed {
 			if c.Foreign {
 				continue // that is the other process's trouble
+			}
+			if j.Blind && c.Asked.Len() == 1 && c.Time > m.Main.Intent.Since {
+				continue // it may be part of a sweep whose end was lost
 			}
 			m.explained = true
 			why, fix := j.whyFailed(c)
@@ -68,13 +72,21 @@ func (j *judge) narrowed(m *member) {
 			return
 		}
 		severity := probe.Info
-		if matters || c.Time <= m.Main.Intent.Since {
+		if (matters || c.Time <= m.Main.Intent.Since) && !j.asksForNodes(c) {
 			severity, m.explained = probe.Warn, true
 		}
 		why, fix := j.whyDenied(c.Asked.Minus(c.To), c)
 		summary := fmt.Sprintf("{who} silently got fewer CPUs than %s asked for: the rest are %s.", j.culprit(c), why)
 		j.blameChange(fault{rules.BindNarrowed, severity, summary, fix}, m, c)
 	})
+}
+
+// asksForNodes recognises numactl --cpunodebind, which means whatever is allowed on those NUMA nodes.
+func (j *judge) asksForNodes(c *history.Change) bool {
+	// Where the caller could not be named, the program's name has to do.
+	return (strings.HasPrefix(c.Library, "libnuma.") || c.By.Name == "numactl") && len(j.Topology.Nodes) > 0 &&
+		c.Asked.SubsetOf(j.Topology.Online) &&
+		!slices.ContainsFunc(j.Topology.Nodes, func(n affinity.Node) bool { return n.CPUs.Overlaps(c.Asked) && !n.CPUs.SubsetOf(c.Asked) })
 }
 
 func (j *judge) overridden(m *member) {

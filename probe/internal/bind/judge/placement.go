@@ -161,8 +161,10 @@ func (j *judge) isRoomyDomain(common affinity.Set, members []*member) bool {
 		return false
 	}
 	pool := members[0].group.Pool
-	return slices.ContainsFunc(j.Topology.Nodes, func(n affinity.Node) bool { return n.CPUs.Intersect(pool) == common }) ||
-		slices.ContainsFunc(j.Topology.Packages, func(p affinity.Package) bool { return p.CPUs.Intersect(pool) == common })
+	// Scripts often name only one thread of each core.
+	cores := j.Topology.WholeCores(common).Intersect(pool).Union(common)
+	return slices.ContainsFunc(j.Topology.Nodes, func(n affinity.Node) bool { return n.CPUs.Intersect(pool) == cores }) ||
+		slices.ContainsFunc(j.Topology.Packages, func(p affinity.Package) bool { return p.CPUs.Intersect(pool) == cores })
 }
 
 func (j *judge) sharedCore() {

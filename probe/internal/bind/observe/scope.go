@@ -1,15 +1,19 @@
 package observe
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"fabricprobe/affinity"
 )
 
 // Scope says which processes an audit covers.
@@ -38,6 +42,23 @@ func FindCgroup(name string) (folder string, id uint64, err error) {
 		err = fmt.Errorf("%s is not in the cgroup v2 hierarchy", folder)
 	}
 	return "", 0, err
+}
+
+// Cpuset returns the CPUs that this process could be bound to, or none if that is unknown. It has
+// a spare thread ask for all, which works wherever the cgroups are mounted, and whichever version.
+func Cpuset() affinity.Set {
+	result := make(chan affinity.Set)
+	go func() {
+		runtime.LockOSThread() // never unlocked, since the kernel remembers what a thread asked for
+		var cpuset affinity.Set
+		before, err := affinity.OfThread(0)
+		if err == nil && affinity.BindThread(0, affinity.FromBitmap(bytes.Repeat([]byte{0xff}, affinity.MaxCPUs/8))) == nil {
+			cpuset, _ = affinity.OfThread(0)
+			_ = affinity.BindThread(0, before) // this may be the main thread, which does not end
+		}
+		result <- cpuset
+	}()
+	return <-result
 }
 
 // Processes lists the running processes in the scope, each after its parent.

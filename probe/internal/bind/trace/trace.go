@@ -47,8 +47,12 @@ type Header struct {
 	Method  string `json:"method,omitempty"`
 	NoCalls string `json:"no_calls,omitempty"`
 	// Copies is how many copies the launcher started on the node, if it said.
-	Copies int            `json:"copies,omitempty"`
-	Expect []affinity.Set `json:"expect,omitempty"`
+	Copies int `json:"copies,omitempty"`
+	// Cpuset holds the CPUs that the leading copy could have been bound to.
+	Cpuset affinity.Set `json:"cpuset,omitzero"`
+	// OwnOnly is set if other users' processes could not be seen.
+	OwnOnly bool           `json:"own_only,omitempty"`
+	Expect  []affinity.Set `json:"expect,omitempty"`
 }
 
 // Writer writes a trace. After an error it writes nothing more, and Flush returns that error.
