@@ -135,9 +135,6 @@ func (b *Buffer) Node() int {
 	return int(node)
 }
 
-// Size returns the buffer's length in bytes.
-func (b *Buffer) Size() int { return b.size }
-
 // Relaxed reports whether the buffer was registered with relaxed ordering.
 func (b *Buffer) Relaxed() bool { return b.relaxed }
 
@@ -145,7 +142,7 @@ func (b *Buffer) Relaxed() bool { return b.relaxed }
 func (b *Buffer) Remote() Remote { return Remote{Address: b.address, Key: uint32(b.mr.rkey)} }
 
 func (b *Buffer) holds(offset, length int) bool {
-	return offset >= 0 && length >= 0 && offset <= b.Size()-length
+	return offset >= 0 && length >= 0 && offset <= b.size-length
 }
 
 // ReadAt copies bytes out of the buffer. A range that leaves it is refused whole.

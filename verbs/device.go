@@ -16,14 +16,8 @@ type Device struct {
 	context *C.struct_ibv_context
 	pd      *C.struct_ibv_pd
 	// hasEvents is set when reading an event will not block.
-	hasEvents bool
-	limits    Limits
-}
-
-// Limits is what a device can do at most.
-type Limits struct {
-	Ports      int
-	QueueDepth int
+	hasEvents         bool
+	ports, queueDepth int
 }
 
 // DeviceNames lists the devices that libibverbs has a provider for.
@@ -37,7 +31,7 @@ func eachDevice(visit func(string, *C.struct_ibv_device)) error {
 		return err
 	}
 	var count C.int
-	list, err := create(Call{Name: "ibv_get_device_list"}, func() (**C.struct_ibv_device, error) {
+	list, err := create(site{name: "ibv_get_device_list"}, func() (**C.struct_ibv_device, error) {
 		list, errno := C.fp_get_device_list(&count)
 		return list, errno
 	})
@@ -57,7 +51,7 @@ func eachDevice(visit func(string, *C.struct_ibv_device)) error {
 // Open opens the device of that name.
 func Open(name string) (*Device, error) {
 	d := &Device{name: name}
-	var openErr error = &CallError{Call: d.call("ibv_open_device"), Errno: syscall.ENODEV}
+	openErr := d.call("ibv_open_device").failed(syscall.ENODEV)
 	err := eachDevice(func(found string, device *C.struct_ibv_device) {
 		if found == name {
 			d.context, openErr = create(d.call("ibv_open_device"), func() (*C.struct_ibv_context, error) {
@@ -84,7 +78,7 @@ func (d *Device) prepare() (err error) {
 	if err = d.call("ibv_query_device").run(func() C.int { return C.fp_query_device(d.context, &attr) }); err != nil {
 		return err
 	}
-	d.limits = Limits{Ports: int(attr.phys_port_cnt), QueueDepth: int(min(attr.max_qp_wr, attr.max_cqe))}
+	d.ports, d.queueDepth = int(attr.phys_port_cnt), int(min(attr.max_qp_wr, attr.max_cqe))
 	d.pd, err = create(d.call("ibv_alloc_pd"), func() (*C.struct_ibv_pd, error) {
 		pd, errno := C.fp_alloc_pd(d.context)
 		return pd, errno
@@ -92,10 +86,13 @@ func (d *Device) prepare() (err error) {
 	return err
 }
 
-func (d *Device) call(name string) Call { return Call{Name: name, Device: d.name} }
+func (d *Device) call(name string) site { return site{name, d.name} }
 
-// Limits returns what the device said of itself when it was opened.
-func (d *Device) Limits() Limits { return d.limits }
+// Ports returns how many the device has.
+func (d *Device) Ports() int { return d.ports }
+
+// QueueDepth returns the greatest Depth of a QP.
+func (d *Device) QueueDepth() int { return d.queueDepth }
 
 // Close releases the device. It may be called again.
 func (d *Device) Close() error {

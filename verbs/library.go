@@ -33,16 +33,15 @@ var load = sync.OnceValue(func() error {
 	return nil
 })
 
-// Call names a call into libibverbs.
-type Call struct {
-	Name   string
-	Device string
-}
+// site names a call into libibverbs.
+type site struct{ name, device string }
+
+func (c site) failed(errno syscall.Errno) error { return &CallError{c.name, c.device, errno} }
 
 // CallError is a call that failed.
 type CallError struct {
-	Call
-	Errno syscall.Errno
+	Name, Device string
+	Errno        syscall.Errno
 }
 
 func (e *CallError) Error() string {
@@ -56,8 +55,8 @@ func (e *CallError) Unwrap() error { return e.Errno }
 
 // PendingCall is a call that has not returned yet.
 type PendingCall struct {
-	Call
-	Since time.Time
+	Name, Device string
+	Since        time.Time
 }
 
 var inProgress pending.List[PendingCall]
@@ -66,18 +65,18 @@ var inProgress pending.List[PendingCall]
 func Pending() []PendingCall { return inProgress.All() }
 
 // run makes a call that returns 0 or an errno value, and lists it as pending meanwhile.
-func (c Call) run(call func() C.int) error {
-	done := inProgress.Add(PendingCall{Call: c, Since: time.Now()})
+func (c site) run(call func() C.int) error {
+	done := inProgress.Add(PendingCall{c.name, c.device, time.Now()})
 	errno := call()
 	done()
 	if errno != 0 {
-		return &CallError{Call: c, Errno: syscall.Errno(errno)}
+		return c.failed(syscall.Errno(errno))
 	}
 	return nil
 }
 
 // create makes a call that returns an object, or NULL with errno set.
-func create[T any](c Call, call func() (*T, error)) (object *T, err error) {
+func create[T any](c site, call func() (*T, error)) (object *T, err error) {
 	err = c.run(func() C.int {
 		var cause error
 		if object, cause = call(); object != nil {
@@ -92,7 +91,7 @@ func create[T any](c Call, call func() (*T, error)) (object *T, err error) {
 }
 
 // destroy frees an object once.
-func destroy[T any](c Call, object **T, call func(*T) C.int) error {
+func destroy[T any](c site, object **T, call func(*T) C.int) error {
 	if *object == nil {
 		return nil
 	}

@@ -64,7 +64,7 @@ func (f Flow) Inlines(size int) bool { return f.Source.host != nil && size <= f.
 // describe checks that the span which the loop will read lies in the source.
 func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
 	if size < 1 || !f.Source.holds(f.Offset, span) {
-		return C.struct_fp_write{}, fmt.Errorf("%d bytes at %d do not fit a buffer of %d", span, f.Offset, f.Source.Size())
+		return C.struct_fp_write{}, fmt.Errorf("%d bytes at %d do not fit a buffer of %d", span, f.Offset, f.Source.size)
 	}
 	return C.struct_fp_write{
 		qp: f.QP.qp, cq: f.QP.cq,
@@ -91,11 +91,11 @@ func (d *Device) drive(ctx context.Context, progress *C.struct_fp_progress, pati
 	}
 	switch progress.outcome {
 	case C.FP_POST_FAILED:
-		return &CallError{Call: d.call("ibv_post_send"), Errno: syscall.Errno(max(progress.error, -progress.error))}
+		return d.call("ibv_post_send").failed(syscall.Errno(max(progress.error, -progress.error)))
 	case C.FP_RECEIVE_FAILED:
-		return &CallError{Call: d.call("ibv_post_recv"), Errno: syscall.Errno(progress.error)}
+		return d.call("ibv_post_recv").failed(syscall.Errno(progress.error))
 	case C.FP_POLL_FAILED:
-		return &CallError{Call: d.call("ibv_poll_cq"), Errno: syscall.EIO}
+		return d.call("ibv_poll_cq").failed(syscall.EIO)
 	case C.FP_COMPLETION_FAILED:
 		return &CompletionError{Status: int(progress.error), VendorError: uint32(progress.vendor_error)}
 	default:

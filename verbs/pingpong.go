@@ -12,9 +12,6 @@ import (
 	"unsafe"
 )
 
-// PingPongDepth is the least Depth that a QP needs for a PingPong.
-const PingPongDepth = 16
-
 // PingPong is one end of a write ping-pong. The last byte of each message marks its round, and the
 // bytes before it are the source buffer's. On QPs that take immediate data, that marks the round instead.
 // One end calls Lead, once or more, and then Finish; the other calls Echo.
@@ -26,13 +23,14 @@ type PingPong struct {
 
 // NewPingPong prepares to send size bytes along flow, and to watch the last byte of incoming, a
 // PolledTarget, where the peer's messages must end. It gives up with ErrStalled after patience without one.
+// The QP needs a Depth of 16.
 func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) (*PingPong, error) {
 	write, err := flow.describe(size, size)
 	if err != nil {
 		return nil, err
 	}
 	if incoming.relaxed || flow.QP.config.Depth < C.FP_PINGPONG_DEPTH {
-		return nil, fmt.Errorf("a ping-pong needs an ordered buffer and a QP of depth %d", PingPongDepth)
+		return nil, fmt.Errorf("a ping-pong needs an ordered buffer and a QP of depth %d", C.FP_PINGPONG_DEPTH)
 	}
 	if !flow.QP.config.Immediate && (flow.Source.host == nil || incoming.host == nil) {
 		return nil, errors.New("the CPU cannot watch a device's memory, so the QP must take immediate data")
@@ -44,7 +42,7 @@ func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) 
 	game.write = write
 	if !flow.QP.config.Immediate {
 		game.outgoing = (*C.uint8_t)(&flow.Source.host[flow.Offset+size-1])
-		game.incoming = (*C.uint8_t)(&incoming.host[incoming.Size()-1])
+		game.incoming = (*C.uint8_t)(&incoming.host[incoming.size-1])
 	}
 	return &PingPong{device: flow.QP.device, game: game, patience: patience}, nil
 }

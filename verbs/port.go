@@ -26,22 +26,12 @@ type Port struct {
 	PKeys []PKey
 }
 
-// GIDType is the wire format that a GID selects.
-type GIDType int
-
-// The types are numbered as libibverbs numbers them. Before rdma-core 32 it cannot tell.
-const (
-	GIDUnknown GIDType = iota - 1
-	GIDInfiniBand
-	GIDRoCEv1
-	GIDRoCEv2
-)
-
 // GID is one slot of a port's address table. An IPv4-mapped GID is held as its IPv4 address.
 type GID struct {
 	Index   int
 	Address netip.Addr
-	Type    GIDType
+	// RoCE is the version that the slot selects: 1 or 2. It is 0 on InfiniBand, and before rdma-core 32, which cannot tell.
+	RoCE int
 }
 
 // PKey is one slot of a port's partition table.
@@ -92,7 +82,7 @@ func (d *Device) gids(port, slots int) []GID {
 		address := netip.AddrFrom16(raw)
 		placeholder := [8]byte(raw[8:]) == [8]byte{} && (address.IsUnspecified() || address.IsLinkLocalUnicast())
 		if err == nil && !placeholder {
-			gids = append(gids, GID{Index: index, Address: address.Unmap(), Type: GIDType(kind)})
+			gids = append(gids, GID{Index: index, Address: address.Unmap(), RoCE: max(int(kind), 0)})
 		}
 	}
 	return gids

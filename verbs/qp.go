@@ -1,6 +1,7 @@
 package verbs
 
 // #include "library.h"
+// #include "pingpong.h"
 import "C"
 
 import (
@@ -10,9 +11,9 @@ import (
 	"net/netip"
 )
 
-// RetryCount is how often a packet is sent again before its write fails. It is not the usual 7,
+// retryCount is how often a packet is sent again before its write fails. It is not the usual 7,
 // which Soft-RoCE takes to mean for ever.
-const RetryCount = 6
+const retryCount = 6
 
 // QP is a reliable-connection queue pair with a completion queue of its own, so that any thread can drive it.
 type QP struct {
@@ -95,7 +96,7 @@ func (q *QP) create() (err error) {
 // receives returns how many receives the QP keeps posted.
 func (q *QP) receives() int {
 	if q.config.Immediate {
-		return PingPongDepth
+		return C.FP_PINGPONG_DEPTH
 	}
 	return 0
 }
@@ -156,8 +157,8 @@ func (q *QP) Connect(route Route, peer QPAddress) error {
 		qp_state:      C.IBV_QPS_RTS,
 		sq_psn:        C.uint32_t(q.psn),
 		timeout:       C.uint8_t(route.Timeout),
-		retry_cnt:     RetryCount,
-		rnr_retry:     RetryCount,
+		retry_cnt:     retryCount,
+		rnr_retry:     retryCount,
 		max_rd_atomic: 1,
 	})
 }

@@ -16,9 +16,8 @@ func describe(name string) (wire.Device, error) {
 		return wire.Device{}, err
 	}
 	defer opened.Close()
-	limits := opened.Limits()
-	device := wire.Device{Name: name, Place: rdma.Locate(machine, name), QueueDepth: limits.QueueDepth}
-	for number := 1; number <= limits.Ports; number++ {
+	device := wire.Device{Name: name, Place: rdma.Locate(machine, name), QueueDepth: opened.QueueDepth()}
+	for number := 1; number <= opened.Ports(); number++ {
 		port, err := opened.Port(number)
 		if err != nil {
 			return wire.Device{}, err
@@ -34,11 +33,9 @@ func mergePort(number int, port verbs.Port, inSysfs rdma.Port) wire.Port {
 	merged.Number, merged.State, merged.LID = number, port.State, uint32(port.LID)
 	merged.RateGbps = cmp.Or(inSysfs.RateGbps, port.RateGbps)
 	merged.LinkLayer = rdma.InfiniBand
+	types := map[int]rdma.GIDType{0: rdma.GIDInfiniBand}
 	if port.Ethernet {
-		merged.LinkLayer = rdma.Ethernet
-	}
-	types := map[verbs.GIDType]rdma.GIDType{
-		verbs.GIDInfiniBand: rdma.GIDInfiniBand, verbs.GIDRoCEv1: rdma.GIDRoCEv1, verbs.GIDRoCEv2: rdma.GIDRoCEv2,
+		merged.LinkLayer, types = rdma.Ethernet, map[int]rdma.GIDType{1: rdma.GIDRoCEv1, 2: rdma.GIDRoCEv2}
 	}
 	merged.GIDs, merged.PKeys = nil, nil
 	for _, gid := range port.GIDs {
@@ -47,7 +44,7 @@ func mergePort(number int, port verbs.Port, inSysfs rdma.Port) wire.Port {
 			known = inSysfs.GIDs[i]
 		}
 		merged.GIDs = append(merged.GIDs, rdma.GID{
-			Index: gid.Index, Address: gid.Address, Type: cmp.Or(types[gid.Type], known.Type), Netdev: known.Netdev,
+			Index: gid.Index, Address: gid.Address, Type: cmp.Or(types[gid.RoCE], known.Type), Netdev: known.Netdev,
 		})
 	}
 	for _, pkey := range port.PKeys {

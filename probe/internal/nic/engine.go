@@ -67,7 +67,7 @@ func newEngine() wire.Handlers {
 var counterReads pending.List[verbs.PendingCall]
 
 func readingCounters(device string) (done func()) {
-	return counterReads.Add(verbs.PendingCall{Call: verbs.Call{Name: "a read of the port's counters", Device: device}, Since: time.Now()})
+	return counterReads.Add(verbs.PendingCall{Name: "a read of the port's counters", Device: device, Since: time.Now()})
 }
 
 func pong(context.Context, wire.Nothing) (wire.Pong, error) {
