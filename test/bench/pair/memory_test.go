@@ -6,47 +6,56 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"fabricprobe/probe"
 	"fabricprobe/test/simdev"
 )
 
-// peakMemory runs small messages, so that the most writes and latency samples go by and the buffers,
-// which are counted too, are tiny.
+// peakMemory runs small messages on one port, so that the most writes and latency samples go by and the buffers,
+// which are counted too, are tiny. Eight ports get the default test.
 func peakMemory(t *testing.T, tab *table) {
 	t.Helper()
 	n := startNodes(t, simdev.Paced)
 	for _, duration := range []time.Duration{250 * time.Millisecond, 5 * time.Second} {
-		client := n.pairCommand(t, fmt.Sprintf("-s 8 -D %s", duration))
-		var output strings.Builder
-		client.Stdout = &output
-		if err := client.Start(); err != nil {
-			t.Fatal(err)
-		}
-		ended := make(chan error, 1)
-		go func() { ended <- client.Wait() }()
-		var caller, server float64
-		for running := true; running; {
-			select {
-			case err := <-ended:
-				if err != nil {
-					t.Fatalf("%s: %v\n%s", client, err, &output)
-				}
-				running = false
-			case <-time.After(5 * time.Millisecond):
-				caller, server = max(caller, treeMiB(client.Process.Pid)), max(server, treeMiB(n.server.Process.Pid))
-			}
-		}
-		onlyLink(t, output.String())
-		if caller == 0 || server == 0 {
-			t.Fatal("/proc gave no memory figures")
-		}
+		caller, server := n.peakMiB(t, fmt.Sprintf("-s 8 -D %s", duration), 1)
 		tab.add(t, fmt.Sprintf("Peak MiB, pair -D %s", duration), figures{fabricprobe: caller}, atMost(caller, 64, "MiB"))
 		tab.add(t, fmt.Sprintf("Peak MiB, serve -D %s", duration), figures{fabricprobe: server}, atMost(server, 64, "MiB"))
 	}
+	const rails = 8
+	caller, server := startRails(t, simdev.Paced, rails).peakMiB(t, "", rails*rails)
+	tab.add(t, "Peak MiB, pair, 8 ports", figures{fabricprobe: caller})
+	tab.add(t, "Peak MiB, serve, 8 ports", figures{fabricprobe: server})
+}
+
+// peakMiB watches both ends through a test that must report that many links.
+func (n nodes) peakMiB(t *testing.T, flags string, links int) (caller, server float64) {
+	t.Helper()
+	client := n.pairCommand(t, flags)
+	var output strings.Builder
+	client.Stdout = &output
+	if err := client.Start(); err != nil {
+		t.Fatal(err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- client.Wait() }()
+	for len(ended) == 0 {
+		time.Sleep(5 * time.Millisecond)
+		caller, server = max(caller, treeMiB(client.Process.Pid)), max(server, treeMiB(n.server.Process.Pid))
+	}
+	report, err := probe.ReadReport(strings.NewReader(output.String()))
+	unmeasured := func(link probe.Link) bool { return link.Rail != nil && len(link.Bandwidth) == 0 }
+	if err != nil || len(report.Links) != links || slices.ContainsFunc(report.Links, unmeasured) {
+		t.Fatalf("%s: want %d links and every rail measured (%v, %v):\n%s", client, links, <-ended, err, &output)
+	}
+	if caller == 0 || server == 0 {
+		t.Fatal("/proc gave no memory figures")
+	}
+	return caller, server
 }
 
 // treeMiB adds up the resident memory of a process and its descendants. They are all one program,

@@ -45,6 +45,9 @@ func (tab *table) add(t *testing.T, measure string, f figures, targets ...target
 		return fmt.Sprintf("%.2f", value)
 	}
 	readings := strings.Join([]string{measure, cell(f.fabricprobe), cell(f.perftest), cell(f.bare)}, "\t")
+	if len(targets) == 0 {
+		tab.lines = append(tab.lines, readings+"\t\tnone\t")
+	}
 	for _, target := range targets {
 		outcome := "met"
 		if !target.met {
