@@ -36,7 +36,7 @@ const (
 	StandingUntested Standing = "untested"
 	// StandingMissing is a node that never joined, died or froze.
 	StandingMissing Standing = "missing"
-	// StandingDown is a port that is not active.
+	// StandingDown is a port that is not active, or that dropped out during the tests.
 	StandingDown Standing = "down"
 )
 

@@ -275,6 +275,7 @@ func (j *judgement) paths() {
 }
 
 func (j *judgement) path(paths []blame.Path, fleeting bool, summary, advice string) {
+	paths = lists.Filter(paths, func(path blame.Path) bool { return !j.droppedOut(path.Ends[0]) && !j.droppedOut(path.Ends[1]) })
 	if len(paths) == 0 {
 		return
 	}

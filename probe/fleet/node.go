@@ -31,6 +31,8 @@ type node struct {
 	// ports are the fabric ports, and active the indices of those that take part in tests.
 	ports  []probe.FleetPort
 	active []int
+	// attendance goes with active.
+	attendance []attendance
 	// cpus counts those that the rank may use, of online.
 	cpus, online int
 	// obstacle is why its latest test without a result gave none.
@@ -139,6 +141,7 @@ func (n *node) learn(described description, options Options) error {
 		}
 		n.ports = append(n.ports, described)
 	}
+	n.attendance = make([]attendance, len(n.active))
 	return nil
 }
 

@@ -109,6 +109,8 @@ func (r *record) enter(pair blame.Pair, reply testReply, err error) {
 		return
 	}
 	r.tests++
+	r.callRoll(pair.A, reply, func(link probe.Link) probe.LinkEnd { return link.Local })
+	r.callRoll(pair.B, reply, func(link probe.Link) probe.LinkEnd { return link.Remote })
 	var results []blame.Result
 	for _, link := range reply.Rails {
 		ends := [2]blame.Port{{Node: pair.A, Index: a.activeIndex(link.Local)}, {Node: pair.B, Index: b.activeIndex(link.Remote)}}
@@ -156,7 +158,7 @@ func (r *record) setAside(pair blame.Pair, reply testReply, results []blame.Resu
 	for _, f := range reply.Findings {
 		blamesRail := slices.ContainsFunc(results, func(result blame.Result) bool { return result.Cause.Rule == f.Rule })
 		// A port that lacks a partner is a difference between the nodes, which their comparison reports.
-		lacksPartner := f.Rule == rules.PairUnreachable.Name && (len(results) < len(reply.Rails) || len(f.Evidence) == 0)
+		lacksPartner := unpaired(f) || f.Rule == rules.PairUnreachable.Name && len(results) < len(reply.Rails)
 		if _, known := rules.Find(f.Rule); !known || !measured(f.Rule) || blamesRail || lacksPartner {
 			continue
 		}

@@ -29,6 +29,7 @@ func (r *record) report() *probe.Report {
 		j.verdict, j.report.Fleet.Rounds = r.tournament.Judge(), r.tournament.Rounds()
 		j.widespread()
 		j.guilty()
+		j.dropouts()
 		j.paths()
 		j.pairAsides()
 	}
@@ -68,7 +69,10 @@ func (j *judgement) standings() {
 		entry := probe.FleetNode{Rank: n.rank, Host: n.name, Rules: j.charges[n], Ports: append([]probe.FleetPort{}, n.ports...)}
 		if j.verdict != nil {
 			for index, standing := range j.verdict.Ports[i] {
-				sumUp(&entry.Ports[n.active[index]], standing)
+				port := &entry.Ports[n.active[index]]
+				if sumUp(port, standing); standing.State != blame.Guilty && j.droppedOut(blame.Port{Node: i, Index: index}) {
+					port.Status = probe.StandingDown
+				}
 			}
 		}
 		has := func(status probe.Standing) bool {

@@ -81,6 +81,15 @@ func TestReports(t *testing.T) {
 			simulation{status: slowWhere(isBad), everywhere: &probe.LinkFault{Rule: "gpu.direct", Severity: probe.Fail, GPUOnly: true}},
 			[]string{"fleet.fabric mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "not in a cable",
 		},
+		"a port that passes and drops out": {
+			simulation{dropsOut: isBad}, []string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "in round 2 was down",
+		},
+		"a port that fails and drops out": {
+			simulation{status: slowWhere(isBad), dropsOut: isBad}, []string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "in round 2 was down",
+		},
+		"a rail that drops out": {
+			simulation{dropsOut: func(p blame.Port) bool { return p.Index == 1 }}, []string{"fleet.fabric mlx5_1:1"}, "", "On 16 of 16 nodes",
+		},
 		"a few packets lost everywhere": {
 			simulation{everywhere: lossy}, []string{"fleet.fabric mlx5_0:1,mlx5_1:1"}, "", "fleet.fabric warn",
 		},
@@ -132,6 +141,13 @@ func TestReports(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPortThatDroppedOutIsNotRetested(t *testing.T) {
+	isBad := func(p blame.Port) bool { return p == blame.Port{Node: 4} }
+	fleet := simulation{nodes: 16, ports: 1, status: slowWhere(isBad), dropsOut: isBad}.run(t).Fleet
+	wantEqual(t, "rounds", fleet.Rounds, 2)
+	wantEqual(t, "its status", fleet.Nodes[4].Ports[0].Status, probe.StandingDown)
 }
 
 func TestAPeersNameIsNoCommandAndNoPath(t *testing.T) {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"fabricprobe/probe"
@@ -22,6 +23,8 @@ type simulation struct {
 	status func(a, b blame.Port) probe.LinkStatus
 	// everywhere, if set, is a fault that every link which carries data has as well.
 	everywhere *probe.LinkFault
+	// dropsOut, if set, picks the ports that are in the first round alone.
+	dropsOut func(blame.Port) bool
 }
 
 func simulatedName(rank int) string { return fmt.Sprintf("gpu%04d", rank) }
@@ -65,6 +68,21 @@ func (s simulation) reply(pair blame.Pair) (reply testReply) {
 	return reply
 }
 
+// dropOut leaves the partner of each port that has gone with nothing to reach.
+func (s simulation) dropOut(reply *testReply, pair blame.Pair) {
+	reply.Rails = slices.DeleteFunc(reply.Rails, func(link probe.Link) bool {
+		gone := func(node int) bool { return s.dropsOut(blame.Port{Node: node, Index: *link.Rail}) }
+		for node, other := range map[int]int{pair.A: pair.B, pair.B: pair.A} {
+			if gone(other) && !gone(node) {
+				reply.Findings = append(reply.Findings, probe.Finding{
+					Rule: "pair.unreachable", Severity: probe.Fail, Host: simulatedName(node), Subjects: []string{link.Local.PortName()},
+				})
+			}
+		}
+		return gone(pair.A) || gone(pair.B)
+	})
+}
+
 func (s simulation) run(t *testing.T) *probe.Report {
 	t.Helper()
 	joined := make([]*introduction, s.nodes)
@@ -87,7 +105,11 @@ func (s simulation) run(t *testing.T) *probe.Report {
 		r.startTournament()
 		for pairs := r.tournament.Next(); len(pairs) > 0; pairs = r.tournament.Next() {
 			for _, pair := range pairs {
-				r.enter(pair, s.reply(pair), nil)
+				reply := s.reply(pair)
+				if s.dropsOut != nil && r.tournament.Rounds() > 1 {
+					s.dropOut(&reply, pair)
+				}
+				r.enter(pair, reply, nil)
 			}
 		}
 	}

@@ -4,9 +4,10 @@ package rules
 var (
 	FleetBadPort = define(Rule{
 		Name:  "fleet.bad-port",
-		Title: "one port fails with every partner",
+		Title: "one port fails with every partner, or drops out",
 		Checks: "Fails if a port passed no pair test, and failed against ports of at least two other nodes that work with others, " +
-			"once in a retest. Where sound ports fail now and then too, it takes more failures.",
+			"once in a retest. Where sound ports fail now and then too, it takes more failures. " +
+			"Also fails if a port took part in one test, and was down or could not be opened in a later one.",
 		Why: "A collective runs at the pace of its slowest link, so one port slows or hangs every job that is given its node.",
 		Fix: "Keep jobs off the node. Reseat or replace the port's cable, then try another switch port, then replace the card.",
 	})

@@ -119,7 +119,7 @@ func (t *Tournament) retests() []Pair {
 	}
 	for _, path := range slices.Concat(s.verdict.Flukes, s.verdict.Unsettled) {
 		a, b := path.Ends[0].Node, path.Ends[1].Node
-		if path.Tries == 1 && !s.taken[a] && !s.taken[b] {
+		if path.Tries == 1 && !s.taken[a] && !s.taken[b] && !t.retired[path.Ends[0]] && !t.retired[path.Ends[1]] {
 			s.seat(Pair{A: a, B: b, again: true})
 		}
 	}
@@ -130,6 +130,9 @@ func (t *Tournament) patient() bool { return t.rounds < t.opened+patientRounds }
 
 func (s *seating) openPorts(node int) (open []int) {
 	for index, port := range s.verdict.Ports[node] {
+		if s.retired[Port{node, index}] {
+			continue
+		}
 		if port.State == Suspect || port.State == Wronged || s.patient() && (port.State == Untested || port.State == Widespread) {
 			open = append(open, index)
 		}

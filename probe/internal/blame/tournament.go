@@ -65,6 +65,8 @@ type Tournament struct {
 	// roster is the nodes that have a port.
 	roster []int
 	gone   []bool
+	// retired ports are in no more tests.
+	retired map[Port]bool
 	// met counts the tests that each node was given with each other node.
 	met []map[int]int
 
@@ -76,7 +78,7 @@ type Tournament struct {
 
 // New starts a tournament. rails gives the rail of each port of each node, counted from 0.
 func New(rails [][]int, allPairs bool) *Tournament {
-	t := &Tournament{rails: rails, gone: make([]bool, len(rails)), met: make([]map[int]int, len(rails))}
+	t := &Tournament{rails: rails, retired: map[Port]bool{}, gone: make([]bool, len(rails)), met: make([]map[int]int, len(rails))}
 	for node, ports := range rails {
 		if t.met[node] = map[int]int{}; len(ports) > 0 {
 			t.roster = append(t.roster, node)
@@ -89,6 +91,9 @@ func New(rails [][]int, allPairs bool) *Tournament {
 
 // Lose takes a node out of the rounds to come. Its results stand.
 func (t *Tournament) Lose(node int) { t.gone[node] = true }
+
+// Retire plans no more retests for a port's sake.
+func (t *Tournament) Retire(p Port) { t.retired[p] = true }
 
 // Record adds the results of a pair of the present round. A test that gave none needs no call.
 func (t *Tournament) Record(pair Pair, results []Result) {
