@@ -162,23 +162,6 @@ func TestAnUnknownListHidesNoOtherFault(t *testing.T) {
 	wantText(t, report, "as they would be without NCCL_IB_HCA")
 }
 
-func TestARunningRankMayHaveOneRailOfItsOwn(t *testing.T) {
-	rank := exec.CommandContext(t.Context(), "sleep", "600")
-	rank.Env = []string{"NCCL_IB_HCA==mlx5_1", "NCCL_SOCKET_IFNAME=eth2"}
-	if err := rank.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = rank.Wait() })
-	// A new process shows no environment for a moment.
-	options := env.Options{From: sources(t, small("n1", "1", true)), PID: rank.Process.Pid}
-	report := check(t, options)
-	for tries := 0; len(report.Env[0].Settings) == 0 && tries < 100; tries++ {
-		report = check(t, options)
-	}
-	wantFindings(t, report, "info env.hca-selection")
-	wantText(t, report, "a port of its own")
-}
-
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, options := range map[string]env.Options{
 		"--nccl-version":        {NCCLVersion: "12.4"},

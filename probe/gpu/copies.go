@@ -8,7 +8,6 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
-	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
 	"fabricprobe/probe/internal/gpuwork"
 	"fabricprobe/probe/internal/wire"
@@ -59,8 +58,7 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 
 // whyHidden excuses a GPU that CUDA does not find: beside a MIG instance, it may show no other.
 func (r *run) whyHidden(err error) string {
-	split := slices.ContainsFunc(r.node.NVIDIA.GPUs, func(gpu gpuinfo.GPU) bool { return facts.InMIGMode(&gpu) })
-	if split && wire.IsFault(err, wire.CallFailed) && wire.AsFault(err).Call == "cuDeviceGetByPCIBusId" {
+	if r.node.NVIDIA.AnyInMIGMode() && wire.IsFault(err, wire.CallFailed) && wire.AsFault(err).Call == "cuDeviceGetByPCIBusId" {
 		return "CUDA shows no whole GPU while another is split into MIG instances"
 	}
 	return ""

@@ -7,8 +7,7 @@ var (
 		Title: "the job would take the wrong RDMA ports",
 		Checks: "Applies NCCL_IB_HCA and UCX_NET_DEVICES by each library's own matching rules. Warns if, on any node, that takes in a port " +
 			"outside the fabric or misses an active fabric port, or if RDMA is switched off. Beside NCCL, UCX's list is only a remark. " +
-			"So is an unset NCCL_IB_HCA where each GPU has a rail of its own beside it, and the other ports are further off, " +
-			"and a single rail for the one rank that --pid names.",
+			"So is an unset NCCL_IB_HCA where each GPU has a rail of its own beside it, and the other ports are further off.",
 		Why: "Without a list NCCL takes every active port, storage and management ones too, and without a leading = its mlx5_1 also means mlx5_10. " +
 			"Such ports are slow or cannot reach the rails, and the job hangs or crawls.",
 		Fix: "Set NCCL_IB_HCA to the exact list that the finding prints. Where names differ between nodes, put it in each node's /etc/nccl.conf.",

@@ -90,8 +90,6 @@ func (j *judge) ncclSelection() {
 	severity, summary := probe.Warn, m.summary("NCCL", len(j.rails))
 	if j.Text(variable) == "" && len(m.missed) == 0 && j.shuns(m.extra) {
 		severity, summary = probe.Info, "NCCL would also open "+prose.Count(len(m.extra), "port")+" outside the fabric, but each GPU has a nearer one of its own."
-	} else if j.ownPort(j.nccl, m) {
-		severity, evidence = probe.Info, append(evidence, ownPortIsFine)
 	} else if layer := j.rails[0].LinkLayer; slices.ContainsFunc(m.extra, func(p facts.Port) bool { return p.LinkLayer != layer }) {
 		evidence = append(evidence, "NCCL cannot connect an InfiniBand port to an Ethernet one.")
 	}
@@ -104,13 +102,6 @@ func (j *judge) ncclSelection() {
 		}
 	}
 	j.add(rules.EnvHCASelection.Finding(severity, summary, m.subjects(variable)...), evidence, fix...)
-}
-
-const ownPortIsFine = "That is fine if each rank is given a port of its own."
-
-// ownPort reports whether the job is one running rank, which takes a single rail.
-func (j *judge) ownPort(choices []jobenv.Choice, m misfit) bool {
-	return j.Job.Options.PID != 0 && len(choices) == 1 && len(m.extra) == 0
 }
 
 // shuns reports whether NCCL's search for the shortest paths has no use for some ports: there is
@@ -163,8 +154,8 @@ func (j *judge) ucxSelection() {
 		return
 	}
 	severity, evidence := j.ucxSeverity(), []string{"The job has " + j.quote(variable) + "."}
-	if j.ownPort(j.ucx, m) {
-		severity, evidence = probe.Info, append(evidence, ownPortIsFine)
+	if j.Job.Options.PID != 0 && len(j.ucx) == 1 && len(m.extra) == 0 {
+		severity, evidence = probe.Info, append(evidence, "That is fine if each rank is given a port of its own.")
 	}
 	evidence = append(evidence, m.evidence(j.rails)...)
 	fix := j.set(variable, j.railList)

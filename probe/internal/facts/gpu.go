@@ -99,6 +99,11 @@ func countNVLinks(gpu *gpuinfo.GPU, counts func(gpuinfo.NVLink) bool) (n int) {
 // InMIGMode reports whether a GPU is known to be split into instances.
 func InMIGMode(gpu *gpuinfo.GPU) bool { return gpu.MIG != nil && *gpu.MIG }
 
+// AnyInMIGMode reports whether a GPU is split into instances. CUDA may then show no whole GPU.
+func (n *NVIDIA) AnyInMIGMode() bool {
+	return slices.ContainsFunc(n.GPUs, func(gpu gpuinfo.GPU) bool { return InMIGMode(&gpu) })
+}
+
 // idleMemory is the most that a GPU with no CUDA context holds. One context takes more.
 const idleMemory = 128 << 20
 
