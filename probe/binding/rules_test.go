@@ -231,6 +231,10 @@ func TestChangesWithNoCall(t *testing.T) {
 			s.add(affinity.Event{Kind: affinity.Lost, Count: 3})
 			rank.drift("3").exit()
 		}},
+		{"a wrapper's call is lost", "incomplete", func(s *story) {
+			s.launch("0-15", "")[1].exec("taskset").drift("16-31").exec("app")
+			s.add(affinity.Event{Kind: affinity.Lost, Count: 1})
+		}},
 		{"the tracer dies", "incomplete", func(s *story) {
 			rank := s.launch("0-15")[0]
 			s.add(affinity.Event{Kind: affinity.Blind})

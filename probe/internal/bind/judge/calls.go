@@ -44,7 +44,7 @@ func (j *judge) whyFailed(c *history.Change) (why string, fix []string) {
 		return "the thread it named does not exist",
 			[]string{"# The thread has ended, or its ID is from another pid namespace. Bind a thread as it is created, with pthread_attr_setaffinity_np."}
 	case c.Errno == unix.EPERM:
-		return "it was not permitted", []string{"# Bind as the user that owns the process, or allow sched_setaffinity in the container's seccomp profile."}
+		return "it was not permitted", []string{"# Bind as the user that owns the process, or with CAP_SYS_NICE."}
 	}
 	return "the kernel answered " + errnoName(c.Errno), []string{"# See sched_setaffinity(2) for this error."}
 }

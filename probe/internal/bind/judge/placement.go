@@ -75,6 +75,9 @@ func (j *judge) partlyBound(group []*member) {
 		if m.bound || m.explained && m.expected.IsZero() || len(m.blamed) > 0 || m.settled == m.expected {
 			continue
 		}
+		if j.Blind && m.followsCpuset() {
+			continue // what narrowed it may have been a call
+		}
 		with := fault{rules.BindUnbound, probe.Warn, "The launcher left {who} unbound, while other ranks are bound.", []string{
 			"# Check that the binding has an entry for every rank on the node, and names only " + cpus(m.group.Pool) + ".",
 		}}
