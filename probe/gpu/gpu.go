@@ -58,7 +58,9 @@ func (o Options) test(ctx context.Context, node *facts.Node, agent *nic.Agent) (
 	if err != nil {
 		return nil, err
 	}
-	if len(gpus) == 0 {
+	if r.hasNoGPU() {
+		r.note("There is no GPU on the PCI bus, so nothing was tested.")
+	} else if len(gpus) == 0 {
 		r.explainNoGPU()
 	}
 
@@ -87,7 +89,7 @@ func (r *run) choose() ([]*gpuinfo.GPU, error) {
 		gpu, err := r.node.NVIDIA.Find(r.fabric.Tree(), name)
 		if err == nil {
 			chosen = append(chosen, gpu)
-		} else if r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 { // Otherwise the driver is at fault, and the report says so.
+		} else if r.hasNoGPU() || r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 { // Otherwise the driver is at fault, and the report says so.
 			return nil, fmt.Errorf("--gpu: %w", err)
 		}
 	}
@@ -95,7 +97,12 @@ func (r *run) choose() ([]*gpuinfo.GPU, error) {
 	return slices.Compact(chosen), nil
 }
 
-// explainNoGPU keeps a run that tested nothing from passing.
+// hasNoGPU reports whether the machine is known to have none. A sandbox may show an empty bus.
+func (r *run) hasNoGPU() bool {
+	return len(r.node.PCI.Functions) > 0 && len(r.fabric.Tree().GPUs()) == 0 && len(r.node.NVIDIA.GPUs) == 0
+}
+
+// explainNoGPU keeps a run that tested none of a machine's GPUs from passing.
 func (r *run) explainNoGPU() {
 	reason := "the driver shows this process no GPU"
 	if !r.node.NVIDIA.Listed {
@@ -111,9 +118,6 @@ func (r *run) explainNoGPU() {
 	}
 	for _, rule := range []rules.Rule{rules.GPUCopySlow, rules.GPUCopyFailed, rules.GPUDirect} {
 		r.report.Unchecked = append(r.report.Unchecked, rule.Unchecked(reason, addresses...))
-	}
-	if len(onBus) == 0 && r.node.PCIUnread == "" {
-		r.note("There is no GPU on the PCI bus.")
 	}
 }
 

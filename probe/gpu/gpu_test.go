@@ -13,7 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpuwork"
 	"fabricprobe/probe/internal/nic"
 	"fabricprobe/probe/internal/source"
@@ -155,6 +157,18 @@ func TestRatesAreHeldAgainstThePath(t *testing.T) {
 			c.plant(m, config.GPUs)
 			expect(t, testOn(t.Context(), t, m, config, Options{GPUs: c.gpus}), c.want...)
 		})
+	}
+}
+
+func TestNothingIsUncheckedWhereThereIsNoGPU(t *testing.T) {
+	bare := &facts.Node{PCI: pcie.Inventory{Functions: []pcie.Function{{Address: "0000:00:00.0", Class: 0x0600}}}}
+	for want, node := range map[probe.Verdict]*facts.Node{probe.VerdictPass: bare, probe.VerdictIncomplete: {PCIUnread: "hidden"}} {
+		if report, err := (Options{}).test(t.Context(), node, nil); err != nil || report.Verdict != want {
+			t.Errorf("want %s: %+v, %v", want, report, err)
+		}
+	}
+	if _, err := (Options{GPUs: []string{"0"}}).test(t.Context(), bare, nil); err == nil {
+		t.Error("a GPU that is not there was asked for, and no error came")
 	}
 }
 
