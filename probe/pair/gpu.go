@@ -70,6 +70,8 @@ func (s *session) gpuObstacle(node *facts.Node, function *pcie.Function) string 
 		return "is not one that NVIDIA's driver offers this process"
 	case facts.Unusable(gpu) != "":
 		return facts.Unusable(gpu)
+	case node.NVIDIA.AnyInMIGMode() && !s.options.Force:
+		return "may be hidden from CUDA while another is split into MIG instances; --force tries it anyway"
 	case facts.InUse(gpu) != "" && !s.options.Force:
 		return facts.InUse(gpu) + "; --force tests it anyway"
 	default:

@@ -132,6 +132,17 @@ func TestPairTestsHostMemoryAndThenAFreeGPU(t *testing.T) {
 	}
 }
 
+func TestPairLeavesAGPUBesideOneInMIGModeUnchecked(t *testing.T) {
+	t.Parallel()
+	rig, driver := standInRig(t, second(func(g *fakegpu.GPU) { g.MIG = true }))
+	rig.gpu = gpu0
+	got, _ := rig.run(t, nil, "-n", "20")
+	expectFaults(t, got)
+	if mustContain(t, words(got), "may be hidden from CUDA"); len(driver.Opened()) > 0 {
+		t.Errorf("it opened %v", driver.Opened())
+	}
+}
+
 func TestPairNamesAGPUThatFails(t *testing.T) {
 	const outOfMemory, eccError = 2, 214
 	for _, c := range []struct {
