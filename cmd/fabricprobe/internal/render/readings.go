@@ -52,10 +52,14 @@ func printBandwidthTable(p *page, readings []probe.Bandwidth, ceiling func(probe
 }
 
 func messageRate(mpps float64) string {
-	if mpps < 0.01 {
+	switch {
+	case mpps < 1e-3:
 		return prose.Figure(mpps*1e6) + " pps"
+	case mpps < 1:
+		return prose.Figure(mpps*1e3) + " kpps"
+	default:
+		return prose.Figure(mpps) + " Mpps"
 	}
-	return prose.Figure(mpps) + " Mpps"
 }
 
 func shareOf(b probe.Bandwidth, ceiling *float64) string {
