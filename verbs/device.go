@@ -18,6 +18,7 @@ type Device struct {
 	// hasEvents is set when reading an event will not block.
 	hasEvents         bool
 	ports, queueDepth int
+	model             string
 }
 
 // DeviceNames lists the devices that libibverbs has a provider for.
@@ -79,6 +80,7 @@ func (d *Device) prepare() (err error) {
 		return err
 	}
 	d.ports, d.queueDepth = int(attr.phys_port_cnt), int(min(attr.max_qp_wr, attr.max_cqe))
+	d.model = fmt.Sprintf("%06x:%04x", attr.vendor_id, attr.vendor_part_id)
 	d.pd, err = create(d.call("ibv_alloc_pd"), func() (*C.struct_ibv_pd, error) {
 		pd, errno := C.fp_alloc_pd(d.context)
 		return pd, errno
@@ -87,6 +89,9 @@ func (d *Device) prepare() (err error) {
 }
 
 func (d *Device) call(name string) site { return site{name, d.name} }
+
+// Model returns the vendor's OUI and its part number, such as 0002c9:1021.
+func (d *Device) Model() string { return d.model }
 
 // Ports returns how many the device has.
 func (d *Device) Ports() int { return d.ports }

@@ -96,6 +96,14 @@ func (s *session) addressing(from, to port) addressing {
 	return given
 }
 
+// strays reports whether both ports are outside the fabric, and tested only because the job's settings take them.
+func (s *session) strays(t *trial) bool {
+	inFabric := func(side side) bool {
+		return slices.Contains(facts.PortNames(side.end.fabric(s.options.Fabric).Ports), side.name())
+	}
+	return s.job != nil && s.wholeFabric() && !slices.ContainsFunc(t.sides[:], inFabric)
+}
+
 func (j *job) crossesRails() bool { return j != nil && j.settings[local].Link().CrossNIC == 1 }
 
 func (s *session) judgeJob(report *probe.Report) {

@@ -78,7 +78,12 @@ func (j *judgement) links() {
 
 func (j *judgement) rail(t *trial) {
 	if t.failure != nil || !t.reached {
-		j.fault(t, t.explain(t.failure))
+		c := t.explain(t.failure)
+		if !t.reached && j.strays(t) {
+			c.what = "nothing gets through, and the job would use these ports outside the fabric"
+			c.fix = []string{prose.Advice("Leave them out with NCCL_IB_HCA. They need not reach each other.")}
+		}
+		j.fault(t, c)
 	}
 	if t.carries && j.loads() && j.spares(t) {
 		j.busy(t)

@@ -79,7 +79,12 @@ func (s *session) railsIsolated(isolated []*trial) probe.Finding {
 	if first := isolated[0]; first.failure != nil {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("Between %v, %s failed: %v.", first, first.failure.step, first.failure))
 	}
-	if !s.self && !inOrder(rails) {
+	switch {
+	case s.self || inOrder(rails):
+	case inOrder(fastest(rails)):
+		f.Fix = append(f.Fix, prose.Advice("NCCL also pairs NICs by position, and the slower ports put the two nodes' in a different order. "+
+			"Leave them out with each node's own NCCL_IB_HCA."))
+	default:
 		f.Fix = append(f.Fix, prose.Advice("The rails are also in a different order on the two nodes. NCCL pairs NICs by position, and "+
 			"NCCL_IB_HCA never reorders them, so only recabling or routing lines them up."))
 	}

@@ -16,17 +16,21 @@ func (s *session) settings() []probe.NodeSettings {
 	if !s.wholeFabric() || len(rails) == 0 {
 		return nil
 	}
-	// A job must not mix link layers, and its slowest rail would hold the others back.
-	best := slices.MaxFunc(rails, func(a, b *trial) int { return cmp.Compare(a.sides[local].RateGbps, b.sides[local].RateGbps) }).sides[local]
-	rails = lists.Filter(rails, func(t *trial) bool {
-		return t.sides[local].LinkLayer == best.LinkLayer && t.sides[local].RateGbps == best.RateGbps
-	})
+	rails = fastest(rails)
 	crossings := s.crossings()
 	railsCross := len(crossings.isolated)+len(crossings.broken) == 0
 	if !railsCross && crossed(rails) {
 		return nil // No setting lines such rails up.
 	}
 	return []probe.NodeSettings{settingsOf(local, rails, railsCross), settingsOf(remote, rails, railsCross)}
+}
+
+// fastest returns the rails that a job should use. It must not mix link layers, and a slow rail would hold the others back.
+func fastest(rails []*trial) []*trial {
+	best := slices.MaxFunc(rails, func(a, b *trial) int { return cmp.Compare(a.sides[local].RateGbps, b.sides[local].RateGbps) }).sides[local]
+	return lists.Filter(rails, func(t *trial) bool {
+		return t.sides[local].LinkLayer == best.LinkLayer && t.sides[local].RateGbps == best.RateGbps
+	})
 }
 
 func settingsOf(at int, rails []*trial, railsCross bool) probe.NodeSettings {

@@ -51,6 +51,7 @@ type Config struct {
 type Device struct {
 	Name      string
 	MaxInline int // bytes
+	PartID    int // the PCI device ID, which tells models apart
 	Ports     []Port
 }
 
@@ -152,7 +153,7 @@ func (c Config) encode() (string, error) {
 		if !plainName.MatchString(device.Name) {
 			return "", fmt.Errorf("device name %q does not match %s", device.Name, plainName)
 		}
-		records = append(records, fmt.Sprintf("device %s %d %d", device.Name, hash(c.Node, device.Name), device.MaxInline))
+		records = append(records, fmt.Sprintf("device %s %d %d %d", device.Name, hash(c.Node, device.Name), device.MaxInline, device.PartID))
 		for i, port := range device.Ports {
 			more, err := port.encode(hash(c.Node, device.Name, i))
 			if err != nil {

@@ -16,7 +16,7 @@ func describe(name string) (wire.Device, error) {
 		return wire.Device{}, err
 	}
 	defer opened.Close()
-	device := wire.Device{Name: name, Place: rdma.Locate(machine, name), QueueDepth: opened.QueueDepth()}
+	device := wire.Device{Name: name, Place: rdma.Locate(machine, name), Model: opened.Model(), QueueDepth: opened.QueueDepth()}
 	for number := 1; number <= opened.Ports(); number++ {
 		port, err := opened.Port(number)
 		if err != nil {

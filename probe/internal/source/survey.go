@@ -58,7 +58,7 @@ func block(node *facts.Node, device string, obstacle facts.Obstacle, detail stri
 
 // addWithoutSysfs adds a device that only libibverbs knows. It lists only the slots in use.
 func addWithoutSysfs(node *facts.Node, surveyed wire.Device) {
-	device := rdma.Device{Name: surveyed.Name, Place: surveyed.Place}
+	device := rdma.Device{Name: surveyed.Name, Place: surveyed.Place, Model: surveyed.Model}
 	for _, port := range surveyed.Ports {
 		port.GIDSlots, port.PKeySlots = max(len(port.GIDs), 1), max(len(port.PKeys), 1)
 		device.Ports = append(device.Ports, port.Port)

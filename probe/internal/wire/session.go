@@ -87,6 +87,8 @@ type Inventory struct {
 type Device struct {
 	Name string `json:"name"`
 	rdma.Place
+	// Model is equal for devices of one kind.
+	Model      string `json:"model,omitempty"`
 	QueueDepth int    `json:"queue_depth,omitempty"`
 	Ports      []Port `json:"ports,omitempty"`
 	// Fault says why the device could not be opened or queried.

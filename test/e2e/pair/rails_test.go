@@ -3,9 +3,11 @@ package pair_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"fabricprobe/probe"
+	"fabricprobe/test/machine"
 	"fabricprobe/test/simdev"
 )
 
@@ -78,5 +80,36 @@ func TestFromEnvUsesTheJobsSettings(t *testing.T) {
 	}
 	if f := report.Findings[0]; f.Rule != "pair.rails-isolated" || f.Severity != probe.Fail {
 		t.Errorf("got %+v", report.Findings)
+	}
+}
+
+// NVIDIA/nccl issue 1277: the 400G ports have other names on each node, and the job names none.
+func TestTheRailsReport(t *testing.T) {
+	r := newRig(t, 0)
+	first, second := machine.RailsReport()
+	for config, node := range map[*simdev.Config]*machine.Node{&r.a: first, &r.b: second} {
+		for _, nic := range node.NICs {
+			address, _, _ := strings.Cut(nic.Address, "/")
+			device := simdev.RoCEDevice(nic.Name, address)
+			device.PartID, device.Ports[0].Gbps, device.Ports[0].Segment = nic.Gbps, float64(nic.Gbps), address[:strings.LastIndex(address, ".")]
+			config.Devices = append(config.Devices, device)
+		}
+	}
+	report := r.pair("-u", "12", "--test", "reach", "--from-env", "--launch", "NCCL_IB_GID_INDEX=3 NCCL_CROSS_NIC=1 ./train")
+	first400, second400 := "mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1", "mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1"
+	const form = "[{NCCL_IB_HCA =%[1]s} {NCCL_CROSS_NIC 0} {NCCL_IB_GID_INDEX 3} {UCX_NET_DEVICES %[1]s}]"
+	wantEqual(t, "settings", settings(report), []string{fmt.Sprintf(form, first400), fmt.Sprintf(form, second400)})
+	says := map[string]string{
+		"pair.rails-isolated": "each node's own NCCL_IB_HCA", "pair.unreachable": "outside the fabric", "diff.nic-names": second400, "env.hca-selection": "5 ports outside",
+	}
+	for rule, phrase := range says {
+		at := slices.IndexFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == rule })
+		if at < 0 {
+			t.Fatalf("no %s in %+v", rule, report.Findings)
+		}
+		wantText(t, report.Findings[at], phrase)
+	}
+	if said := fmt.Sprint(report.Findings); strings.Contains(said, "recabling") || strings.Contains(said, "rdma.rate-low") {
+		t.Errorf("the hardware is blamed: %s", said)
 	}
 }

@@ -38,7 +38,7 @@ static bool read_device(const char *fields)
 	device->ibv.node_type = IBV_NODE_CA;
 	device->ibv.transport_type = IBV_TRANSPORT_IB;
 	config.devices[config.device_count++] = device;
-	return sscanf(fields, "%63s %" SCNu64 " %u", device->ibv.name, &device->guid, &device->max_inline) == 3;
+	return sscanf(fields, "%63s %" SCNu64 " %u %u", device->ibv.name, &device->guid, &device->max_inline, &device->part_id) == 4;
 }
 
 static bool read_port(const char *fields)

@@ -14,6 +14,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.sys_image_guid = htobe64(device->guid),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~(uint64_t)0xfff,
+		.vendor_part_id = device->part_id,
 		.max_qp = MAX_OBJECTS,
 		.max_qp_wr = MAX_QUEUE_DEPTH,
 		.max_sge = 1,

@@ -42,7 +42,7 @@ struct port {
 struct device {
 	struct ibv_device ibv;
 	uint64_t guid;
-	unsigned max_inline;
+	unsigned max_inline, part_id;
 	int port_count;
 	struct port *ports[MAX_PORTS];
 	atomic_int qps_connected;
