@@ -1,0 +1,102 @@
+// Package manual_test holds the manual against the product.
+package manual_test
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"fabricprobe/probe/rules"
+	"fabricprobe/test/harness"
+)
+
+func readPage(t *testing.T, name string) string {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
+}
+
+// pages returns the text of every page, by its path in the project.
+func pages(t *testing.T) map[string]string {
+	t.Helper()
+	names, err := fs.Glob(os.DirFS(harness.Root(t)), "docs/*.md")
+	if err != nil || len(names) == 0 {
+		t.Fatalf("there is no manual: %v", err)
+	}
+	all := map[string]string{}
+	for _, name := range append(names, "README.md") {
+		all[name] = readPage(t, name)
+	}
+	return all
+}
+
+func found(pattern, text string) (matches []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		matches = append(matches, match[1])
+	}
+	return matches
+}
+
+func anchors(page string) (names []string) {
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, heading := range found(`(?m)^#+ (.*)$`, page) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading), ""), " ", "-"))
+	}
+	return names
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	all := pages(t)
+	for name, page := range all {
+		if name != "README.md" && !strings.Contains(all["README.md"], "("+name+")") {
+			t.Errorf("the README does not list %s", name)
+		}
+		for _, link := range found(`\]\(([^):]+)\)`, page) {
+			file, anchor, _ := strings.Cut(link, "#")
+			target := name
+			if file != "" {
+				target = path.Join(path.Dir(name), file)
+			}
+			if _, err := os.Stat(filepath.Join(harness.Root(t), target)); err != nil || anchor != "" && !slices.Contains(anchors(all[target]), anchor) {
+				t.Errorf("%s links to %s, which is not there", name, link)
+			}
+		}
+	}
+}
+
+func TestRulesThatAreNamedExist(t *testing.T) {
+	var areas []string
+	for _, rule := range rules.All() {
+		areas = append(areas, rule.Area())
+	}
+	// A rule's area may also be a field of the JSON report.
+	others := []string{"node.gpus", "traffic.ports"}
+	for name, page := range pages(t) {
+		for _, named := range found("`((?:"+strings.Join(areas, "|")+`)\.[a-z0-9-]+)`+"`", page) {
+			if _, ok := rules.Find(named); !ok && !slices.Contains(others, named) {
+				t.Errorf("%s names %s, which is no rule", name, named)
+			}
+		}
+	}
+}
+
+func TestEveryFlagIsInTheManual(t *testing.T) {
+	all := pages(t)
+	for _, command := range found(`(?m)^  ([a-z]+)  +[A-Z]`, harness.Run(t, "--help").Stdout) {
+		page := all["docs/"+strings.Replace(command, "serve", "pair", 1)+".md"] + all["docs/formats.md"]
+		for _, flag := range found(`(?m)^  (-\w, --[\w-]+|    --[\w-]+)`, harness.Run(t, command, "--help").Stdout) {
+			short, long, _ := strings.Cut(flag, " --")
+			if short = strings.Trim(short, ", "); !strings.Contains(page, "--"+long) && (short == "" || !strings.Contains(page, "`"+short)) {
+				t.Errorf("the page of %s lacks --%s", command, long)
+			}
+		}
+	}
+}
