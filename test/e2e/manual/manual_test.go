@@ -77,9 +77,10 @@ func TestRulesThatAreNamedExist(t *testing.T) {
 	for _, rule := range rules.All() {
 		areas = append(areas, rule.Area())
 	}
-	// A rule's area may also be a field of the JSON report.
-	others := []string{"node.gpus", "traffic.ports"}
-	for name, page := range pages(t) {
+	// JSON fields, a file and the protocol's operations are spelt as rules are.
+	others, all := []string{"node.gpus", "traffic.ports", "gpu.c"}, pages(t)
+	delete(all, "docs/protocol.md")
+	for name, page := range all {
 		for _, named := range found("`((?:"+strings.Join(areas, "|")+`)\.[a-z0-9-]+)`+"`", page) {
 			if _, ok := rules.Find(named); !ok && !slices.Contains(others, named) {
 				t.Errorf("%s names %s, which is no rule", name, named)
