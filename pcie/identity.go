@@ -117,8 +117,11 @@ func (f *Function) isBridge() bool { return f.Class == classPCIBridge }
 
 // idles reports whether f slows its link to save power. AMD's GPUs sit behind
 // a switch of their own, whose uplink is the one that does.
-func (f *Function) idles() bool {
-	return f.IsGPU() || f.Vendor == vendorATI || f.Vendor == vendorAMD && f.Device == deviceMI300Switch
+func (f *Function) idles() bool { return f.IsGPU() || f.onAMDGPU() }
+
+// onAMDGPU reports whether a switch port is part of an AMD GPU.
+func (f *Function) onAMDGPU() bool {
+	return f.Vendor == vendorATI || f.Vendor == vendorAMD && f.Device == deviceMI300Switch
 }
 
 // matters reports whether jobs may move data through f. Every network function

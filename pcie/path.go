@@ -122,6 +122,8 @@ func (t *Tree) cross(p *Path, f *Function) {
 		p.Payload = f.MPS
 	}
 	switch {
+	case f.facesDown() && f.Type != RootPort && f.onAMDGPU():
+		// All that leaves the GPU goes up in any case, so this port has nothing to redirect.
 	case f.facesDown():
 		p.Ports = append(p.Ports, f)
 	case f.Type == Integrated, t.innerTier(f), standIn, t.OverC2C(f):

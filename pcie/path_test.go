@@ -92,6 +92,20 @@ func TestTheSwitchOnAnAMDGPUMayIdle(t *testing.T) {
 	}
 }
 
+func TestTheSwitchOnAnAMDGPURedirectsNothing(t *testing.T) {
+	for vendor, want := range map[uint16]pcie.ACSState{0x1002: pcie.ACSClear, 0x10b5: pcie.ACSRedirect} {
+		m, down := machine.New("n1"), machine.PLXDown
+		down.Vendor = vendor
+		port, _ := below(m.Root("0000:00:01.0", 0, machine.RootGen3), 1, machine.PLXUp, down)
+		port.Add("0000:03:00.0", machine.Part{Vendor: 0x1002, Class: 0x0380, MaxGen: 3, MaxWidth: 16})
+		port.ACSControl = machine.ACSIsolating
+		tree := pcie.NewTree(read(t, m))
+		if got := tree.HostPath(tree.GPUs()[0]).ACS(); got != want {
+			t.Errorf("a port of vendor %04x: got %v, want %v", vendor, got, want)
+		}
+	}
+}
+
 func TestHostPathTakesTheSmallestPayload(t *testing.T) {
 	m := machine.TwoPortsReport()
 	m.At("0000:40:01.1").MPS = 128
