@@ -12,7 +12,11 @@ import (
 )
 
 // Write replaces the file at path with data. A new file gets mode 0644 less the umask; an old one keeps its mode.
+// /dev/null takes anything, for those who want only the exit status.
 func Write(path string, data []byte) error {
+	if path == os.DevNull {
+		return nil
+	}
 	temp, err := createBeside(path)
 	if err != nil {
 		return err
@@ -30,6 +34,9 @@ func Write(path string, data []byte) error {
 
 // Check reports whether Write could write path, so that a long run need not end in a lost result.
 func Check(path string) error {
+	if path == os.DevNull {
+		return nil
+	}
 	temp, err := createBeside(path)
 	if err != nil {
 		return err
@@ -38,7 +45,7 @@ func Check(path string) error {
 }
 
 func createBeside(path string) (*os.File, error) {
-	mode := fs.FileMode(0o644)
+	mode, keepMode := fs.FileMode(0o644), false
 	switch old, err := os.Lstat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -48,12 +55,15 @@ func createBeside(path string) (*os.File, error) {
 	case !old.Mode().IsRegular():
 		return nil, cannotWrite(path, errors.New("it is not a regular file"))
 	default:
-		mode = old.Mode().Perm()
+		mode, keepMode = old.Mode().Perm(), true
 	}
 	dir, _ := filepath.Split(path)
 	temp, err := os.OpenFile(dir+".fabricprobe-"+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return nil, cannotWrite(path, err)
+	}
+	if keepMode {
+		_ = temp.Chmod(mode) // Undoes the umask, where the file system has modes.
 	}
 	return temp, nil
 }

@@ -1,9 +1,11 @@
 package atomicfile
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -13,6 +15,11 @@ func TestWriteReplacesAndKeepsTheMode(t *testing.T) {
 	if err := os.WriteFile(path, []byte("old and longer"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	const mode = 0o664
+	if err := os.Chmod(path, mode); err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Umask(syscall.Umask(0o077))
 	if err := Check(path); err != nil {
 		t.Fatal(err)
 	}
@@ -22,8 +29,17 @@ func TestWriteReplacesAndKeepsTheMode(t *testing.T) {
 	got, _ := os.ReadFile(path)
 	info, _ := os.Stat(path)
 	left, _ := os.ReadDir(dir)
-	if string(got) != "new" || info.Mode().Perm() != 0o600 || len(left) != 1 {
+	if string(got) != "new" || info.Mode().Perm() != mode || len(left) != 1 {
 		t.Errorf("got %q, mode %v, %d files", got, info.Mode(), len(left))
+	}
+}
+
+func TestDevNullTakesAnythingAndStaysADevice(t *testing.T) {
+	if err := errors.Join(Check(os.DevNull), Write(os.DevNull, []byte("x"))); err != nil {
+		t.Fatal(err)
+	}
+	if info, err := os.Stat(os.DevNull); err != nil || info.Mode().IsRegular() {
+		t.Errorf("got %v, %v", info, err)
 	}
 }
 

@@ -34,7 +34,7 @@ func (b *branch) Port() bool { return b.Role == probe.PCIRootPort || b.Role == p
 func addTopology(p *page, r *probe.Report) {
 	if len(r.Tree) == 0 {
 		if r.Command == "topo" {
-			p.add("PCIe tree", block{Text: "No GPU or RDMA NIC was found."})
+			p.add("PCIe tree", block{Text: "The source shows no GPU or RDMA NIC in a PCIe tree."})
 		}
 		return
 	}
