@@ -56,7 +56,7 @@ func (s *scene) snapshot(name string, node *machine.Node) {
 
 func (s *scene) run(command string) harness.Result {
 	s.t.Helper()
-	script := fmt.Sprintf("PATH=$PWD:%s:$PATH; unset ${!NCCL_*} ${!UCX_*}; sudo() { \"$@\"; }\n%s\n%s 2>&1",
+	script := fmt.Sprintf("PATH=$PWD:%s:$PATH; unset ${!NCCL_*} ${!UCX_*} ${!SLURM_*}; sudo() { \"$@\"; }\n%s\n%s 2>&1",
 		shellescape.Quote(filepath.Dir(harness.Binary(s.t))), s.prelude, command)
 	return harness.Command{Path: "bash", Args: []string{"-c", script}, Dir: s.dir}.Run(s.t)
 }
@@ -148,5 +148,5 @@ func lostBinding(s *scene) {
 	site := bindjob.Host(s.t)
 	s.write("app", "#!/bin/sh\nexec work-mpich eager-in-rank=1")
 	s.write("mpiexec", "#!/bin/sh\nexec mpiexec.mpich \"$@\"")
-	s.prelude = site.Script(`unset ${!SUDO_*} ${!SLURM_*} ${!OMP_*}; fabricprobe() { command fabricprobe "${@/user:0,1/user:$A,$B}"; }`)
+	s.prelude = site.Script(`unset ${!SUDO_*} ${!OMP_*}; fabricprobe() { command fabricprobe "${@/user:0,1/user:$A,$B}"; }`)
 }
