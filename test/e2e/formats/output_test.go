@@ -100,7 +100,7 @@ func TestRefusals(t *testing.T) {
 		"absent/out: no such file":                       {"-o", file + ".absent/out", file},
 		"not a report saved with --json":                 {"-o", kept, tempFile(t, "text", "PASS  node n1")},
 		"has schema 2 and this build reads up to 1":      {tempFile(t, "later", `{"schema": 2, "verdict": "pass", "findings": 7}`)},
-		"the usage is `fabricprobe report FILE":                               {},
+		"the usage is `fabricprobe report FILE":          {},
 	} {
 		result := run(t, nil, append([]string{"report"}, args...)...)
 		if want(t, result, 2, phrase); result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {

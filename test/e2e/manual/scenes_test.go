@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"al.essio.dev/pkg/shellescape"
@@ -90,20 +89,9 @@ func railsSnapshots(s *scene) {
 	s.snapshot("n2.json", second)
 }
 
-// railsFabric gives the simulated device the ports of the two test machines, with no route between rails.
 func railsFabric(s *scene) {
-	simulate := func(node *machine.Node) simdev.Config {
-		config := simdev.Config{Node: node.Name, Mode: simdev.Paced}
-		for _, nic := range node.NICs {
-			address, _, _ := strings.Cut(nic.Address, "/")
-			device := simdev.RoCEDevice(nic.Name, address)
-			device.Ports[0].Gbps, device.Ports[0].Segment = float64(nic.Gbps), address[:strings.LastIndex(address, ".")]
-			config.Devices = append(config.Devices, device)
-		}
-		return config
-	}
 	first, second := machine.RailsReport()
-	s.joinNodes(simulate(first), simulate(second))
+	s.joinNodes(simdev.Config{Node: "n1", Devices: simdev.DevicesOf(first)}, simdev.Config{Node: "n2", Devices: simdev.DevicesOf(second)})
 }
 
 func idleFabric(s *scene) {

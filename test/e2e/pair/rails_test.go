@@ -87,14 +87,7 @@ func TestFromEnvUsesTheJobsSettings(t *testing.T) {
 func TestTheRailsReport(t *testing.T) {
 	r := newRig(t, 0)
 	first, second := machine.RailsReport()
-	for config, node := range map[*simdev.Config]*machine.Node{&r.a: first, &r.b: second} {
-		for _, nic := range node.NICs {
-			address, _, _ := strings.Cut(nic.Address, "/")
-			device := simdev.RoCEDevice(nic.Name, address)
-			device.PartID, device.Ports[0].Gbps, device.Ports[0].Segment = nic.Gbps, float64(nic.Gbps), address[:strings.LastIndex(address, ".")]
-			config.Devices = append(config.Devices, device)
-		}
-	}
+	r.a.Devices, r.b.Devices = simdev.DevicesOf(first), simdev.DevicesOf(second)
 	report := r.pair("-u", "12", "--test", "reach", "--from-env", "--launch", "NCCL_IB_GID_INDEX=3 NCCL_CROSS_NIC=1 ./train")
 	first400, second400 := "mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1", "mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1"
 	const form = "[{NCCL_IB_HCA =%[1]s} {NCCL_CROSS_NIC 0} {NCCL_IB_GID_INDEX 3} {UCX_NET_DEVICES %[1]s}]"
