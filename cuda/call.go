@@ -8,7 +8,7 @@
 package cuda
 
 /*
-#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Werror
+#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Werror -Wdeprecated-declarations
 #cgo LDFLAGS: -ldl
 #include "driver.h"
 */

@@ -7,7 +7,7 @@
 package verbs
 
 /*
-#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Werror
+#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Werror -Wdeprecated-declarations
 #cgo LDFLAGS: -ldl
 #include "library.h"
 */

@@ -111,9 +111,6 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 	return err
 }
 
-// outliveSIGTERM keeps a repeat from cutting the report off. At its time limit Slurm sends several.
-func outliveSIGTERM() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) }
-
 func (f *bindFlags) check(given func(string) bool, command []string) error {
 	sources := 0
 	for _, isSource := range []bool{len(command) > 0, f.watch, given("pid"), given("from")} {

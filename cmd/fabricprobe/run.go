@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -27,11 +28,26 @@ func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Repo
 	return a.emit(report, os.Stdout)
 }
 
+// wrap runs a job that owns standard output, and whose own status wins.
+func (a *app) wrap(ctx context.Context, job func(context.Context) (*probe.Report, int, error)) error {
+	ctx, cancel := a.withTimeout(ctx)
+	defer cancel()
+	report, status, err := job(ctx)
+	outliveSIGTERM()
+	if a.status = status; report != nil {
+		err = errors.Join(err, a.emit(report, os.Stderr))
+	}
+	if err != nil && status != exitOK {
+		printError(err)
+		return nil
+	}
+	return err
+}
+
 // bounded runs work until it ends, --timeout passes or a signal comes. Work that then fails to
 // wind down, being stuck in a system call, is left behind.
 func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
-	// At its time limit Slurm sends SIGTERM more than once, and a repeat must not cut the report off.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
+	outliveSIGTERM()
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := a.withTimeout(ctx)
@@ -52,6 +68,9 @@ func (a *app) bounded(ctx context.Context, work func(context.Context) error) err
 		return context.Cause(ctx)
 	}
 }
+
+// outliveSIGTERM keeps a repeat from cutting the report off. At its time limit Slurm sends several.
+func outliveSIGTERM() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) }
 
 // withTimeout applies --timeout alone, for a command that handles signals itself.
 func (a *app) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -81,19 +81,3 @@ func (a *app) traffic(cmd *cobra.Command, f *trafficFlags, command []string) err
 		return traffic.Watch(ctx, duration, options)
 	})
 }
-
-// wrap runs a job that owns standard output, and whose own status wins.
-func (a *app) wrap(ctx context.Context, job func(context.Context) (*probe.Report, int, error)) error {
-	ctx, cancel := a.withTimeout(ctx)
-	defer cancel()
-	report, status, err := job(ctx)
-	outliveSIGTERM()
-	if a.status = status; report != nil {
-		err = errors.Join(err, a.emit(report, os.Stderr))
-	}
-	if err != nil && status != exitOK {
-		printError(err)
-		return nil
-	}
-	return err
-}

@@ -1,4 +1,4 @@
-// Package prose holds the turns of phrase that the node's and the diff's findings share.
+// Package prose holds the turns of phrase that findings and printers share.
 package prose
 
 import (

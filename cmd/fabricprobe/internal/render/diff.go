@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -56,7 +57,7 @@ func printGroups(p *page, c *probe.Comparison) {
 		p.wrap(fmt.Sprintf("  %5d  ", len(group.Hosts)), shortList(group.Hosts)+": "+p.dim(about))
 	}
 	if more := len(c.Groups) - groupsShown; more > 0 {
-		p.linef("  and %s, which --json lists", plural(more, "smaller group"))
+		p.linef("  and %s, which --json lists", prose.Count(more, "smaller group"))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -31,7 +32,7 @@ func printEnv(p *page, r *probe.Report) {
 		}
 	}
 	if more := len(r.Env) - len(groups); more > 0 {
-		p.linef("\n  and %s of nodes, which --json lists", plural(more, "other group"))
+		p.linef("\n  and %s of nodes, which --json lists", prose.Count(more, "other group"))
 	}
 }
 

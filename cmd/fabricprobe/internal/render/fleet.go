@@ -33,9 +33,9 @@ func printFleet(p *page, r *probe.Report) {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[status], status))
 		}
 	}
-	title := plural(len(fleet.Nodes), "node") + ": " + strings.Join(parts, ", ")
+	title := prose.Count(len(fleet.Nodes), "node") + ": " + strings.Join(parts, ", ")
 	if fleet.Rounds > 0 {
-		title += fmt.Sprintf(" (%s in %s)", plural(fleet.Tests, "pair test"), plural(fleet.Rounds, "round"))
+		title += fmt.Sprintf(" (%s in %s)", prose.Count(fleet.Tests, "pair test"), prose.Count(fleet.Rounds, "round"))
 	}
 	p.heading(title)
 	printFleetRails(p, fleet.Nodes)
@@ -100,7 +100,7 @@ func printOddNodes(p *page, nodes []probe.FleetNode) {
 	p.linef("")
 	p.table([]string{">Rank", "Node", "Status", "Ports", "Why"}, rows)
 	if more := len(odd) - nodesShown; more > 0 {
-		p.linef("  and %s, which --json lists", plural(more, "other"))
+		p.linef("  and %s, which --json lists", prose.Count(more, "other"))
 	}
 }
 

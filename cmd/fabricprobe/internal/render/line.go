@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -24,7 +25,7 @@ func oneLine(r *probe.Report) string {
 			more = fmt.Sprintf(" (+%d more)", faults-1)
 		}
 	} else if len(r.Unchecked) > 0 {
-		line += ": " + plural(len(uncheckedRules(r.Unchecked)), "rule") + " not checked: " + r.Unchecked[0].Reason
+		line += ": " + prose.Count(len(uncheckedRules(r.Unchecked)), "rule") + " not checked: " + r.Unchecked[0].Reason
 	}
 	return truncate(line, lineWidth-len(more)) + more
 }

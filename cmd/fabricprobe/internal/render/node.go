@@ -97,10 +97,10 @@ func printMachine(p *page, node *probe.Node) {
 func describeHost(node *probe.Node) string {
 	parts := []string{node.Product, strings.NewReplacer("bare-metal", "bare metal", "vm", "virtual machine").Replace(node.Platform)}
 	if node.CPUs > 0 {
-		parts = append(parts, plural(node.CPUs, "CPU"))
+		parts = append(parts, prose.Count(node.CPUs, "CPU"))
 	}
 	if node.NUMANodes > 0 {
-		parts = append(parts, plural(node.NUMANodes, "NUMA node"))
+		parts = append(parts, prose.Count(node.NUMANodes, "NUMA node"))
 	}
 	if node.IOMMU != "" {
 		parts = append(parts, "IOMMU "+node.IOMMU)

@@ -118,11 +118,3 @@ func width(text string) int { return displaywidth.Options{ControlSequences: true
 func truncate(text string, columns int) string {
 	return displaywidth.TruncateString(text, columns, "...")
 }
-
-// plural returns "1 port" or "2 ports".
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

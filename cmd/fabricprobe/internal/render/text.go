@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -62,14 +63,14 @@ func tally(r *probe.Report) string {
 		noun  string
 	}{{r.Count(probe.Fail), "failure"}, {r.Count(probe.Warn), "warning"}, {r.Count(probe.Info), "remark"}} {
 		if kind.count > 0 {
-			parts = append(parts, plural(kind.count, kind.noun))
+			parts = append(parts, prose.Count(kind.count, kind.noun))
 		}
 	}
 	if len(parts) == 0 {
 		parts = []string{"no findings"}
 	}
 	if n := len(uncheckedRules(r.Unchecked)); n > 0 {
-		parts = append(parts, plural(n, "rule")+" not checked")
+		parts = append(parts, prose.Count(n, "rule")+" not checked")
 	}
 	return strings.Join(parts, ", ")
 }
@@ -147,5 +148,5 @@ func shortList(items []string) string {
 	if len(items) <= subjectsShown {
 		return strings.Join(items, ", ")
 	}
-	return strings.Join(items[:subjectsShown], ", ") + " and " + plural(len(items)-subjectsShown, "other")
+	return strings.Join(items[:subjectsShown], ", ") + " and " + prose.Count(len(items)-subjectsShown, "other")
 }
