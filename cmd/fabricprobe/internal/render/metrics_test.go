@@ -43,6 +43,7 @@ func TestMetrics(t *testing.T) {
 		{mixed, "report_timestamp_seconds", []string{"host=n1 1.234567e+06"}},
 		{pair, "report_timestamp_seconds", nil},
 		{pair, "link_ok", []string{link + " 0"}},
+		{doubtfulRails(), "link_ok", []string{link + " 1", strings.ReplaceAll(link, "mlx5_0", "mlx5_1") + " 0"}},
 		{pair, "link_reachable", []string{link + " 1", strings.Replace(link, "remote_device=mlx5_0", "remote_device=mlx5_1", 1) + " 0"}},
 		{pair, "link_ceiling_bytes_per_second", []string{link + ",memory=host 5e+10"}},
 		{pair, "link_bandwidth_bytes_per_second", []string{link + ",memory=host,direction=send,size=1048576,qps=1,all_rails=false 1e+10"}},

@@ -156,6 +156,19 @@ func TestRailHeatMapAndSweep(t *testing.T) {
 	equal(t, "ceiling", labelAt("y", "end", attribute(find(charts[0], "ceiling")[0], "y1")), "400")
 }
 
+// doubtfulRails are all ok, but the second loses packets and the third was not judged.
+func doubtfulRails() *probe.Report {
+	links := []probe.Link{railLink(0, probe.LinkOK, 400), railLink(1, probe.LinkOK, 400), railLink(2, probe.LinkOK, 40)}
+	links[1].Faults, links[2].Unjudged = []probe.LinkFault{{Rule: "pair.packet-loss", Severity: probe.Warn}}, "a job uses the port"
+	return &probe.Report{Command: "pair", Fabric: probe.Fabric{Links: links}}
+}
+
+func TestOnlyAJudgedRailWithNoFaultIsGreen(t *testing.T) {
+	equal(t, "heat map", heatMap(pageSection(t, doubtfulRails(), "rails")), []string{
+		"mlx5_0:1 | 400 Gb/s/heat3 |  | ", "mlx5_1:1 |  | 400 Gb/s/warn | ", "mlx5_2:1 |  |  | 40.0 Gb/s/faint",
+	})
+}
+
 func TestAllRailsAreAddedUp(t *testing.T) {
 	links := []probe.Link{railLink(0, probe.LinkOK, 300), railLink(1, probe.LinkOK, 100), railLink(2, probe.LinkUnreachable)}
 	links[0].Bandwidth[0].AllRails, links[1].Bandwidth[0].AllRails = true, true

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"fmt"
+	"slices"
 
 	"fabricprobe/probe"
 )
@@ -18,7 +19,10 @@ func addLinks(s *set, r *probe.Report) {
 		if link.Rail == nil {
 			continue
 		}
-		s.flag(gauge{"link_ok", "Whether a rail passed all its tests."}, l, link.Status == probe.LinkOK)
+		faulty := link.Status != probe.LinkOK || slices.ContainsFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+		if faulty || link.Unjudged == "" {
+			s.flag(gauge{"link_ok", "Whether a rail passed all its tests."}, l, !faulty)
+		}
 		ceiling := gauge{"link_ceiling_bytes_per_second", "The most that a rail's hardware can carry each way."}
 		s.rate(ceiling, l.and("memory", string(probe.HostMemory)), link.CeilingGbps)
 		s.rate(ceiling, l.and("memory", string(probe.GPUMemory)), link.GPUCeilingGbps)

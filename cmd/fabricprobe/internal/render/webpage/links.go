@@ -31,14 +31,20 @@ func addLinks(p *page, r *probe.Report) {
 	p.add("Settings that work", block{Code: code(lines)})
 }
 
-func statusClass(status probe.LinkStatus) string {
-	switch status {
-	case probe.LinkOK:
-		return good
-	case probe.LinkSlow:
-		return poor
+// linkStatus is green only for a link that was judged and has no fault: one that loses packets may still be ok.
+func linkStatus(link probe.Link) cell {
+	fault := slices.IndexFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+	switch {
+	case link.Status == probe.LinkSlow:
+		return graded(link.Status, poor)
+	case link.Status != probe.LinkOK:
+		return graded(link.Status, bad)
+	case fault >= 0:
+		return graded("ok, with "+link.Faults[fault].Rule, poor)
+	case link.Unjudged != "":
+		return graded("speed not judged", faint)
 	default:
-		return bad
+		return graded(link.Status, good)
 	}
 }
 
@@ -68,20 +74,21 @@ func railHeatMap(links []probe.Link) block {
 			link, tried := between[[2]string{rows[i], columns[j]}]
 			return when(tried, linkCell(link, best))
 		}),
-		Legend: heatLegend(graded("slow", poor), graded("failed", bad), graded("no path, and not a rail", faint)),
+		Legend: heatLegend(graded("slow, or with a fault", poor), graded("failed", bad), graded("not judged, or not a rail", faint)),
 	}
 }
 
 func linkCell(link probe.Link, best float64) cell {
-	c := cell{Text: string(link.Status), Class: statusClass(link.Status), Hint: linkName(link) + ": " + string(link.Status)}
+	c := linkStatus(link)
+	c.Hint = linkName(link) + ": " + c.Text
 	switch gbps := headline(link); {
 	case link.Rail == nil && link.Status == probe.LinkOK:
 		c.Text, c.Class = "reaches", ""
 	case link.Rail == nil && link.Status == probe.LinkUnreachable:
 		c.Text, c.Class = "no path", faint
-	case gbps > 0 && link.Status == probe.LinkOK:
+	case gbps > 0 && c.Class == good:
 		c.Text, c.Class = prose.Rate(gbps), heat(gbps, best)
-	case gbps > 0 && link.Status == probe.LinkSlow:
+	case gbps > 0 && c.Class != bad:
 		c.Text = prose.Rate(gbps)
 	}
 	return c
@@ -97,7 +104,7 @@ func railTable(rails []probe.Link) *table {
 		if link.Loopback {
 			path += ", loopback"
 		}
-		t.add(number(*link.Rail), text(link.Local.PortName()), text(link.Remote.PortName()), graded(link.Status, statusClass(link.Status)), text(path),
+		t.add(number(*link.Rail), text(link.Local.PortName()), text(link.Remote.PortName()), linkStatus(link), text(path),
 			known(link.CeilingGbps, rate), sentence(link.LimitedBy), known(link.GPUCeilingGbps, rate), sentence(link.GPULimitedBy))
 	}
 	return t
@@ -218,7 +225,7 @@ func railReadings(link probe.Link, oneOfSeveral bool) block {
 	}
 	return block{
 		Heading: fmt.Sprintf("Rail %d: %s", *link.Rail, linkName(link)), Table: ends, Further: []*table{bandwidthTable(link), latency},
-		Folded: oneOfSeveral && link.Status == probe.LinkOK || len(link.Bandwidth) > rowsUnfolded,
+		Folded: oneOfSeveral && linkStatus(link).Class == good || len(link.Bandwidth) > rowsUnfolded,
 	}
 }
 
@@ -229,7 +236,7 @@ func bandwidthTable(link probe.Link) *table {
 		if len(b.PerQPGbps) > 1 {
 			slowest = rate(slices.Min(b.PerQPGbps))
 		}
-		t.add(text(b.Direction), text(b.Memory.Name()), size(b.Size), number(b.QPs), rate(b.Gbps), ofCeiling(b.Gbps, ceilingFor(link, b), statusClass(link.Status)),
+		t.add(text(b.Direction), text(b.Memory.Name()), size(b.Size), number(b.QPs), rate(b.Gbps), ofCeiling(b.Gbps, ceilingFor(link, b), linkStatus(link).Class),
 			text(prose.Figure(b.Mpps)), slowest, when(b.AllRails, graded("all rails loaded", faint)))
 	}
 	return t
