@@ -3,11 +3,11 @@ SHELL := bash
 .DEFAULT_GOAL := all
 .NOTPARALLEL:
 
-VERSION ?= $(shell deploy/package/version)
-COMMIT ?= $(shell [ -e .git ] && git describe --always --dirty --exclude '*' --abbrev=12 2>/dev/null)
+VERSION ?= $(shell deploy/package/describe version)
+COMMIT ?= $(shell deploy/package/describe commit)
 STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 # Files are dated by the commit, so that two builds of it are the same.
-export SOURCE_DATE_EPOCH ?= $(shell [ -e .git ] && git log -1 --format=%ct 2>/dev/null || date +%s)
+export SOURCE_DATE_EPOCH ?= $(shell deploy/package/describe time)
 
 # go-nvml wraps functions that its own header deprecates.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -19,8 +19,10 @@ export MAINTAINER ?= The fabricprobe project
 
 BINARY := bin/fabricprobe
 STAGE := bin/stage
-# PREFIX may be relative or hold spaces, and not every shell expands the tilde of PREFIX=~/.local.
-ROOT = $(DESTDIR)$(shell prefix="$(PREFIX)"; realpath -ms "$${prefix/#\~/$$HOME}")
+SOURCES := go.mod README.md affinity bpf cmd cuda deploy docs internal pcie probe verbs
+# A folder may be relative or hold spaces, and not every shell expands the tilde of PREFIX=~/.local.
+absolute = $(if $(1),$(shell folder="$(1)"; realpath -ms "$${folder/#\~/$$HOME}"))
+ROOT = $(call absolute,$(DESTDIR))$(call absolute,$(or $(PREFIX),/))
 
 PACKAGE_LISTS := $(basename $(notdir $(wildcard .ci/packages/*.txt)))
 
@@ -30,33 +32,39 @@ tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 $(1) | go run
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: all build stage install uninstall dist run check test soak bench test-gpu lint clean help
+.PHONY: all compiler build stage install uninstall dist run check test soak bench test-gpu lint clean help
 
 all: build stage ## the binary, man pages and all else that install copies
 
-build: ## only bin/fabricprobe
-	@.ci/install build
-	go build -ldflags='$(STAMP)' -o $(BINARY) ./cmd/fabricprobe
+# On a cluster, gcc and the headers may come from modules, and sudo is not ours to try.
+compiler:
+	@echo '#include <infiniband/verbs.h>' | $$(go env CC) $$(go env CGO_CPPFLAGS CGO_CFLAGS) -E - >/dev/null 2>&1 || .ci/install build
 
-stage:
-	@.ci/install build
+build: compiler ## only bin/fabricprobe
+	go build -buildvcs=false -ldflags='$(STAMP)' -o $(BINARY) ./cmd/fabricprobe
+
+stage: compiler
 	deploy/package/stage $(STAGE) '$(STAMP)'
 
 # Under sudo it builds nothing: Go is seldom on root's PATH, and root's files do not belong in the checkout.
 install: $(if $(SUDO_USER),,all) ## install under PREFIX, /usr/local by default; DESTDIR goes before it
-	@[ -x $(BINARY) ] && [ -d $(STAGE) ] || { echo 'Nothing is built yet. Run make first, without sudo.' >&2; exit 1; }
+	@for built in $(BINARY) $(STAGE); do \
+		[ -e $$built ] && [ -z "$$SUDO_USER" -o -z "$$(find $(SOURCES) -type f -newer $$built -print -quit 2>/dev/null)" ] || \
+			{ echo "$$built is missing, or older than the source. Run make first, without sudo." >&2; exit 1; }; \
+	done
 	install -D -m 755 $(BINARY) "$(ROOT)/bin/fabricprobe"
 	@cd $(STAGE) && find . -type f -printf '%m %P\n' | while read -r mode file; do \
 		install -D -m $$mode $$file "$(ROOT)/$$file" || exit; \
 	done
 
+uninstall: COMMANDS := bind,diff,env,explain,fleet,gpu,node,pair,report,serve,topo,traffic,version
 uninstall: ## remove what install put under PREFIX
 	cd "$(ROOT)" && rm -rf bin/fabricprobe sbin/fabricprobe-health-check lib/systemd/system/fabricprobe-node.{service,timer} \
-		share/{doc/fabricprobe,man/man1/fabricprobe{,-*}.1.gz} \
+		share/{doc/fabricprobe,man/man1/fabricprobe{,-{$(COMMANDS)}}.1.gz} \
 		share/{bash-completion/completions/fabricprobe,fish/vendor_completions.d/fabricprobe.fish,zsh/site-functions/_fabricprobe}
 
 dist: stage ## a tarball, a .deb and an .rpm in dist/ for each of ARCHS; needs micromamba
-	deploy/package/dist $(STAGE) "$(DIST)" '$(VERSION)' '$(STAMP)' $(ARCHS)
+	deploy/package/dist $(STAGE) "$(call absolute,$(DIST))" '$(VERSION)' '$(STAMP)' $(ARCHS)
 
 run: build ## probe this machine, then run a pair test: on a local RDMA port, else between two lab guests
 	$(BINARY) node || [ $$? = 1 ]
@@ -90,8 +98,7 @@ test-gpu: build ## the tests that need an NVIDIA GPU
 	go test -c -tags gpu -o bin/gpu.test ./test/e2e/gpu
 	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.timeout 10m
 
-lint: ## linters, and that go.mod and the generated files are current
-	@.ci/install build
+lint: compiler ## linters, and that go.mod and the generated files are current
 	go mod tidy -diff
 	go vet -tags lab,soak,bench,gpu,manual ./...
 	go tool -modfile=.ci/tools/go.mod golangci-lint run

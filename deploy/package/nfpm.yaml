@@ -34,6 +34,7 @@ contents:
   - {expand: true, src: "${TREE}/share/doc/fabricprobe", dst: /usr/share/doc/fabricprobe, type: tree}
   # Minimal images leave out all documents but these.
   - {expand: true, src: "${TREE}/share/doc/fabricprobe/THIRD-PARTY-NOTICES", dst: /usr/share/doc/fabricprobe/copyright, packager: deb}
+  - {dst: /usr/share/licenses/fabricprobe, type: dir, packager: rpm, file_info: {mode: 0755}}
   - {expand: true, src: "${TREE}/share/doc/fabricprobe/THIRD-PARTY-NOTICES", dst: /usr/share/licenses/fabricprobe/THIRD-PARTY-NOTICES, type: license, packager: rpm}
 
   - {expand: true, src: "${TREE}/share/bash-completion/completions/*", dst: /usr/share/bash-completion/completions/}

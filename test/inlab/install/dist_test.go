@@ -28,6 +28,15 @@ func checkDist(t *testing.T, source checkout, dist string) {
 	if listed := shell(t, dist, "sha256sum -c SHA256SUMS"); strings.Count(listed, ": OK") != 6 {
 		t.Errorf("want three files for each of two architectures:\n%s", listed)
 	}
+	t.Run("again, the same bytes", func(t *testing.T) {
+		shell(t, source.dir, `umask 077; TZ=Asia/Tokyo make dist ARCHS=amd64 DIST="$2"; cd "$1"; sha256sum -c "$2/SHA256SUMS"`, dist, t.TempDir())
+	})
+	t.Run("the tarball leaves shared folders alone", func(t *testing.T) {
+		got := shell(t, t.TempDir(), `mkdir -m 2775 bin; ln -s bin sbin; tar --strip-components=1 -xf "$1"/*-amd64.tar.gz; stat --printf '%a %F, ' bin sbin`, dist)
+		if want := "2775 directory, 777 symbolic link, "; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
 	toolchain := strings.TrimSpace(shell(t, source.dir, "deploy/package/toolchain"))
 	for _, arch := range []struct {
 		name, cpu string

@@ -59,6 +59,8 @@ func TestInstall(t *testing.T) {
 	t.Run("completion", func(t *testing.T) { checkCompletion(t, prefix) })
 	t.Run("notices", func(t *testing.T) { checkNotices(t, prefix) })
 
+	t.Run("under sudo", func(t *testing.T) { checkSudoInstall(t, source, prefix) })
+
 	var dist string
 	folder := t.TempDir()
 	t.Run("dist", func(t *testing.T) {
@@ -68,13 +70,37 @@ func TestInstall(t *testing.T) {
 	t.Run("in a guest", func(t *testing.T) { useInGuest(t, source, prefix, dist) })
 
 	t.Run("uninstall", func(t *testing.T) {
-		left := shell(t, source.dir, `touch "$1/share/man/man1/other.1"; make -s uninstall PREFIX="$1"; find "$1" -type f -printf %P`, prefix)
-		if left != "share/man/man1/other.1" {
+		left := shell(t, source.dir, `touch "$1/share/man/man1/fabricprobe-other.1.gz"; make -s uninstall PREFIX="$1"; find "$1" -type f -printf %P`, prefix)
+		if left != "share/man/man1/fabricprobe-other.1.gz" {
 			t.Errorf("want only another program's file left, got %q", left)
 		}
 	})
 	if changed := shell(t, source.dir, "git status --porcelain"); changed != "" {
 		t.Errorf("building changed the checkout:\n%s", changed)
+	}
+}
+
+// checkSudoInstall installs what was built for prefix again, under a relative DESTDIR, and then with newer source.
+func checkSudoInstall(t *testing.T, source checkout, prefix string) {
+	said := shell(t, source.dir, `export SUDO_USER=someone
+		make install DESTDIR=../staged PREFIX=/opt/tools; diff -r "$1" ../staged/opt/tools
+		touch cmd/fabricprobe/main.go; ! make install DESTDIR=../stale 2>&1`, prefix)
+	if !strings.Contains(said, "older than the source") {
+		t.Errorf("want a stale build refused, got %q", said)
+	}
+}
+
+func TestEachKindOfCopyKnowsItsVersion(t *testing.T) {
+	source := clone(t)
+	got := shell(t, source.dir, `export GIT_{AUTHOR,COMMITTER}_{NAME=test,EMAIL=test@localhost}
+		say() { echo $("$1"/deploy/package/describe version) $("$1"/deploy/package/describe commit | sed "s/$2/COMMIT/"); }
+		git archive --prefix=archive/ HEAD | tar -x; say archive $1
+		git checkout-index -a --prefix=copy/; say copy $1
+		git -c commit.gpgsign=false commit -q --allow-empty -m later; later=$(git rev-parse --short=12 HEAD); say . $later
+		git clone -q --depth 1 "file://$PWD" shallow; say shallow $later
+		git -c tag.gpgsign=false tag v2.0.0-rc1; say . $later`, source.commit)
+	if want := release + " COMMIT\n0.0.0\n" + release + "+1 COMMIT\n0.0.0 COMMIT\n2.0.0~rc1 COMMIT\n"; got != want {
+		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }
 
@@ -109,14 +135,16 @@ func useInGuest(t *testing.T, source checkout, prefix, dist string) {
 	for _, manager := range []struct{ name, install, remove string }{
 		{"deb", "dpkg --no-triggers -i " + dist + "/*_amd64.deb", "dpkg --no-triggers --purge fabricprobe"},
 		// No rpm has installed this guest's glibc.
-		{"rpm", "rpm -i --nodeps --force-debian " + dist + "/*.x86_64.rpm", "rpm -e --force-debian fabricprobe"},
+		{"rpm", "rpm -U --replacepkgs --nodeps --force-debian " + dist + "/*.x86_64.rpm", "rpm -e --force-debian fabricprobe"},
 	} {
 		t.Run(manager.name, func(t *testing.T) {
 			guest.MustRun(t, manager.install)
 			use(t, guest, source, "fabricprobe")
 			guest.MustRun(t, `test -x /usr/sbin/fabricprobe-health-check -a -f /usr/lib/systemd/system/fabricprobe-node.timer -a -f /etc/fabricprobe.toml
 				test -z "$(find /etc/systemd -name 'fabricprobe*')"`)
-			if left := guest.MustRun(t, manager.remove+" >&2; shopt -s nullglob; echo -n /{etc,etc/default,usr/*bin,usr/share/doc}/fabricprobe*"); left != "" {
+			// Installing over it must keep a changed site file.
+			guest.MustRun(t, "echo '# ours' >>/etc/fabricprobe.toml; "+manager.install+"; grep -qx '# ours' /etc/fabricprobe.toml && sed -i '$d' /etc/fabricprobe.toml")
+			if left := guest.MustRun(t, manager.remove+" >&2; shopt -s nullglob; echo -n /{etc,etc/default,usr/*bin,usr/share/{doc,licenses}}/fabricprobe*"); left != "" {
 				t.Errorf("left after removal: %s", left)
 			}
 		})
