@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +16,7 @@ import (
 	"fabricprobe/test/simdev"
 )
 
-var addSamples = flag.Bool("add-samples", false, "keep the report of each command that has no sample yet")
+var addSamples = flag.Bool("add-samples", false, "keep the report of each command that has no sample yet, and each new name")
 
 // producer runs a command so that it fills its part of the report, and returns the JSON.
 type producer func(t *testing.T) harness.Result
@@ -110,12 +109,11 @@ func promtool(t *testing.T, metrics string) {
 
 func TestEveryCommandWithAReportIsCovered(t *testing.T) {
 	t.Parallel()
-	listed := regexp.MustCompile(`(?m)^  ([a-z]+)  `).FindAllStringSubmatch(harness.Run(t, "--help").Stdout, -1)
+	listed := listedCommands(t)
 	if len(listed) < len(producers) {
 		t.Fatalf("the help lists only %q", listed)
 	}
-	for _, match := range listed {
-		command := match[1]
+	for _, command := range listed {
 		if command == "report" || !strings.Contains(harness.Run(t, command, "--help").Stdout, "--format") {
 			continue
 		}
