@@ -27,4 +27,11 @@ func Terminal(s string) string {
 }
 
 // Shell returns s as one word of a printed command.
-func Shell(s string) string { return shellescape.Quote(Terminal(s)) }
+func Shell(s string) string {
+	word := shellescape.Quote(Terminal(s))
+	// zsh takes =name for the path of a program, in an assignment too. NCCL's lists start that way.
+	if strings.HasPrefix(word, "=") {
+		return "'" + word + "'"
+	}
+	return word
+}

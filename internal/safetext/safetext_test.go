@@ -19,6 +19,14 @@ func TestTerminal(t *testing.T) {
 	}
 }
 
+func TestShellQuotesWhatZshWouldTakeForAProgram(t *testing.T) {
+	for word, want := range map[string]string{"=mlx5_0:1": "'=mlx5_0:1'", "A==mlx5_0": "A==mlx5_0", "=a b": "'=a b'"} {
+		if got := Shell(word); got != want {
+			t.Errorf("Shell(%q) = %s, want %s", word, got, want)
+		}
+	}
+}
+
 func TestShellWordsReachTheCommandUnchanged(t *testing.T) {
 	for _, word := range []string{"mlx5_0", "", "a b", "$(echo x)", "`echo x`", "it's", "a;b", "*", `a\b`} {
 		got, err := exec.CommandContext(t.Context(), "sh", "-c", "printf %s "+Shell(word)).Output()

@@ -31,7 +31,7 @@ func addresses(first, second string) func(*machine.Node) {
 }
 
 var twins = []twin{
-	{name: "no list", faulty: "NCCL_IB_HCA=", want: "info env.hca-selection", says: []string{"NCCL_IB_HCA,mlx5_10:1\n", "export NCCL_IB_HCA==mlx5_0:1,mlx5_1:1\n"}},
+	{name: "no list", faulty: "NCCL_IB_HCA=", want: "info env.hca-selection", says: []string{"NCCL_IB_HCA,mlx5_10:1\n", "export NCCL_IB_HCA='=mlx5_0:1,mlx5_1:1'\n"}},
 	{name: "no list, and a slow port beside a GPU", faulty: "NCCL_IB_HCA=", want: "warn env.hca-selection", both: func(n *machine.Node) {
 		n.At("0000:10:00.0").Add("0000:11:02.0", machine.PEX89Down).Add("0000:14:00.0", machine.ConnectX6Dx)
 		n.NIC("mlx5_10").PCI = "0000:14:00.0"
@@ -76,7 +76,7 @@ var twins = []twin{
 		both:  func(n *machine.Node) { n.NIC("mlx5_0").Gateway, n.NIC("mlx5_1").Gateway = "10.0.0.254", "10.0.1.254" },
 		fault: func(n *machine.Node) { n.NIC("mlx5_1").Gateway = "" }, says: []string{"from 10.0.1.0/24 to"}},
 
-	{name: "loopback let in", faulty: "NCCL_SOCKET_IFNAME=^docker0", healthy: "NCCL_SOCKET_IFNAME=^docker0,lo", want: "warn env.socket-ifname", says: []string{"export NCCL_SOCKET_IFNAME==eth2\n"}},
+	{name: "loopback let in", faulty: "NCCL_SOCKET_IFNAME=^docker0", healthy: "NCCL_SOCKET_IFNAME=^docker0,lo", want: "warn env.socket-ifname", says: []string{"export NCCL_SOCKET_IFNAME='=eth2'\n"}},
 	{name: "no such interface", faulty: "NCCL_SOCKET_IFNAME=bond0", healthy: "NCCL_SOCKET_IFNAME=bond0,eth", want: "fail env.socket-ifname"},
 	{name: "container bridge", faulty: "NCCL_SOCKET_IFNAME=docker", both: func(n *machine.Node) { n.File("sys/class/net/docker0/mtu", "1500\n") }, want: "warn env.socket-ifname"},
 	{name: "no interface named", faulty: "NCCL_SOCKET_IFNAME=", want: "info env.socket-ifname"},

@@ -52,7 +52,7 @@ func wantFaults(t *testing.T, report *probe.Report, want ...string) {
 	}
 }
 
-// wantText also checks that the text fits 100 columns.
+// wantText also checks that the text fits 100 columns, but for a list of ports to paste.
 func wantText(t *testing.T, text string, wanted ...string) {
 	t.Helper()
 	for _, want := range wanted {
@@ -61,7 +61,7 @@ func wantText(t *testing.T, text string, wanted ...string) {
 		}
 	}
 	for line := range strings.Lines(text) {
-		if len([]rune(line)) > 101 {
+		if len([]rune(line)) > 101 && !strings.HasPrefix(strings.TrimSpace(line), "export NCCL_IB_HCA=") {
 			t.Errorf("too wide: %s", line)
 		}
 	}

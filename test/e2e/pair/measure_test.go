@@ -220,7 +220,7 @@ func TestSelf(t *testing.T) {
 func TestTextFitsAndShowsTheResult(t *testing.T) {
 	r := newRig(t, 2).isolated()
 	result := r.run(r.pairArgs("-a", "-n", "2", "-q", "2", "-u", "10", "--min-gbps", "1e-9")...)
-	for _, phrase := range []string{"Rail 1: ", "RoCE v2, MTU 4096", "8 MiB", "█", "p99.9", "All 2 working rails at once", "export NCCL_IB_HCA==mlx5_0:1,mlx5_1:1"} {
+	for _, phrase := range []string{"Rail 1: ", "RoCE v2, MTU 4096", "8 MiB", "█", "p99.9", "All 2 working rails at once", "export NCCL_IB_HCA='=mlx5_0:1,mlx5_1:1'"} {
 		if !strings.Contains(result.Stdout, phrase) {
 			t.Errorf("the text lacks %q", phrase)
 		}
