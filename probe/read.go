@@ -2,10 +2,13 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+
+	"fabricprobe/internal/savedfile"
 )
 
 const maxReportBytes = 256 << 20
@@ -27,10 +30,10 @@ func ReadReport(from io.Reader) (*Report, error) {
 		Verdict Verdict `json:"verdict"`
 	}
 	if err := json.Unmarshal(data, &head); err != nil {
-		return nil, fmt.Errorf("not a report saved with --json: %w", err)
+		return nil, notReport(data, err)
 	}
 	if head.Schema < 1 || head.Verdict == "" {
-		return nil, errors.New("not a report saved with --json: it lacks a schema or a verdict")
+		return nil, notReport(data, errors.New("it lacks a schema or a verdict"))
 	}
 	if head.Schema > Schema {
 		return nil, fmt.Errorf("the report has schema %d and this build reads up to %d: use a newer fabricprobe", head.Schema, Schema)
@@ -41,4 +44,8 @@ func ReadReport(from io.Reader) (*Report, error) {
 	}
 	report.Settle()
 	return &report, nil
+}
+
+func notReport(data []byte, cause error) error {
+	return cmp.Or(savedfile.Refuse(data, savedfile.Report), fmt.Errorf("not a report saved with --json: %w", cause))
 }

@@ -85,7 +85,8 @@ func TestReadReportNamesTheCause(t *testing.T) {
 		"":                                    "not a report",
 		`{"schema": 1, "verdict": "pass"`:     "not a report",
 		`{"schema": 1, "verdict": "pass"} {}`: "not a report",
-		`{"fabricprobe_snapshot": 1}`:         "lacks a schema or a verdict",
+		`{"fabricprobe_snapshot": 1}`:         "node --from",
+		`{"schema": 1}`:                       "lacks a schema or a verdict",
 		`{"schema": 2, "verdict": "pass", "findings": {}}`: "use a newer fabricprobe",
 		`{"schema": 1, "verdict": "pass", "findings": {}}`: "damaged",
 	} {

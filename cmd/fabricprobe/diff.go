@@ -19,7 +19,8 @@ func newDiffCommand(a *app) *cobra.Command {
 		Long: "Matches the nodes' fabric ports by role rather than by name, groups the nodes that are alike, and\n" +
 			"holds the others against the most typical one. It prints each node's NCCL_IB_HCA line.\n" +
 			"It judges only differences: a node's own faults, such as ACS, are for node to find.\n\n" + sourceHelp,
-		Example: "  srun --ntasks-per-node=1 fabricprobe node --save %h.json\n  fabricprobe diff *.json",
+		Example:     "  srun --ntasks-per-node=1 fabricprobe node --save %h.json\n  fabricprobe diff *.json",
+		Annotations: map[string]string{argumentsAreFiles: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Sources, options.Fabric = args, a.fabricPorts(cmd, options.Fabric)
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Diff(ctx, options) })

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -33,11 +35,18 @@ func addHelp(root *cobra.Command) {
 		return nil
 	})
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown && cmd == root {
+			return fmt.Errorf("%w; a command's flags go after its name: see `%s --help`", err, cmd.CommandPath())
+		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	for _, cmd := range root.Commands() {
-		if check := cmd.Args; check != nil {
-			cmd.Args = func(cmd *cobra.Command, args []string) error { return argumentError(cmd, args, check(cmd, args)) }
+		check := cmd.Args
+		if check == nil {
+			check = cobra.ArbitraryArgs
+		}
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			return cmp.Or(refuseSlips(cmd, args), argumentError(cmd, args, check(cmd, args)))
 		}
 	}
 }
@@ -47,6 +56,8 @@ func argumentError(cmd *cobra.Command, args []string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case strings.HasPrefix(err.Error(), "unknown command") && cmd.Flags().Lookup("from") != nil:
+		return fmt.Errorf("%s takes no argument, and was given %q; a snapshot or capture goes after --from: see `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
 	case strings.HasPrefix(err.Error(), "unknown command"):
 		return fmt.Errorf("%s takes no argument, and was given %q; see `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
 	case strings.Contains(err.Error(), "arg(s)"):

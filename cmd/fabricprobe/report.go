@@ -14,11 +14,12 @@ func init() { commands = append(commands, newReportCommand) }
 
 func newReportCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "report FILE",
-		Short:   "Print a report that was saved with --json again",
-		Long:    "Prints a report that was saved with --json, in any format, and works out its verdict and exit\nstatus anew. - is standard input. To judge a snapshot from node --save, use node --from.",
-		Example: "  fabricprobe report n1.json\n  fabricprobe report n1.json --format html -o n1.html\n  fabricprobe report --format line - < n1.json",
-		Args:    cobra.ExactArgs(1),
+		Use:         "report FILE",
+		Short:       "Print a report that was saved with --json again",
+		Long:        "Prints a report that was saved with --json, in any format, and works out its verdict and exit\nstatus anew. - is standard input. To judge a snapshot from node --save, use node --from.",
+		Example:     "  fabricprobe report n1.json\n  fabricprobe report n1.json --format html -o n1.html\n  fabricprobe report --format line - < n1.json",
+		Args:        cobra.ExactArgs(1),
+		Annotations: map[string]string{argumentsAreFiles: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.report(cmd.Context(), func(context.Context) (*probe.Report, error) { return readReport(args[0]) })
 		},

@@ -57,7 +57,8 @@ func TestReplay(t *testing.T) {
 func TestBadTracesNameTheirFault(t *testing.T) {
 	header, events, _ := strings.Cut(sample(t), "\n")
 	for want, text := range map[string]string{
-		"not a trace":          `{"schema": 1, "verdict": "pass"}`,
+		"not a trace":          `{"format": "another"}`,
+		"this is a report":     `{"schema": 1, "verdict": "pass"}`,
 		"use a newer":          strings.Replace(header, `"version":1`, `"version":2,"mode":7`, 1),
 		"lacks the online":     `{"format":"fabricprobe-bind-trace","version":1}`,
 		"line 2 is damaged":    header + "\n{]\n" + events,

@@ -14,6 +14,7 @@ import (
 	"os"
 	"strings"
 
+	"fabricprobe/internal/savedfile"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 )
@@ -180,6 +181,9 @@ func decodeText(text []byte) (*facts.Node, error) {
 	trimmed := bytes.TrimSpace(text)
 	if len(trimmed) == 0 {
 		return nil, errors.New("it is empty")
+	}
+	if err := savedfile.Refuse(trimmed, savedfile.Snapshot); err != nil {
+		return nil, err
 	}
 	if trimmed[0] == '{' {
 		return DecodeSnapshot(trimmed)

@@ -55,8 +55,7 @@ func DecodeSnapshot(data []byte) (*facts.Node, error) {
 // explainSnapshot reads the head alone, so that a later format is not reported as a type error.
 func explainSnapshot(data []byte, cause error) error {
 	var head struct {
-		Version int    `json:"fabricprobe_snapshot"`
-		Verdict string `json:"verdict"`
+		Version int `json:"fabricprobe_snapshot"`
 	}
 	switch err := json.Unmarshal(data, &head); {
 	case err != nil:
@@ -65,8 +64,6 @@ func explainSnapshot(data []byte, cause error) error {
 		return fmt.Errorf("the snapshot has version %d and this build reads up to %d: use a newer fabricprobe", head.Version, SnapshotVersion)
 	case head.Version == SnapshotVersion:
 		return fmt.Errorf("the snapshot is damaged: %w", cause)
-	case head.Verdict != "":
-		return errors.New("this is a report, which `fabricprobe report` prints; a snapshot is written by `fabricprobe node --save FILE`")
 	}
 	return errors.New("this JSON is not a snapshot; one is written by `fabricprobe node --save FILE`")
 }

@@ -98,7 +98,7 @@ func TestRefusals(t *testing.T) {
 		"it is a symbolic link":                          {"-o", link, file},
 		"it is not a regular file":                       {"-o", t.TempDir(), file},
 		"absent/out: no such file":                       {"-o", file + ".absent/out", file},
-		"not a report saved with --json":                 {"-o", kept, tempFile(t, "text", "PASS  node n1")},
+		"not a report saved with --json":                 {"-o", kept, tempFile(t, "text", "some words")},
 		"has schema 2 and this build reads up to 1":      {tempFile(t, "later", `{"schema": 2, "verdict": "pass", "findings": 7}`)},
 		"the usage is `fabricprobe report FILE":          {},
 	} {

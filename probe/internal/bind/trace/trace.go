@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/internal/savedfile"
 )
 
 const (
@@ -96,6 +97,13 @@ type Reader struct {
 // NewReader reads a trace's header.
 func NewReader(from io.Reader) (*Reader, error) {
 	r := &Reader{lines: bufio.NewReaderSize(from, maxLineBytes)}
+	start, err := r.lines.Peek(savedfile.HeadBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if err := savedfile.Refuse(start, savedfile.Trace); err != nil {
+		return nil, err
+	}
 	line, err := r.nextLine()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err

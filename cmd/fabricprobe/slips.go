@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// refuseSlips catches command lines that parse, but would write a file that nobody meant.
+func refuseSlips(cmd *cobra.Command, args []string) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if i := slices.IndexFunc(flagValues(flag), func(value string) bool { return isFlag(cmd, value) }); i >= 0 {
+			err = fmt.Errorf("--%s needs a value, and is followed by %s", flag.Name, flagValues(flag)[i])
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return refuseOverwrite(namedFiles(cmd, args))
+}
+
+func flagValues(flag *pflag.Flag) []string {
+	if list, ok := flag.Value.(pflag.SliceValue); ok {
+		return list.GetSlice()
+	}
+	return []string{flag.Value.String()}
+}
+
+func isFlag(cmd *cobra.Command, word string) bool {
+	if long, ok := strings.CutPrefix(word, "--"); ok {
+		name, _, _ := strings.Cut(long, "=")
+		return long == "" || cmd.Flags().Lookup(name) != nil
+	}
+	return len(word) == 2 && word[0] == '-' && cmd.Flags().ShorthandLookup(word[1:]) != nil
+}
+
+// namedFile is a path on the command line, and the flag or argument that gave it.
+type namedFile struct{ role, path string }
+
+// argumentsAreFiles annotates a command that reads the files its arguments name.
+const argumentsAreFiles = "arguments-are-files"
+
+func namedFiles(cmd *cobra.Command, args []string) (files []namedFile) {
+	for _, name := range []string{"output", "save", "since", "from", "like", "config", "token-file"} {
+		flag := cmd.Flags().Lookup(name)
+		if flag == nil || !flag.Changed {
+			continue
+		}
+		for _, path := range flagValues(flag) {
+			if expanded, err := expandHost(path); err == nil {
+				path = expanded
+			}
+			files = append(files, namedFile{"--" + name, path})
+		}
+	}
+	if _, ok := cmd.Annotations[argumentsAreFiles]; ok {
+		for _, path := range args {
+			files = append(files, namedFile{"the input", path})
+		}
+	}
+	return slices.DeleteFunc(files, func(file namedFile) bool { return slices.Contains([]string{"", "-", os.DevNull}, file.path) })
+}
+
+// refuseOverwrite lets --save replace the file of --since alone, which is how a node is followed from run to run.
+func refuseOverwrite(files []namedFile) error {
+	for _, written := range files {
+		if written.role != "--output" && written.role != "--save" {
+			continue
+		}
+		for _, other := range files {
+			allowed := other.role == written.role || written.role == "--save" && other.role == "--since"
+			if !allowed && sameFile(written.path, other.path) {
+				return fmt.Errorf("%s would replace %s, which is also %s: name another file", written.role, other.path, other.role)
+			}
+		}
+	}
+	return nil
+}
+
+// sameFile also holds for two names of a file that is yet to be made.
+func sameFile(a, b string) bool {
+	same := func(a, b string) bool {
+		first, firstErr := os.Stat(a)
+		second, secondErr := os.Stat(b)
+		return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+	}
+	return same(a, b) || filepath.Base(a) == filepath.Base(b) && same(filepath.Dir(a), filepath.Dir(b))
+}
