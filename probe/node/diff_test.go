@@ -99,6 +99,26 @@ func TestRailsReport(t *testing.T) {
 	says(t, report, "Only routing", "/24 and no routing between subnets are assumed")
 }
 
+func TestAListingThatIsCutShortLacksNoGPU(t *testing.T) {
+	n := machine.RoCEHGX(1)
+	start, _, _ := strings.Cut(n.Hex(), machine.HGXGPU(4)+" ")
+	whole, cut := tempFile(t, []byte(n.Hex())), tempFile(t, []byte(start))
+	for _, report := range []*probe.Report{
+		diff(t, whole, cut), diff(t, cut, cut, whole), inspect(t, node.Options{From: cut, ExpectGPUs: new(8)}),
+	} {
+		if slices.ContainsFunc(report.Findings, func(f probe.Finding) bool { return strings.HasSuffix(f.Rule, "-count") }) ||
+			!slices.ContainsFunc(report.Unchecked, func(u probe.Unchecked) bool {
+				return u.Rule == "diff.gpu-count" && strings.Contains(u.Reason, "cut short")
+			}) {
+			t.Errorf("want the count unchecked, got %+v and %+v", report.Findings, report.Unchecked)
+		}
+	}
+	n.Unplug(machine.HGXGPU(2))
+	if report := diff(t, whole, tempFile(t, []byte(n.Hex()))); report.Verdict != probe.VerdictFail {
+		t.Errorf("a whole listing that lacks a GPU: %+v", report)
+	}
+}
+
 func TestOwnListsInNCCLConfSettleTheNames(t *testing.T) {
 	first, second := machine.RailsReport()
 	first.File("etc/nccl.conf", "# rails\nNCCL_IB_HCA==mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1\n")

@@ -30,6 +30,8 @@ func Expect(report *probe.Report, node *Profile, gpus, ports *int) {
 		case count.expected == nil:
 		case count.unread != "":
 			report.Unchecked = append(report.Unchecked, count.rule.Unchecked(count.unread))
+		case len(count.found) < *count.expected && node.pciPartial:
+			report.Unchecked = append(report.Unchecked, count.rule.Unchecked(partialReason))
 		case len(count.found) != *count.expected:
 			summary := fmt.Sprintf("The node has %s, and the site file expects %d.", prose.Count(len(count.found), count.noun), *count.expected)
 			finding := count.rule.Finding(probe.Fail, summary)

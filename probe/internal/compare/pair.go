@@ -69,6 +69,21 @@ func (p *pair) known(unread func(*Profile) string, needing ...rules.Rule) bool {
 	return known
 }
 
+// countsDiffer does not hold it against a node that its source was cut short.
+func (p *pair) countsDiffer(rule rules.Rule, theirs, ours int) bool {
+	fewer := p.node
+	if theirs < ours {
+		fewer = p.reference
+	}
+	if theirs != ours && fewer.pciPartial {
+		p.unchecked = append(p.unchecked, rule.Unchecked(partialReason, fewer.name))
+		return false
+	}
+	return theirs != ours
+}
+
+const partialReason = "the listing has too few, but also ports with a link and nothing below; it may be cut short"
+
 // differing returns the matched active rails of which differ holds.
 func (p *pair) differing(differ func(theirs, ours rail) bool) []twins {
 	var found []twins
@@ -122,7 +137,7 @@ func (p *pair) mapping() []probe.Rail {
 
 func (p *pair) gpuCount() {
 	ours, theirs := p.node.gpus, p.reference.gpus
-	if len(ours) == len(theirs) {
+	if !p.countsDiffer(rules.DiffGPUCount, len(theirs), len(ours)) {
 		return
 	}
 	d := difference{
@@ -155,7 +170,7 @@ func missingGPUFix() []string {
 
 func (p *pair) nicCount(noun string) {
 	ours, theirs := len(active(p.ours)), len(active(p.theirs))
-	if ours == theirs {
+	if !p.countsDiffer(rules.DiffNICCount, theirs, ours) {
 		return
 	}
 	d := difference{

@@ -22,6 +22,8 @@ type Profile struct {
 	gpus      []gpu
 	nics      []rail // by PCI alone, for a comparison with a source that has no ports
 	pciUnread string
+	// pciPartial says that the source shows signs of leaving PCI functions out.
+	pciPartial bool
 
 	rails       []rail // the fabric ports, in the order in which NCCL numbers them
 	otherActive []string
@@ -69,6 +71,7 @@ func NewProfile(node *facts.Node, fabric facts.Fabric) *Profile {
 		name: cmp.Or(node.Title(), "this node"), host: node.Name, label: node.Label,
 		pciUnread: node.PCIUnread, railsUnread: node.RDMAUnread, network: node.Network,
 		versions: node.Host.Versions, peerMemory: node.Host.PeerMemory, netPlugins: node.Host.NetPlugins,
+		pciPartial:    len(node.PCIGaps()) > 0,
 		configuredHCA: node.Host.NCCLSetting("NCCL_IB_HCA"),
 	}
 	for _, device := range node.RDMA {
@@ -173,7 +176,7 @@ func (p *Profile) selectsOwnRails() bool {
 // build is equal for nodes that are alike but for their addresses.
 func (p *Profile) build() string {
 	var b strings.Builder
-	fmt.Fprint(&b, p.pciUnread, p.railsUnread, p.peerMemory, p.netPlugins)
+	fmt.Fprint(&b, p.pciUnread, p.pciPartial, p.railsUnread, p.peerMemory, p.netPlugins)
 	for _, g := range p.gpus {
 		fmt.Fprint(&b, g.link)
 	}

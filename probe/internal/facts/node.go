@@ -59,6 +59,15 @@ func (n *Node) Title() string { return cmp.Or(n.Name, n.Label) }
 // Tree indexes the node's PCI functions.
 func (n *Node) Tree() *pcie.Tree { return pcie.NewTree(n.PCI) }
 
+// PCIGaps returns the ports below which the source seems to leave functions out. A hypervisor's
+// spare ports claim a link too, so a virtual machine has none.
+func (n *Node) PCIGaps() []pcie.Address {
+	if n.Host.Platform == VM || n.PCI.Emulated {
+		return nil
+	}
+	return n.PCI.DeadEnds
+}
+
 // Job returns the process whose view the facts hold, or nil if they hold the host's.
 func (n *Node) Job() *Process {
 	for i := range n.Processes {

@@ -70,8 +70,7 @@ func (j *judge) unseen() {
 				j.skip(rule, "the source does not tell whether these functions are GPUs or NICs", f)
 			}
 		}
-		// A hypervisor's spare ports claim a link.
-		if ports := j.node.PCI.DeadEnds; len(ports) > 0 && !j.virtual() {
+		if ports := j.node.PCIGaps(); len(ports) > 0 {
 			unchecked := rule.Unchecked("the listing has nothing below these ports, though their links are up; it may be cut short")
 			for _, port := range ports {
 				unchecked.Subjects = append(unchecked.Subjects, string(port))
