@@ -36,6 +36,7 @@ func newPairCommand(a *app) *cobra.Command {
 		Example: "  fabricprobe pair --ssh n2\n" +
 			"  FABRICPROBE_TOKEN=... fabricprobe pair n2        # with `fabricprobe serve` running on n2\n" +
 			"  fabricprobe pair --via 'kubectl exec -i worker-1 --'\n" +
+			"  fabricprobe pair --via 'srun -N 1 -n 1 -w n2'\n" +
 			"  fabricprobe pair --ssh n2 -d mlx5_0 -q 8 --all-sizes\n" +
 			"  fabricprobe pair --ssh n2 --from-env --launch \"$(cat train.sbatch)\"",
 		Args: cobra.MaximumNArgs(1),

@@ -69,6 +69,8 @@ func (w *frameWriter) write(f frame) error {
 	if err != nil {
 		return err
 	}
+	// srun holds back a task's output until a line is complete.
+	data = append(data, '\n')
 	message := append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(data)), uint32(len(data))), data...)
 	w.mutex.Lock()
 	defer w.mutex.Unlock()

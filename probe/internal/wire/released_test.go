@@ -42,7 +42,7 @@ func TestVersion1Framing(t *testing.T) {
 	var sent bytes.Buffer
 	must(t, Greet(&sent))
 	must(t, (&frameWriter{to: &sent}).write(frame{ID: 1, Op: "ping"}))
-	if want := "\x00fabricprobe peer\n\x00\x00\x00\x14" + `{"id":1,"op":"ping"}`; sent.String() != want {
+	if want := "\x00fabricprobe peer\n\x00\x00\x00\x15" + `{"id":1,"op":"ping"}` + "\n"; sent.String() != want {
 		t.Errorf("got %q, want %q", &sent, want)
 	}
 }

@@ -59,6 +59,13 @@ func TestSlurm(t *testing.T) {
 		}
 	})
 
+	t.Run("pair through srun", func(t *testing.T) {
+		result := head.Run(t, "fabricprobe pair --via 'srun -N 1 -n 1 -w n2' --test reach --json")
+		if links := read(t, result).Links; result.Status != 0 || len(links) == 0 || links[0].Remote.Host != "n2" {
+			t.Errorf("want working rails to n2: %v", result)
+		}
+	})
+
 	t.Run("mpiexec", func(t *testing.T) {
 		report := read(t, head.Run(t, token+"salloc -Q -N 4 --exclusive mpiexec.mpich -n 4 -ppn 1 fabricprobe fleet --json --passive --coordinator n1"))
 		wantFleet(t, report, nil, "n1 ok untested untested", "n2 ok untested untested", "n3 ok untested untested", "n4 ok untested untested")
