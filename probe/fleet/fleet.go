@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"time"
 
+	"fabricprobe/internal/sudo"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/peer"
 	"fabricprobe/probe/internal/ranks"
@@ -87,8 +88,8 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 		return nil, err
 	}
 	if options.Secret == "" {
-		return nil, errors.New("no secret: run `export FABRICPROBE_TOKEN=$(openssl rand -hex 24)` before the launcher, " +
-			"and have it pass the variable on (mpirun -x FABRICPROBE_TOKEN), or give --token-file")
+		return nil, sudo.Explain(errors.New("no secret: run `export FABRICPROBE_TOKEN=$(openssl rand -hex 24)` before the launcher, "+
+			"and have it pass the variable on (mpirun -x FABRICPROBE_TOKEN), or give --token-file"), sudo.DropsSecret)
 	}
 	secret, err := wire.NewSecret(options.Secret)
 	if err != nil {

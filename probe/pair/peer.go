@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"fabricprobe/internal/sudo"
 	"fabricprobe/probe/internal/peer"
 	"fabricprobe/probe/internal/wire"
 )
@@ -33,6 +34,8 @@ func (p Peer) check() error {
 		}
 	}
 	switch {
+	case len(p.Via) > 0 && p.Address != "":
+		return fmt.Errorf("name one far end: if %q belongs to the command of --via, put quotes around that command", p.Address)
 	case ways != 1:
 		return errors.New("name one far end: HOST, --ssh HOST, --via CMD or --self")
 	case p.SSH != "":
@@ -46,7 +49,7 @@ func (p Peer) check() error {
 		return err
 	}
 	if p.Secret == "" {
-		return errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh")
+		return sudo.Explain(errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh"), sudo.DropsSecret)
 	}
 	_, err := wire.NewSecret(p.Secret)
 	return err

@@ -2,9 +2,11 @@ package pair
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"syscall"
 
 	"fabricprobe/probe/internal/peer"
 	"fabricprobe/probe/internal/wire"
@@ -44,7 +46,9 @@ func Serve(ctx context.Context, options ServeOptions) error {
 		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("%s is in use, perhaps by another `fabricprobe serve`: stop that, or name another port with --listen :PORT", address)
+	} else if err != nil {
 		return err
 	}
 	if options.Ready != nil {

@@ -16,6 +16,7 @@ import (
 
 	"fabricprobe/internal/outbuf"
 	"fabricprobe/internal/safetext"
+	"fabricprobe/internal/sudo"
 	"fabricprobe/probe/internal/wire"
 )
 
@@ -120,7 +121,10 @@ func (c *child) explain(cause error, banner []byte, program string) error {
 		return fmt.Errorf("%s cannot be run there (it said: %s)", program, said)
 	case strings.HasPrefix(said, "fabricprobe: "):
 		return errors.New(strings.TrimPrefix(said, "fabricprobe: "))
-	default:
-		return fmt.Errorf("it ended before the far end started, with %v (it said: %s)", c.command.ProcessState, said)
 	}
+	err := fmt.Errorf("it ended before the far end started, with %v (it said: %s)", c.command.ProcessState, said)
+	if strings.Contains(said, "Permission denied (") || strings.Contains(said, "Host key verification failed") {
+		return sudo.Explain(err, `Under sudo, ssh has root's keys and no agent. Leave sudo out, or use sudo --preserve-env=SSH_AUTH_SOCK and --ssh USER@HOST`)
+	}
+	return err
 }

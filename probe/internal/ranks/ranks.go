@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"fabricprobe/internal/sudo"
 	"fabricprobe/probe/internal/hostlist"
 )
 
@@ -58,7 +59,9 @@ func Find(getenv func(string) string) (Place, error) {
 	case has("SLURM_JOB_ID"):
 		return Place{}, errors.New("this is a Slurm job's own shell, and fleet runs on every node: put `srun --ntasks-per-node=1` before it")
 	}
-	return Place{}, errors.New("fleet runs on every node, and no launcher started it: try `srun -N 4 --ntasks-per-node=1 fabricprobe fleet`, or mpirun or torchrun")
+	return Place{}, sudo.Explain(
+		errors.New("fleet runs on every node, and no launcher started it: try `srun -N 4 --ntasks-per-node=1 fabricprobe fleet`, or mpirun or torchrun"),
+		"Behind a launcher, sudo drops its variables, unless given -E")
 }
 
 func read(getenv func(string) string, launcher, rankName, sizeName, localSizeName string) (Place, error) {

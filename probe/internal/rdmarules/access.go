@@ -62,11 +62,11 @@ func memlockOwner(process facts.Process) (subject, who string, fix []string) {
 		return "job", fmt.Sprintf("The job (process %d)", process.PID), fix
 	default:
 		fix = []string{
-			`echo '* - memlock unlimited' > /etc/security/limits.d/90-memlock.conf`,
+			`echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/90-memlock.conf`,
 			prose.Advice("Then log in again. In a container, start it with --ulimit memlock=-1 instead."),
 		}
 		if process.MemlockHard == facts.Unlimited {
-			fix = append([]string{"ulimit -l unlimited", prose.Advice("And for later logins, as root:")}, fix...)
+			fix = append([]string{"ulimit -l unlimited", prose.Advice("And for later logins:")}, fix...)
 		}
 		return "user", fmt.Sprintf("Jobs started from this login (user %d)", process.UID), fix
 	}

@@ -1,6 +1,7 @@
 package pair_test
 
 import (
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -71,6 +72,28 @@ func TestTheSecretMustBeGivenAndLong(t *testing.T) {
 	wantRefusal(t, harness.Command{Args: []string{"serve", "--listen", "127.0.0.1:0"}, Env: short}.Run(t), "at least 32")
 	wantRefusal(t, harness.Command{Args: []string{"pair", "127.0.0.1:0"}, Env: short}.Run(t), "at least 32")
 	wantRefusal(t, harness.Command{Args: []string{"pair", "127.0.0.1:0"}, Env: []string{"FABRICPROBE_TOKEN="}}.Run(t), "no secret")
+}
+
+func TestWhatSudoDropsIsNamedOnlyUnderSudo(t *testing.T) {
+	r := newRig(t, 1)
+	denied := "sh -c 'echo \"root@n2: Permission denied (publickey).\" >&2; exit 255'"
+	for kept, args := range map[string][]string{"FABRICPROBE_TOKEN": {"pair", "127.0.0.1:0"}, "SSH_AUTH_SOCK": {"pair", "--via", denied}} {
+		for _, user := range []string{"", "1000"} {
+			env := append(r.Env(r.a), "FABRICPROBE_TOKEN=", "SUDO_UID="+user)
+			result := harness.Command{Args: args, Env: env}.Run(t)
+			if result.Status != 2 || strings.Contains(result.Stderr, "--preserve-env="+kept) != (user != "") {
+				t.Errorf("with SUDO_UID=%s: %v", user, result)
+			}
+		}
+	}
+}
+
+func TestServeOnAPortInUse(t *testing.T) {
+	r := newRig(t, 1)
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+	wantRefusal(t, harness.Command{Args: []string{"serve", "--listen", taken.Addr().String()}, Env: r.Env(r.a)}.Run(t), "--listen :PORT")
 }
 
 func TestWithoutLibibverbsOrADevice(t *testing.T) {
