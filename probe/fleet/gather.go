@@ -28,6 +28,17 @@ type rank struct {
 	introduction
 	// host is where it takes a partner.
 	host string
+	// stop is set once the rank has said that it was told to stop.
+	stop atomic.Pointer[stopped]
+}
+
+// Err gives a stop as the cause of a loss, even if the rank hung up before it was let go.
+func (r *rank) Err() error {
+	err := r.Client.Err()
+	if stop := r.stop.Load(); err != nil && stop != nil {
+		return stop
+	}
+	return err
 }
 
 // stopped is the cause of losing a rank that was told to stop, which is no fault of its node.
@@ -45,6 +56,8 @@ type gathering struct {
 	wrongSecrets atomic.Int64
 	// arrived is signalled whenever a rank has joined.
 	arrived chan struct{}
+	// described is closed once the nodes have been asked for their facts.
+	described chan struct{}
 
 	mutex  sync.Mutex
 	ranks  []*rank
@@ -57,7 +70,8 @@ type gathering struct {
 func newGathering(place ranks.Place, secret wire.Secret, silence time.Duration) *gathering {
 	return &gathering{
 		place: place, secret: secret, silence: silence,
-		arrived: make(chan struct{}, 1), ranks: make([]*rank, place.Size), refusals: map[int]string{},
+		arrived: make(chan struct{}, 1), described: make(chan struct{}),
+		ranks: make([]*rank, place.Size), refusals: map[int]string{},
 	}
 }
 
@@ -115,11 +129,21 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	case g.arrived <- struct{}{}:
 	default:
 	}
-	go func() {
-		if stop, err := awaitStop.Ask(context.WithoutCancel(ctx), r, wire.Nothing{}); err == nil {
-			r.Abandon(&stopped{stop.Reason})
-		}
-	}()
+	go g.releaseAtStop(context.WithoutCancel(ctx), r)
+}
+
+// releaseAtStop lets a rank go when it is told to stop. It stays a moment longer, in which it can still hand in its facts.
+func (g *gathering) releaseAtStop(ctx context.Context, r *rank) {
+	parted, err := awaitStop.Ask(ctx, r, wire.Nothing{})
+	if err != nil {
+		return
+	}
+	r.stop.Store(&stopped{parted.Reason})
+	select {
+	case <-g.described:
+	case <-r.Lost():
+	}
+	r.Abandon(r.stop.Load())
 }
 
 func (r *rank) dismiss(reason string) {

@@ -38,6 +38,9 @@ func (j *judgement) missingNodes() {
 			nodes = nil
 		// When nobody came, the one node that is there is as likely to be at fault.
 		case most(absent, len(j.nodes)) || kind == neverJoined && len(nodes) == len(j.nodes)-1:
+			if kind == neverJoined {
+				f.Evidence = append(f.Evidence, fmt.Sprintf("Rank 0 waited on %s.", j.nodes[0].name))
+			}
 			f.Fix = []string{prose.Advice("So many nodes do not fail at once, so none is blamed. Check that they can reach %s (--coordinator, the firewall), "+
 				"that fabricprobe and the secret are there, and that the launcher did not end them.", j.address)}
 			nodes = nil
@@ -105,7 +108,11 @@ func (j *judgement) nodeProbes() {
 		f, first := group.Finding, group.nodes[0].name
 		if len(group.nodes) == 1 {
 			f.Host = first
-			j.add(f, group.nodes...)
+			if len(probed) == 1 && len(j.nodes) > 1 { // The nodes that were not probed may all be like it.
+				j.add(f)
+			} else {
+				j.add(f, group.nodes...)
+			}
 			continue
 		}
 		f.Host, f.Summary = "", fmt.Sprintf("On %d of %d nodes (%s), as on %s: %s", len(group.nodes), len(probed), listOf(group.nodes), first, f.Summary)

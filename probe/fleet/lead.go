@@ -122,14 +122,17 @@ func (l *leader) gather(ctx context.Context) {
 	for _, n := range l.nodes {
 		l.lines = append(l.lines, joined[n.rank])
 		if joined[n.rank] == nil && ctx.Err() != nil {
-			n.absence = &absence{kind: toldToStop, detail: context.Cause(ctx).Error()}
+			n.absence = &absence{kind: notAwaited}
 		} else if joined[n.rank] == nil {
 			n.absence = &absence{kind: neverJoined}
 		}
 	}
 }
 
+// describeAll outlasts ctx as the ranks do, so that a run stopped while some are awaited still judges the rest.
 func (l *leader) describeAll(ctx context.Context) {
+	asking, stop := outlast(ctx)
+	defer stop()
 	var group errgroup.Group
 	var done atomic.Int64
 	group.SetLimit(describeAtOnce)
@@ -138,7 +141,7 @@ func (l *leader) describeAll(ctx context.Context) {
 			continue
 		}
 		group.Go(func() error {
-			described, err := describe.Ask(ctx, l.lines[i], naming{n.name})
+			described, err := describe.Ask(asking, l.lines[i], naming{n.name})
 			if err == nil {
 				err = n.learn(described, l.options)
 			}
@@ -150,6 +153,7 @@ func (l *leader) describeAll(ctx context.Context) {
 		})
 	}
 	_ = group.Wait() // Each node keeps its own error.
+	close(l.gathering.described)
 	l.noteLosses(ctx)
 }
 

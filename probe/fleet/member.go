@@ -106,12 +106,21 @@ func (m *member) reach(ctx context.Context, address string, wait time.Duration) 
 	}
 }
 
+// outlast returns a context that ends a farewell after ctx does, for the same cause.
+func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { cancel(context.Cause(ctx)) }) })
+	return longer, func() {
+		forget()
+		cancel(nil)
+	}
+}
+
 // serve answers rank 0 until it hangs up.
 func (m *member) serve(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
-	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	serving, stop := outlast(ctx)
 	defer stop()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, stop) })()
 
 	err := wire.Serve(serving, conn, m.handlers(ctx), leaderSilence)
 	m.withdraw()

@@ -63,9 +63,13 @@ const (
 	died
 	froze
 	toldToStop
+	// notAwaited had not joined when the whole run was stopped.
+	notAwaited
 )
 
-func (n *node) missing() bool { return n.absence != nil && n.absence.kind != toldToStop }
+func (n *node) missing() bool {
+	return n.absence != nil && n.absence.kind != toldToStop && n.absence.kind != notAwaited
+}
 
 // enrol makes one node of the ranks that share a name and hardware, and counts the ranks left over.
 // joined is nil for a rank that did not come. expected names each rank's node, if the launcher does.

@@ -43,6 +43,16 @@ func slowWhere(slow func(blame.Port) bool) func(a, b blame.Port) probe.LinkStatu
 // limitedMember takes the port out of the default partition, which the node probe reports.
 func limitedMember(node *facts.Node, rail int) { node.RDMA[rail].Ports[0].PKeys = nil }
 
+func TestTheOnlyNodeThatCameIsNotExcludedForWhatAllMayShare(t *testing.T) {
+	report := simulation{
+		nodes: 3, absent: 2, ports: 1, options: Options{Passive: true},
+		change: func(_ int, node *facts.Node) { limitedMember(node, 0) },
+	}.run(t)
+	wantEqual(t, "findings", faults(report), []string{"fleet.missing-node rank 1,rank 2", "rdma.pkey gpu0000 mlx5_0:1"})
+	wantEqual(t, "evidence", report.Findings[0].Evidence, []string{"Rank 0 waited on gpu0000."})
+	wantEqual(t, "the hostlist", report.Fleet.Exclude, "")
+}
+
 func TestReports(t *testing.T) {
 	bad, lossy := blame.Port{Node: 4, Index: 1}, &probe.LinkFault{Rule: "pair.packet-loss", Severity: probe.Warn}
 	isBad := func(p blame.Port) bool { return p == bad }

@@ -17,6 +17,8 @@ import (
 type simulation struct {
 	nodes, ports int
 	options      Options
+	// absent is how many of the last ranks never join.
+	absent int
 	// change, if set, edits a node's facts before they are sent.
 	change func(rank int, node *facts.Node)
 	// status gives the outcome of a link. All are ok if it is nil.
@@ -86,12 +88,16 @@ func (s simulation) dropOut(reply *testReply, pair blame.Pair) {
 func (s simulation) run(t *testing.T) *probe.Report {
 	t.Helper()
 	joined := make([]*introduction, s.nodes)
-	for rank := range joined {
+	for rank := range s.nodes - s.absent {
 		joined[rank] = &introduction{Rank: rank, Name: simulatedName(rank)}
 	}
 	r := &record{options: s.options}
 	r.nodes, _ = enrol(joined, nil)
 	for rank, n := range r.nodes {
+		if joined[rank] == nil {
+			n.absence = &absence{kind: neverJoined}
+			continue
+		}
 		snapshot, err := source.EncodeSnapshot(s.facts(rank))
 		if err == nil {
 			err = n.learn(description{Snapshot: snapshot, CPUs: 1}, s.options)

@@ -65,6 +65,8 @@ func (j *judgement) unchecked() {
 		}
 		switch {
 		case n.missing():
+		case n.absence != nil && n.absence.kind == notAwaited:
+			j.skips.add(rules.FleetMissingNode.Unchecked("it had not joined when the run was stopped"), n)
 		case n.absence != nil:
 			j.skips.add(rules.FleetBadPort.Unchecked("the rank was stopped early: "+n.absence.detail), n)
 		case n.unread != nil:

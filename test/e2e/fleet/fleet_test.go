@@ -88,6 +88,29 @@ func TestASignalGivesTheReportSoFarAndBlamesOnlyWhoDiedBefore(t *testing.T) {
 	wantPhrases(t, report.Unchecked, "stopped early")
 }
 
+func TestASignalWhileARankIsAwaitedStillJudgesTheOthers(t *testing.T) {
+	t.Parallel()
+	r, saved := newRig(t, 3, 1), t.TempDir()
+	r.startRank(0, nil, "--json", "--progress", "--save", saved)
+	// Progress is printed at most every 2 s, and the next step is this rank's arrival.
+	r.ranks[0].awaitSaid(t, "reading this node")
+	time.Sleep(2100 * time.Millisecond)
+	r.startRank(1, nil)
+	r.ranks[0].awaitSaid(t, "2 of 3 ranks have joined")
+	for _, rank := range []int{1, 0} {
+		must(t, r.ranks[rank].Process.Signal(syscall.SIGINT))
+	}
+	result := r.ranks[0].result()
+	result.Stderr = ""
+	report := readReport(t, result)
+	wantBlame(t, report, "")
+	wantPhrases(t, report.Unchecked, "had not joined")
+	for _, name := range []string{"n1.json", "n2.json"} {
+		_, err := os.Stat(filepath.Join(saved, name))
+		must(t, err)
+	}
+}
+
 func TestAGIDIndexHoldsAtBothEnds(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3, 1)
@@ -115,6 +138,8 @@ func TestRefusals(t *testing.T) {
 		{[]string{token}, "", "no launcher started it"},
 		{[]string{token, "SLURM_JOB_ID=7", "SLURM_PROCID=0"}, "", "put `srun"},
 		{append(alone[1:4:4], "FABRICPROBE_TOKEN="), "", "no secret"},
+		{append(alone[1:4:4], "FABRICPROBE_TOKEN=", "SUDO_UID=1"), "", "--preserve-env=FABRICPROBE_TOKEN"},
+		{[]string{token, "SUDO_UID=1"}, "", "sudo drops its variables"},
 		{append(alone[1:4:4], "FABRICPROBE_TOKEN=short"), "", "at least 32"},
 		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "", "add --coordinator HOST"},
 		{[]string{token, "PMI_RANK=2", "PMI_SIZE=2"}, "", "$PMI_RANK"},
