@@ -20,7 +20,7 @@ const keptNames = "testdata/names.txt"
 
 func TestNoNameIsLost(t *testing.T) {
 	t.Parallel()
-	today := slices.Concat(commandNames(t), fieldNames(t, "report"), fieldNames(t, "snapshot"), metricNames(t))
+	today := slices.Concat(commandNames(t), fieldNames(t, "report"), fieldNames(t, "snapshot"), metricNames(t), goNames(t))
 	for _, rule := range rules.All() {
 		today = append(today, "rule "+rule.Name)
 	}
