@@ -34,6 +34,11 @@ func addHelp(root *cobra.Command) {
 		writeUsage(cmd.OutOrStderr(), cmd)
 		return nil
 	})
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		if cmd.Name() == cobra.ShellCompRequestCmd {
+			unquoteUsages(root)
+		}
+	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown && cmd == root {
 			return fmt.Errorf("%w; a command's flags go after its name: see `%s --help`", err, cmd.CommandPath())
@@ -48,6 +53,13 @@ func addHelp(root *cobra.Command) {
 		cmd.Args = func(cmd *cobra.Command, args []string) error {
 			return cmp.Or(refuseSlips(cmd, args), argumentError(cmd, args, check(cmd, args)))
 		}
+	}
+}
+
+// unquoteUsages drops the backticks that mark a flag's value, which completion would show.
+func unquoteUsages(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
 	}
 }
 

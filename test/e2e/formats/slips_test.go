@@ -66,3 +66,22 @@ func TestSlipsAreNamedAndChangeNoFile(t *testing.T) {
 		}
 	}
 }
+
+func TestCompletionDescribesAFlagAsHelpDoes(t *testing.T) {
+	t.Parallel()
+	want(t, harness.Run(t, "__complete", "pair", "--ss"), 0, "--ssh\tstart the far end on HOST with ssh")
+}
+
+func TestARailIsPlainlyOKOnlyIfJudgedAndFaultless(t *testing.T) {
+	t.Parallel()
+	for fields, status := range map[string]string{
+		`"mtu": 4096`:                      "ok",
+		`"unjudged": "A job is using it."`: "works, speed not judged",
+		`"faults": [{"rule": "pair.packet-loss", "severity": "warn"}]`: "works, with pair.packet-loss",
+	} {
+		const end = `{"host": "n1", "device": "mlx5_0", "port": 1}`
+		link := `{"local": ` + end + `, "remote": ` + end + `, "rail": 0, "status": "ok", ` + fields + `}`
+		file := tempFile(t, "pair.json", `{"schema": 1, "command": "pair", "verdict": "pass", "links": [`+link+`]}`)
+		want(t, run(t, nil, "report", file), 0, "n1 mlx5_0:1  "+status+"\n")
+	}
+}

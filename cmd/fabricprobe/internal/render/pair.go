@@ -29,14 +29,20 @@ func printPair(p *page, r *probe.Report) {
 	printAllRails(p, rails)
 }
 
-func (p *page) linkStatus(status probe.LinkStatus) string {
-	switch status {
-	case probe.LinkOK:
-		return p.good(string(status))
-	case probe.LinkSlow:
-		return p.warn(string(status))
+// linkStatus is a plain ok only for a link that was judged and has no fault.
+func (p *page) linkStatus(link probe.Link) string {
+	fault := slices.IndexFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+	switch {
+	case link.Status == probe.LinkSlow:
+		return p.warn(string(link.Status))
+	case link.Status != probe.LinkOK:
+		return p.bad(string(link.Status))
+	case fault >= 0:
+		return p.warn("works, with " + link.Faults[fault].Rule)
+	case link.Unjudged != "":
+		return "works, speed not judged"
 	default:
-		return p.bad(string(status))
+		return p.good(string(link.Status))
 	}
 }
 
@@ -87,7 +93,7 @@ func printRail(p *page, link probe.Link) {
 		title += " (loopback)"
 	}
 	p.linef("")
-	p.wrap("", p.bold(title)+"  "+p.linkStatus(link.Status))
+	p.wrap("", p.bold(title)+"  "+p.linkStatus(link))
 	p.wrap("  path     ", fmt.Sprintf("%s, MTU %d, %s to %s", link.Transport, link.MTU, describeAddress(link.Local), describeAddress(link.Remote)))
 	if link.CeilingGbps != nil {
 		p.wrap("  ceiling  ", prose.Rate(*link.CeilingGbps)+": "+link.LimitedBy)
