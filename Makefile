@@ -26,8 +26,14 @@ ROOT = $(call absolute,$(DESTDIR))$(call absolute,$(or $(PREFIX),/))
 
 PACKAGE_LISTS := $(basename $(notdir $(wildcard .ci/packages/*.txt)))
 
-# $(call tests,GO TEST ARGUMENTS[,TALLY FLAGS]) runs tests on the binary just built, and fails on an unexpected skip.
-tests = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 $(1) | go run ./test/cmd/tally $(2) .ci/skips/*.txt
+# Tests run on the binary just built, and tally fails on an unexpected skip.
+GO_TEST = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1
+tally = go run ./test/cmd/tally $(1) .ci/skips/*.txt
+# $(call tests,GO TEST ARGUMENTS[,TALLY FLAGS])
+tests = $(GO_TEST) $(1) | $(call tally,$(2))
+
+# These take every core or measure rates, so they run one at a time.
+ALONE := $(addprefix fabricprobe/test/,e2e/fleet e2e/manual e2e/pair inlab/bind inlab/fleet inlab/pair inlab/traffic lab simdev simdev/perftest)
 
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
@@ -78,11 +84,11 @@ check: build ## the quick tests
 	@.ci/install $(filter-out lab lab-% generate,$(PACKAGE_LISTS))
 	@$(call tests,-timeout 5m ./...)
 
-# One package at a time, since a lab takes every core.
 test: build ## every test, the lab's too
 	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
 	@go build ./...
-	@$(call tests,-tags lab -p 1 -timeout 20m ./...)
+	@{ $(GO_TEST) -tags lab -timeout 20m $(filter-out $(ALONE),$(shell go list -tags lab ./...)) && \
+		$(GO_TEST) -tags lab -timeout 20m -p 1 $(ALONE); } | $(call tally)
 
 soak: build ## long repeats
 	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
