@@ -33,7 +33,7 @@ tally = go run ./test/cmd/tally $(1) .ci/skips/*.txt
 tests = $(GO_TEST) $(1) | $(call tally,$(2))
 
 # These take every core or measure rates, so they run one at a time.
-ALONE := $(addprefix fabricprobe/test/,e2e/fleet e2e/manual e2e/pair inlab/bind inlab/fleet inlab/pair inlab/traffic lab simdev simdev/perftest)
+ALONE = $(shell go list -tags lab $(addprefix ./test/,e2e/fleet e2e/manual e2e/pair inlab/... lab))
 
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))

@@ -39,7 +39,9 @@ func healthCheck(t *testing.T, l *lab.Lab) {
 	// slurmd inherits this limit, and the kernel's default would rightly get the node drained.
 	guest.MustRun(t, "prlimit --pid 1 --memlock=unlimited; fabricprobe node")
 	t.Cleanup(func() { t.Log(guest.Run(t, "cat /run/logged").Stdout) })
-	l.StartSlurm(t, "HealthCheckProgram=/usr/local/bin/fabricprobe-health-check", "HealthCheckInterval=3")
+	l.StartSlurm(t, "HealthCheckProgram=/usr/local/bin/fabricprobe-health-check", "HealthCheckInterval=4")
+	// On a slow machine the checks would pile up, and starve whatever runs next.
+	defer guest.MustRun(t, "kill $(cat /run/slurm/slurmd.pid)")
 	// after runs a script, and waits until a check that slurmd started has logged a phrase.
 	after := func(script, logged, wantState string) {
 		t.Helper()
