@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/linkfault"
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
@@ -31,14 +32,14 @@ func printPair(p *page, r *probe.Report) {
 
 // linkStatus is a plain ok only for a link that was judged and has no fault.
 func (p *page) linkStatus(link probe.Link) string {
-	fault := slices.IndexFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+	rule, faulty := linkfault.First(link)
 	switch {
 	case link.Status == probe.LinkSlow:
 		return p.warn(string(link.Status))
 	case link.Status != probe.LinkOK:
 		return p.bad(string(link.Status))
-	case fault >= 0:
-		return p.warn("works, with " + link.Faults[fault].Rule)
+	case faulty:
+		return p.warn("works, with " + rule)
 	case link.Unjudged != "":
 		return "works, speed not judged"
 	default:

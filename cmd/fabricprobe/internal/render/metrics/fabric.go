@@ -2,8 +2,8 @@ package metrics
 
 import (
 	"fmt"
-	"slices"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/linkfault"
 	"fabricprobe/probe"
 )
 
@@ -19,7 +19,8 @@ func addLinks(s *set, r *probe.Report) {
 		if link.Rail == nil {
 			continue
 		}
-		faulty := link.Status != probe.LinkOK || slices.ContainsFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+		_, hasFault := linkfault.First(link)
+		faulty := link.Status != probe.LinkOK || hasFault
 		if faulty || link.Unjudged == "" {
 			s.flag(gauge{"link_ok", "Whether a rail passed all its tests."}, l, !faulty)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/linkfault"
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
@@ -33,14 +34,14 @@ func addLinks(p *page, r *probe.Report) {
 
 // linkStatus is green only for a link that was judged and has no fault: one that loses packets may still be ok.
 func linkStatus(link probe.Link) cell {
-	fault := slices.IndexFunc(link.Faults, func(f probe.LinkFault) bool { return f.Severity != probe.Info })
+	rule, faulty := linkfault.First(link)
 	switch {
 	case link.Status == probe.LinkSlow:
 		return graded(link.Status, poor)
 	case link.Status != probe.LinkOK:
 		return graded(link.Status, bad)
-	case fault >= 0:
-		return graded("ok, with "+link.Faults[fault].Rule, poor)
+	case faulty:
+		return graded("ok, with "+rule, poor)
 	case link.Unjudged != "":
 		return graded("speed not judged", faint)
 	default:
