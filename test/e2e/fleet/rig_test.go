@@ -132,10 +132,7 @@ func (r *rig) report(excused ...int) *probe.Report {
 
 func readReport(t *testing.T, result harness.Result) *probe.Report {
 	t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%v", err, result)
-	}
+	report := result.Report(t)
 	if want := map[bool]int{true: 1}[report.Verdict == probe.VerdictFail]; result.Status != want || result.Stderr != "" {
 		t.Errorf("want status %d and a silent standard error for the verdict %s: %v", want, report.Verdict, result)
 	}

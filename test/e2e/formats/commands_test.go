@@ -109,7 +109,7 @@ func promtool(t *testing.T, metrics string) {
 
 func TestEveryCommandWithAReportIsCovered(t *testing.T) {
 	t.Parallel()
-	listed := listedCommands(t)
+	listed := harness.ListedCommands(harness.Run(t, "--help").Stdout)
 	if len(listed) < len(producers) {
 		t.Fatalf("the help lists only %q", listed)
 	}

@@ -38,19 +38,11 @@ func TestNoNameIsLost(t *testing.T) {
 	}
 }
 
-func listedCommands(t *testing.T) (commands []string) {
-	t.Helper()
-	for _, match := range regexp.MustCompile(`(?m)^  ([a-z]+)  `).FindAllStringSubmatch(harness.Run(t, "--help").Stdout, -1) {
-		commands = append(commands, match[1])
-	}
-	return commands
-}
-
 // commandNames has each command and each flag. bind-tracer is hidden, but sudoers files name it.
 func commandNames(t *testing.T) (names []string) {
 	t.Helper()
 	flag := regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[a-z0-9-]+)`)
-	for _, command := range append(listedCommands(t), "bind-tracer") {
+	for _, command := range append(harness.ListedCommands(harness.Run(t, "--help").Stdout), "bind-tracer") {
 		help := harness.Run(t, command, "--help")
 		want(t, help, 0, "fabricprobe "+command)
 		names = append(names, "command "+command)

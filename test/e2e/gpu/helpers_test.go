@@ -29,10 +29,7 @@ func report(t *testing.T, env []string, args ...string) *probe.Report {
 
 func parse(t *testing.T, result harness.Result) *probe.Report {
 	t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%s", err, result)
-	}
+	report := result.Report(t)
 	if failed := report.Verdict == probe.VerdictFail; failed != (result.Status == 1) {
 		t.Errorf("the status does not match the verdict:\n%s", result)
 	}

@@ -91,7 +91,7 @@ func TestRulesThatAreNamedExist(t *testing.T) {
 
 func TestEveryFlagIsInTheManual(t *testing.T) {
 	all := pages(t)
-	for _, command := range found(`(?m)^  ([a-z]+)  +[A-Z]`, harness.Run(t, "--help").Stdout) {
+	for _, command := range harness.ListedCommands(harness.Run(t, "--help").Stdout) {
 		page := all["docs/"+strings.Replace(command, "serve", "pair", 1)+".md"] + all["docs/formats.md"]
 		for _, flag := range found(`(?m)^  (-\w, --[\w-]+|    --[\w-]+)`, harness.Run(t, command, "--help").Stdout) {
 			short, long, _ := strings.Cut(flag, " --")

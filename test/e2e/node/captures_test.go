@@ -46,7 +46,7 @@ func TestEveryCaptureLoadsWithoutAlarmOrIsRefusedByName(t *testing.T) {
 					return
 				}
 			}
-			if found := faults(parse(t, result)); len(found) > 0 {
+			if found := faults(result.Report(t)); len(found) > 0 {
 				t.Errorf("false alarms: %q", found)
 			}
 		})
@@ -68,7 +68,7 @@ func TestFabricPortsOfRealMachines(t *testing.T) {
 		"gpud-h100-class-infiniband.tar.gz":       "mlx5_0/400 mlx5_1/400 mlx5_4/400 mlx5_5/400 mlx5_6/400 mlx5_7/400 mlx5_8/400 mlx5_9/400",
 		"32em64t-2n8c+dax+nvme+mic+dimms.tar.bz2": "mlx4_0/56 0000:82:00.0",
 	} {
-		report := parse(t, fabricprobe(t, "node", "--json", "--from", filepath.Join(harness.Captures(t), "sysfs", name)))
+		report := fabricprobe(t, "node", "--json", "--from", filepath.Join(harness.Captures(t), "sysfs", name)).Report(t)
 		if got := describePorts(report); got != want || report.Verdict != probe.VerdictIncomplete {
 			t.Errorf("%s is %s with %s, want incomplete with %s", name, report.Verdict, got, want)
 		}
@@ -77,10 +77,10 @@ func TestFabricPortsOfRealMachines(t *testing.T) {
 
 func TestRealHGXIsLikeItsOwnSnapshot(t *testing.T) {
 	capture, saved := filepath.Join(harness.Captures(t), "lspci-text/dell-hgx-h100.lspci-vvv.txt"), filepath.Join(t.TempDir(), "hgx.json")
-	if report := parse(t, fabricprobe(t, "node", "--json", "--from", capture, "--save", saved)); len(report.Node.GPUs) != 8 || report.Verdict != probe.VerdictIncomplete {
+	if report := fabricprobe(t, "node", "--json", "--from", capture, "--save", saved).Report(t); len(report.Node.GPUs) != 8 || report.Verdict != probe.VerdictIncomplete {
 		t.Errorf("got %s with %d GPUs", report.Verdict, len(report.Node.GPUs))
 	}
-	if report := parse(t, fabricprobe(t, "diff", "--json", capture, saved)); len(report.Findings) > 0 || len(report.Comparison.Groups) != 1 {
+	if report := fabricprobe(t, "diff", "--json", capture, saved).Report(t); len(report.Findings) > 0 || len(report.Comparison.Groups) != 1 {
 		t.Errorf("got %+v in %+v", report.Findings, report.Comparison)
 	}
 }

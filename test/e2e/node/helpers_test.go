@@ -32,15 +32,6 @@ func fabricprobe(t *testing.T, args ...string) harness.Result {
 	return run(t, harness.Command{}, args...)
 }
 
-func parse(t *testing.T, result harness.Result) *probe.Report {
-	t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%s", err, result)
-	}
-	return report
-}
-
 // faults returns "RULE SUBJECT,SUBJECT" for each warning and failure.
 func faults(report *probe.Report) []string {
 	var found []string

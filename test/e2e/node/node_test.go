@@ -89,7 +89,7 @@ func TestStandardInputAndSavingByHostName(t *testing.T) {
 		t.Fatal(err)
 	}
 	saved := fabricprobe(t, "node", "--from", filepath.Join(dir, host+".json"), "--json")
-	if want := faults(parse(t, piped)); len(want) < 6 || !slices.Equal(faults(parse(t, saved)), want) {
+	if want := faults(piped.Report(t)); len(want) < 6 || !slices.Equal(faults(saved.Report(t)), want) {
 		t.Errorf("piped:\n%s\nsaved:\n%s", piped, saved)
 	}
 }
@@ -138,7 +138,7 @@ func TestPastedFixTreatsNamesAsText(t *testing.T) {
 	const name = "e;touch${IFS}owned;'$(touch${IFS}owned)"
 	n := machine.RoCEHGX(1)
 	n.NIC("mlx5_1").State, n.NIC("mlx5_1").Netdev = machine.SwitchedOff, name
-	fix := parse(t, fabricprobe(t, "node", "--json", "--from", tempFile(t, n.Tar(t)))).Findings[0].Fix
+	fix := fabricprobe(t, "node", "--json", "--from", tempFile(t, n.Tar(t))).Report(t).Findings[0].Fix
 	dir := t.TempDir()
 	result := harness.Command{Path: "bash", Dir: dir, Args: []string{"-c", `ip() { echo "$4"; }` + "\n" + strings.Join(fix, "\n")}}.Run(t)
 	if left, _ := os.ReadDir(dir); result.Stdout != name+"\n" || len(left) > 0 {
@@ -160,7 +160,7 @@ func TestDeviceThatNeverAnswersIsNamed(t *testing.T) {
 	if err := syscall.Mkfifo(attribute, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	report := parse(t, fabricprobe(t, "node", "--from", root, "--timeout", "8", "--json"))
+	report := fabricprobe(t, "node", "--from", root, "--timeout", "8", "--json").Report(t)
 	if got, want := faults(report), []string{"node.unresponsive mlx5_1"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

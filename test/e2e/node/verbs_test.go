@@ -28,7 +28,7 @@ func TestLiveNodeReportsWhatLibibverbsSaysAndCarriesOn(t *testing.T) {
 			if c.fault != nil {
 				node.Faults = []simdev.Fault{c.fault}
 			}
-			report := parse(t, run(t, harness.Command{Env: simdev.NewFabric(t).Env(node)}, "node", "--json", "--timeout", "6"))
+			report := run(t, harness.Command{Env: simdev.NewFabric(t).Env(node)}, "node", "--json", "--timeout", "6").Report(t)
 			got := slices.DeleteFunc(faults(report), func(fault string) bool { return !strings.Contains(fault, "sim") })
 			if !slices.Equal(got, c.want) {
 				t.Errorf("got %q, want %q", got, c.want)

@@ -111,10 +111,7 @@ func (r *rig) pair(flags ...string) *probe.Report {
 
 func (r *rig) report(result harness.Result) *probe.Report {
 	r.t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		r.t.Fatalf("%v\n%v", err, result)
-	}
+	report := result.Report(r.t)
 	if want := map[bool]int{true: 1}[report.Verdict == probe.VerdictFail]; result.Status != want || result.Stderr != "" {
 		r.t.Errorf("want status %d and a silent standard error for the verdict %s: %v", want, report.Verdict, result)
 	}

@@ -85,10 +85,7 @@ func timer(t *testing.T, guest *lab.Guest, unit string) {
 
 	judge := func(script string) *probe.Report {
 		result := guest.Run(t, script)
-		report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-		if err != nil {
-			t.Fatalf("%v\n%v", err, result)
-		}
+		report := result.Report(t)
 		return &probe.Report{Verdict: report.Verdict, Findings: report.Findings, Unchecked: report.Unchecked, Topology: report.Topology}
 	}
 	if diff := cmp.Diff(judge("fabricprobe node --json"), judge(asUser+"fabricprobe node --json --from /run/fabricprobe/node.json")); diff != "" {

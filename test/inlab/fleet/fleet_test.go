@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"fabricprobe/probe"
-	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
 )
 
@@ -45,7 +44,7 @@ func TestSlurm(t *testing.T) {
 		}
 		job := head.Start(t, "cd "+l.Dir+"; sbatch --wait -N 4 fleet.sbatch >&2; status=$?; cat fabricprobe-*.out; exit $status").Wait(t, 10*time.Minute)
 		t.Log(job)
-		report := read(t, head.Run(t, "cat "+l.Dir+"/fabricprobe-*.json"))
+		report := head.Run(t, "cat "+l.Dir+"/fabricprobe-*.json").Report(t)
 		wantFleet(t, report, []string{"fleet.bad-port n3 rxe1:1"}, "n1 ok ok ok", "n2 ok ok ok", "n3 bad ok bad", "n4 ok ok ok")
 		if bad := report.Fleet.Nodes[2].Ports[1]; job.Status != 1 || bad.GUID == "" || bad.PCI == "" || report.Fleet.Exclude != "n3" {
 			t.Errorf("want status 1, and n3 with its port's GUID and place: %+v", report.Fleet)
@@ -61,13 +60,13 @@ func TestSlurm(t *testing.T) {
 
 	t.Run("pair through srun", func(t *testing.T) {
 		result := head.Run(t, "fabricprobe pair --via 'srun -N 1 -n 1 -w n2' --test reach --json")
-		if links := read(t, result).Links; result.Status != 0 || len(links) == 0 || links[0].Remote.Host != "n2" {
+		if links := result.Report(t).Links; result.Status != 0 || len(links) == 0 || links[0].Remote.Host != "n2" {
 			t.Errorf("want working rails to n2: %v", result)
 		}
 	})
 
 	t.Run("mpiexec", func(t *testing.T) {
-		report := read(t, head.Run(t, token+"salloc -Q -N 4 --exclusive mpiexec.mpich -n 4 -ppn 1 fabricprobe fleet --json --passive --coordinator n1"))
+		report := head.Run(t, token+"salloc -Q -N 4 --exclusive mpiexec.mpich -n 4 -ppn 1 fabricprobe fleet --json --passive --coordinator n1").Report(t)
 		wantFleet(t, report, nil, "n1 ok untested untested", "n2 ok untested untested", "n3 ok untested untested", "n4 ok untested untested")
 	})
 
@@ -79,20 +78,11 @@ func TestSlurm(t *testing.T) {
 		job.WaitOutput(t, "task 3: Killed")
 		time.Sleep(3 * time.Second)                                                        // Beyond the site's WaitTime.
 		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)", job.PID)) // On a terminal, salloc's child is in the foreground.
-		report := read(t, job.Wait(t, time.Minute))
+		report := job.Wait(t, time.Minute).Report(t)
 		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" || !strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
 			t.Errorf("want n4 missing, the run stopped early and every CPU given: %+v %s", report.Fleet, unchecked)
 		}
 	})
-}
-
-func read(t *testing.T, result harness.Result) *probe.Report {
-	t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%v", err, result)
-	}
-	return report
 }
 
 // wantFleet holds the failures, and the warnings of the tests, against "rule host subjects" lines,

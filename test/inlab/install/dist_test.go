@@ -102,8 +102,8 @@ func checkLinking(t *testing.T, path string, want elf.Machine) {
 func judgesAlike(t *testing.T, command []string, source string) {
 	t.Helper()
 	args := []string{"node", "--json", "--config", "/dev/null", "--from", source}
-	want := readReport(t, harness.Run(t, args...))
-	got := readReport(t, harness.Command{Path: command[0], Args: slices.Concat(command[1:], args)}.Run(t))
+	want := harness.Run(t, args...).Report(t)
+	got := harness.Command{Path: command[0], Args: slices.Concat(command[1:], args)}.Run(t).Report(t)
 	want.Time, want.Version, got.Time, got.Version = time.Time{}, "", time.Time{}, ""
 	if diff := cmp.Diff(want, got); diff != "" || len(got.Paths) == 0 {
 		t.Errorf("this machine's build (-) and the release (+), with %d paths:\n%s", len(got.Paths), diff)

@@ -157,23 +157,14 @@ func use(t *testing.T, guest *lab.Guest, source checkout, program string) {
 		t.Errorf("version printed %q, want %q first", got, want)
 	}
 	node := guest.Run(t, "ulimit -l unlimited; "+program+" node --json")
-	if report := readReport(t, node); node.Status != 0 || !strings.Contains(node.Stdout, lab.Device(0)) || len(report.Unchecked) > 0 {
+	if report := node.Report(t); node.Status != 0 || !strings.Contains(node.Stdout, lab.Device(0)) || len(report.Unchecked) > 0 {
 		t.Errorf("node did not pass the guest's port: %v", node)
 	}
 	// Only the tracer can see a call that fails.
 	bind := guest.Run(t, program+" bind --json -o - -- sh -c 'taskset -c 9 true; true'")
-	if !hasFinding(readReport(t, bind), "bind.call-failed") {
+	if !hasFinding(bind.Report(t), "bind.call-failed") {
 		t.Errorf("bind missed the failed call: %v", bind)
 	}
-}
-
-func readReport(t *testing.T, result harness.Result) *probe.Report {
-	t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%v", err, result)
-	}
-	return report
 }
 
 func hasFinding(report *probe.Report, rule string) bool {

@@ -6,19 +6,19 @@ import (
 	"debug/buildinfo"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
+
+	"fabricprobe/test/harness"
 )
 
 // checkManPages holds each page, as man shows it, against the command's help.
 func checkManPages(t *testing.T, prefix string) {
-	commands := regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(shell(t, prefix, "bin/fabricprobe --help"), -1)
+	commands := harness.ListedCommands(shell(t, prefix, "bin/fabricprobe --help"))
 	if len(commands) < 10 {
 		t.Fatalf("help lists only %q", commands)
 	}
-	for _, command := range commands {
-		name := command[1]
+	for _, name := range commands {
 		if name == "completion" {
 			continue
 		}

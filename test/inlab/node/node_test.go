@@ -22,10 +22,7 @@ const (
 func judge(t *testing.T, guest *lab.Guest, script string, want ...string) *probe.Report {
 	t.Helper()
 	result := guest.Run(t, script)
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%s", err, result)
-	}
+	report := result.Report(t)
 	report.Findings = slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return strings.HasPrefix(f.Rule, "pcie.") })
 	var got []string
 	for _, f := range report.Findings {

@@ -69,10 +69,7 @@ func (f *fabric) pair(flags string) *probe.Report {
 
 func (f *fabric) report(result harness.Result) *probe.Report {
 	f.t.Helper()
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		f.t.Fatalf("%v\n%v", err, result)
-	}
+	report := result.Report(f.t)
 	if failed := report.Verdict == probe.VerdictFail; failed != (result.Status == 1) {
 		f.t.Errorf("the verdict is %s: %v", report.Verdict, result)
 	}

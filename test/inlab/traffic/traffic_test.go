@@ -48,10 +48,7 @@ func serveWrites(t *testing.T, l *lab.Lab, rail int) string {
 func run(t *testing.T, l *lab.Lab, script string, want ...string) *probe.Report {
 	t.Helper()
 	result := l.Node(1).Run(t, script)
-	report, err := probe.ReadReport(strings.NewReader(result.Stdout))
-	if err != nil {
-		t.Fatalf("%v\n%s", err, result)
-	}
+	report := result.Report(t)
 	var got []string
 	for _, f := range report.Findings {
 		// An emulated guest can be slow enough to resend packets.
