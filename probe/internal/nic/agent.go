@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"fabricprobe/internal/deadline"
 	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/internal/worker"
 )
@@ -60,11 +61,11 @@ func NewAgent(patience time.Duration) *Agent {
 
 // Patience returns how long to wait for what may be stuck, so that a finding comes before the deadline of ctx.
 func Patience(ctx context.Context) time.Duration {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return wire.DefaultPatience
+	longest := deadline.Shorten(wire.DefaultPatience)
+	if end, ok := ctx.Deadline(); ok {
+		return max(min(time.Until(end).Round(time.Second)/2, longest), wire.MinPatience)
 	}
-	return max(min(time.Until(deadline).Round(time.Second)/2, wire.DefaultPatience), wire.MinPatience)
+	return longest
 }
 
 // Call implements wire.End.

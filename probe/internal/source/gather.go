@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/internal/deadline"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/guardfs"
@@ -23,10 +24,11 @@ const (
 // patience leaves time to read the other devices after a few have not answered.
 func patience(ctx context.Context) time.Duration {
 	const share = 4
-	if deadline, ok := ctx.Deadline(); ok {
-		return min(maxPatience, max(minPatience, time.Until(deadline)/share))
+	longest := deadline.Shorten(maxPatience)
+	if end, ok := ctx.Deadline(); ok {
+		return min(longest, max(minPatience, time.Until(end)/share))
 	}
-	return maxPatience
+	return longest
 }
 
 // gather reads what files alone can tell. view is the machine as a job sees it, which is host
