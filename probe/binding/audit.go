@@ -12,8 +12,8 @@ import (
 	"fabricprobe/bpf"
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/observe"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/measure/observe"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 const (

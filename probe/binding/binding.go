@@ -18,8 +18,8 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/bpf"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/observe"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/measure/observe"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 // Options are common to every kind of audit.

@@ -12,7 +12,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/binding"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 // sample returns a trace that the first version of the format recorded of a real MPICH job.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/affinity"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 func TestTheLostBindingReport(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/bpf"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/job"
-	"fabricprobe/probe/internal/bind/observe"
-	"fabricprobe/probe/internal/bind/share"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/measure/job"
+	"fabricprobe/probe/internal/measure/observe"
+	"fabricprobe/probe/internal/measure/share"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 const (

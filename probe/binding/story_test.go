@@ -13,7 +13,7 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/probe"
 	"fabricprobe/probe/binding"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/read/trace"
 )
 
 const (

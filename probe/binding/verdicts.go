@@ -9,9 +9,9 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/history"
 	"fabricprobe/probe/internal/bind/judge"
-	"fabricprobe/probe/internal/bind/trace"
+	"fabricprobe/probe/internal/facts/history"
+	"fabricprobe/probe/internal/read/trace"
 	"fabricprobe/probe/rules"
 )
 

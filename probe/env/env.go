@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/inspect"
-	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/rdmarules"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/rules"
 )
 
@@ -59,7 +60,7 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 			fabric = node.Fabric(nil)
 			notes = append(notes, node.Title()+" has none of the ports named as the fabric.")
 		}
-		settings, notes = append(settings, job.On(ctx, node, fabric)), append(notes, inspect.Notes(node, fabric)...)
+		settings, notes = append(settings, job.On(ctx, node, fabric)), append(notes, describe.Notes(node, fabric)...)
 		if len(options.From) == 0 || node.Job() != nil {
 			judgeLimits(report, node, fabric)
 		}
@@ -89,7 +90,7 @@ func (o Options) check() error {
 
 func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
 	if len(o.From) == 0 {
-		node, err := source.LiveWithoutNVML(ctx, o.PID)
+		node, err := live.ReadWithoutNVML(ctx, o.PID)
 		if err != nil {
 			return nil, err
 		}

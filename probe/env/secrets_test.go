@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"fabricprobe/probe/env"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 )
 
 const secret = "hunter2"

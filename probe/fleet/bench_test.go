@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/rules"
 )
 

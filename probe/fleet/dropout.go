@@ -7,7 +7,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/rules"
 )
 

@@ -17,9 +17,9 @@ import (
 
 	"fabricprobe/internal/sudo"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/ranks"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
@@ -72,14 +72,14 @@ type Settings struct {
 
 // Rank returns this process's rank, as its launcher gives it.
 func Rank() (int, error) {
-	place, err := ranks.Find(os.Getenv)
+	place, err := launcher.Find(os.Getenv)
 	return place.Rank, err
 }
 
 // Run takes part in the test. Rank 0 returns the report, with what it has if ctx cuts the run short.
 // The other ranks return nil once rank 0 is done with them.
 func Run(ctx context.Context, options Options) (*probe.Report, error) {
-	place, err := ranks.Find(os.Getenv)
+	place, err := launcher.Find(os.Getenv)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 	return lead(ctx, m, port, options)
 }
 
-func coordinatorAddress(given string, place ranks.Place) (host, port string, err error) {
+func coordinatorAddress(given string, place launcher.Place) (host, port string, err error) {
 	address, err := peer.HostPort(given)
 	if err != nil {
 		return "", "", fmt.Errorf("--coordinator: %w", err)

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"fabricprobe/probe/internal/ranks"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
@@ -48,7 +48,7 @@ func (s *stopped) Error() string { return s.cause }
 
 // gathering takes the ranks in.
 type gathering struct {
-	place  ranks.Place
+	place  launcher.Place
 	secret wire.Secret
 	// silence is how long a rank may leave a heartbeat unanswered.
 	silence time.Duration
@@ -67,7 +67,7 @@ type gathering struct {
 	refusals map[int]string
 }
 
-func newGathering(place ranks.Place, secret wire.Secret, silence time.Duration) *gathering {
+func newGathering(place launcher.Place, secret wire.Secret, silence time.Duration) *gathering {
 	return &gathering{
 		place: place, secret: secret, silence: silence,
 		arrived: make(chan struct{}, 1), described: make(chan struct{}),

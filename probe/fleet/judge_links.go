@@ -12,7 +12,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/rules"
 )
 

@@ -16,11 +16,11 @@ import (
 
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/compare"
-	"fabricprobe/probe/internal/nic"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/measure/nic"
+	"fabricprobe/probe/internal/read/source"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // describeAtOnce bounds the snapshots in memory.
@@ -141,7 +141,7 @@ func (l *leader) describeAll(ctx context.Context) {
 			continue
 		}
 		group.Go(func() error {
-			described, err := describe.Ask(asking, l.lines[i], naming{n.name})
+			described, err := askSnapshot.Ask(asking, l.lines[i], naming{n.name})
 			if err == nil {
 				err = n.learn(described, l.options)
 			}

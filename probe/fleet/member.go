@@ -22,10 +22,11 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/ranks"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/read/source"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/pair"
 	"fabricprobe/probe/rules"
 )
@@ -41,7 +42,7 @@ const (
 
 // member is one rank's own part: it describes its node, and is either end of a pair test when asked.
 type member struct {
-	place      ranks.Place
+	place      launcher.Place
 	secret     wire.Secret
 	secretText string
 	// coordinator is rank 0's host, and listenHost the address on which this rank takes a partner.
@@ -60,9 +61,9 @@ type member struct {
 
 // probe tries again after a stuck call: when every node loads libibverbs from one file server at once, the first try can be slow.
 func (m *member) probe(ctx context.Context) {
-	m.node, m.unread = source.Live(ctx, 0)
+	m.node, m.unread = live.Read(ctx, 0)
 	if m.unread == nil && len(m.node.Access.StuckCalls) > 0 {
-		if again, err := source.Live(ctx, 0); err == nil && ctx.Err() == nil {
+		if again, err := live.Read(ctx, 0); err == nil && ctx.Err() == nil {
 			m.node = again
 		}
 	}
@@ -142,7 +143,7 @@ func (m *member) handlers(run context.Context) wire.Handlers {
 	h := wire.Handlers{}
 	wire.Ping.Answer(h, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
 	introduce.Answer(h, func(_ context.Context, offered wire.Versions) (introduction, error) { return m.introduce(offered), nil })
-	describe.Answer(h, func(_ context.Context, given naming) (description, error) { return m.describe(given.Name) })
+	askSnapshot.Answer(h, func(_ context.Context, given naming) (description, error) { return m.describe(given.Name) })
 	offer.Answer(h, func(context.Context, wire.Nothing) (listening, error) { return m.offer(run) })
 	withdraw.Answer(h, func(context.Context, wire.Nothing) (wire.Nothing, error) {
 		m.withdraw()

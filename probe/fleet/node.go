@@ -9,10 +9,10 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/hostlist"
-	"fabricprobe/probe/internal/inspect"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/launcher/hostlist"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // node is what rank 0 keeps of one node. It keeps no snapshot, so that thousands fit in memory.
@@ -129,9 +129,9 @@ func (n *node) learn(described description, options Options) error {
 	fabric := fabricOf(read, options.Fabric)
 	n.profile, n.cpus, n.online = compare.NewProfile(read, fabric), described.CPUs, read.CPU.Online.Len()
 	n.stock = stockOf(fabric)
-	inspect.Judge(&n.own, read, fabric, nil)
+	describe.Judge(&n.own, read, fabric, nil)
 	compare.Expect(&n.own, n.profile, options.ExpectGPUs, options.ExpectPorts)
-	n.own.Notes = inspect.Notes(read, fabric)
+	n.own.Notes = describe.Notes(read, fabric)
 	if len(options.Fabric) > 0 && !fabric.Named {
 		n.own.Notes = append(n.own.Notes, "None of the fabric ports named is there, so the default choice was tested.")
 	}

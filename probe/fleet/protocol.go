@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/ranks"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/pair"
 )
 
@@ -25,8 +25,8 @@ const (
 var (
 	// introduce comes first, and agrees on a version as hello does.
 	introduce = wire.Op[wire.Versions, introduction]{Name: "fleet.introduce", Limit: stepLimit}
-	// describe tells a rank its name, and gets its snapshot.
-	describe = wire.Op[naming, description]{Name: "fleet.describe", Limit: stepLimit}
+	// askSnapshot tells a rank its name, and gets its snapshot.
+	askSnapshot = wire.Op[naming, description]{Name: "fleet.describe", Limit: stepLimit}
 	// offer makes a rank the far end of a test, until withdraw.
 	offer    = wire.Op[wire.Nothing, listening]{Name: "fleet.offer", Limit: stepLimit}
 	withdraw = wire.Op[wire.Nothing, wire.Nothing]{Name: "fleet.withdraw", Limit: stepLimit}
@@ -50,7 +50,7 @@ type introduction struct {
 }
 
 func (i introduction) Validate() error {
-	return cmp.Or(wire.Within("the rank", i.Rank, 0, ranks.MaxSize-1), wire.Within("the length of the name", len(i.Name), 0, 255))
+	return cmp.Or(wire.Within("the rank", i.Rank, 0, launcher.MaxSize-1), wire.Within("the length of the name", len(i.Name), 0, 255))
 }
 
 type naming struct {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
+	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/rules"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/compare"
-	"fabricprobe/probe/internal/ranks"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/rules"
 )
 
@@ -20,7 +20,7 @@ const maxLinks, maxLinksWithFailures = 40_000, 50_000
 // record is everything that rank 0 has learnt. The report is made from it alone.
 type record struct {
 	options Options
-	place   ranks.Place
+	place   launcher.Place
 	like    *compare.Profile
 	// standard is what the node that the others are held against has.
 	standard stock

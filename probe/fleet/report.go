@@ -9,8 +9,8 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
-	"fabricprobe/probe/internal/hostlist"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/launcher/hostlist"
 )
 
 // judgement builds the report from the record.

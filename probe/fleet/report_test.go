@@ -10,9 +10,9 @@ import (
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 func wantEqual[T any](t *testing.T, what string, got, want T) {

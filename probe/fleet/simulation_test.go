@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // simulation is rank 0's side of a run, from the snapshots to the report, with made-up readings.

@@ -7,8 +7,8 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/blame"
-	"fabricprobe/probe/internal/hostlist"
+	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/launcher/hostlist"
 	"fabricprobe/probe/rules"
 )
 

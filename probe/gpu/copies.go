@@ -8,9 +8,9 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/gpuwork"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/gpuwork"
 )
 
 // cutShort says why the run has been stopped, or returns "".
@@ -39,7 +39,7 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 	for i := range tests {
 		switch test := &tests[i]; {
 		case test.Skipped != "":
-		case gpurules.StopsAll(known) || known != nil && wire.AsFault(known).Device == string(test.GPU):
+		case gpurules.StopsAll(known) || known != nil && facts.AsFault(known).Device == string(test.GPU):
 			test.Err = known
 		default:
 			r.announce("copying between the host and %s", r.label(test.GPU))
@@ -58,7 +58,7 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 
 // whyHidden excuses a GPU that CUDA does not find: beside a MIG instance, it may show no other.
 func (r *run) whyHidden(err error) string {
-	if r.node.NVIDIA.AnyInMIGMode() && wire.IsFault(err, wire.CallFailed) && wire.AsFault(err).Call == "cuDeviceGetByPCIBusId" {
+	if r.node.NVIDIA.AnyInMIGMode() && facts.IsFault(err, facts.FaultCallFailed) && facts.AsFault(err).Call == "cuDeviceGetByPCIBusId" {
 		return "CUDA shows no whole GPU while another is split into MIG instances"
 	}
 	return ""
@@ -109,7 +109,7 @@ func whyUnfit(test gpurules.HostTest) string {
 		return test.Skipped
 	case gpurules.StopsAll(test.Err):
 		return "CUDA did not start: " + test.Err.Error()
-	case test.Err != nil && !gpuwork.Hung(test.Err) && !wire.IsFault(test.Err, wire.CallFailed):
+	case test.Err != nil && !gpuwork.Hung(test.Err) && !facts.IsFault(test.Err, facts.FaultCallFailed):
 		return test.Err.Error()
 	}
 	return leftAfterFailure

@@ -13,9 +13,9 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/gpuwork"
-	"fabricprobe/probe/internal/nic"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/measure/gpuwork"
+	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/measure/nic"
 	"fabricprobe/probe/rules"
 )
 
@@ -36,7 +36,7 @@ type Options struct {
 func Test(ctx context.Context, options Options) (*probe.Report, error) {
 	agent := nic.NewAgent(nic.Patience(ctx))
 	defer agent.Close()
-	node, err := source.LiveWith(ctx, agent.Survey)
+	node, err := live.ReadWith(ctx, agent.Survey)
 	if err != nil {
 		return nil, err
 	}

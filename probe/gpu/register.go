@@ -9,8 +9,8 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/nic"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/nic"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // trialSize is one GPU page. Registration sends nothing, so a port that a job is using loses nothing by it.

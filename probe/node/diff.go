@@ -12,7 +12,7 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // maxLoaders bounds the sources in memory at once, since an archive may take hundreds of MiB.

@@ -10,7 +10,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/node"
 	"fabricprobe/test/machine"
 )

@@ -13,7 +13,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/node"
 	"fabricprobe/test/machine"
 )

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/node"
 	"fabricprobe/test/machine"
 )

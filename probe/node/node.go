@@ -14,10 +14,11 @@ import (
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/inspect"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/topo"
+	"fabricprobe/probe/internal/facts/topo"
+	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // Options says what Inspect reads and holds it against. The zero value inspects this machine.
@@ -98,7 +99,7 @@ func checkStdinOnce(sources []string) error {
 
 func (o Options) read(ctx context.Context) (*facts.Node, error) {
 	if o.From == "" {
-		return source.Live(ctx, o.PID)
+		return live.Read(ctx, o.PID)
 	}
 	return source.Load(ctx, o.From)
 }
@@ -127,9 +128,9 @@ func checkEarlier(node, earlier *facts.Node) error {
 func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	report := probe.NewReport("node", node.Name)
 	fabric := node.Fabric(o.Fabric)
-	report.Node = inspect.Describe(node, fabric)
-	report.Notes = inspect.Notes(node, fabric)
-	inspect.Judge(report, node, fabric, earlier)
+	report.Node = describe.Node(node, fabric)
+	report.Notes = describe.Notes(node, fabric)
+	describe.Judge(report, node, fabric, earlier)
 	// A node with no tree to draw has the reason among its unchecked rules.
 	if layout, err := topo.NewLayout(fabric); err == nil {
 		report.Topology = layout.Report(node)

@@ -8,7 +8,7 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/node"
 	"fabricprobe/test/machine"
 )

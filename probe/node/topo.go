@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/pcierules"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/topo"
 )
 
 // TopoOptions says which machine Topo describes. The zero value is the running one.
@@ -21,7 +21,7 @@ type TopoOptions struct {
 
 // Topo reports a node's GPUs and NICs in their PCIe tree, the paths between them, and what is wrong with either.
 func Topo(ctx context.Context, options TopoOptions) (*probe.Report, error) {
-	node, err := source.Open(ctx, options.From)
+	node, err := live.Open(ctx, options.From)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
@@ -116,7 +116,7 @@ func TestJudgingSpeed(t *testing.T) {
 		}, "warn rdma.counter-errors mlx5_0:1"},
 		"the receiver refuses a write": {func(s *session, rail, _ *trial) {
 			s.ends[remote].ports[0].device.Name = "mlx5_7"
-			rail.failure = &failure{step: stepBandwidth, at: local, fault: &wire.Fault{Kind: wire.Completion, Status: 10}}
+			rail.failure = &failure{step: stepBandwidth, at: local, fault: &facts.Fault{Kind: facts.FaultCompletion, Status: 10}}
 		}, "fail pair.setup mlx5_7:1"},
 		"only GPU memory, behind ACS": {func(s *session, rail, _ *trial) {
 			s.ends[remote].tree.Function(gpuPort).ACS = &pcie.ACS{Supported: 0x7f, Enabled: 0x1d}

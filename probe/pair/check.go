@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // checkAgainstHardware refuses a flag that no port under test can honour.

@@ -12,7 +12,8 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // connection is a lane at each end of a trial's path.
@@ -47,7 +48,7 @@ func (c *connection) blame(at, size int, err error) error {
 	if _, lost := errors.AsType[*wire.LostError](err); lost {
 		return err
 	}
-	if fault, ok := errors.AsType[*wire.Fault](err); ok {
+	if fault, ok := errors.AsType[*facts.Fault](err); ok {
 		return &failure{step: c.step, at: at, size: size, fault: fault}
 	}
 	return err
@@ -81,7 +82,7 @@ func (s *session) open(ctx context.Context, c *connection) error {
 	err := c.atEach(func(at int) (err error) {
 		c.opened[at], err = wire.Open.Ask(ctx, c.end(at), c.lane(at))
 		if err == nil && c.memory == probe.GPUMemory && c.opened[at].Registration == "" {
-			return wire.Faultf(wire.Refused, "it gave host memory where GPU memory was asked for")
+			return facts.Faultf(facts.FaultRefused, "it gave host memory where GPU memory was asked for")
 		}
 		return err
 	})
@@ -119,7 +120,7 @@ func (s *session) openToFit(ctx context.Context, c *connection, smallest int) er
 	for wanted := c.spec; ; {
 		err := s.open(ctx, c)
 		short, ok := errors.AsType[*failure](err)
-		if !ok || short.fault.Kind != wire.NoMemory {
+		if !ok || short.fault.Kind != facts.FaultNoMemory {
 			if err == nil && (c.spec.MaxSize < wanted.MaxSize || c.spec.Depth < wanted.Depth) {
 				c.trial.shrunk = fmt.Sprintf("Writes of at most %s, %d at a time, were all that fitted the memory that could be locked",
 					prose.Bytes(int64(c.spec.MaxSize)), c.spec.Depth)

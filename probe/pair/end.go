@@ -11,10 +11,10 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/source"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // The two ends of a test, as indices.

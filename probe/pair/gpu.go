@@ -10,7 +10,6 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/rules"
 )
 
@@ -87,7 +86,7 @@ func (j *judgement) gpuMemory(t *trial) {
 	if f == nil {
 		return
 	}
-	if f.fault != nil && f.fault.Kind == wire.GPUDirect {
+	if f.fault != nil && f.fault.Kind == facts.FaultGPUDirect {
 		for _, alone := range gpurules.Direct(t.sides[f.at].end.node, t.directFailure()) { // gpuDirect makes the finding.
 			j.faults[t] = append(j.faults[t], linkFault(alone, true))
 		}
@@ -104,13 +103,13 @@ func (t *trial) explainOnGPU(f *failure) cause {
 	case f.fault != nil && f.fault.Device == gpu:
 		c.rule, c.subjects, c.fix, c.gpuOnly = rules.GPUCopyFailed, []string{gpu}, seeXid, true
 		c.what = "GPU " + gpu + " failed: " + f.fault.Message
-		if f.fault.Kind == wire.Stuck {
+		if f.fault.Kind == facts.FaultStuck {
 			c.rule = rules.GPUStuck
 		}
-	case f.fault != nil && f.fault.Kind == wire.Crashed: // The same verbs calls worked on host memory.
+	case f.fault != nil && f.fault.Kind == facts.FaultCrashed: // The same verbs calls worked on host memory.
 		c.rule, c.subjects, c.fix, c.gpuOnly = rules.GPUStuck, []string{gpu, side.name()}, seeXid, true
 		c.what = "with the memory of GPU " + gpu + ", " + f.fault.Message
-	case t.downEnd() >= 0 || f.fault != nil && f.fault.Kind != wire.Completion && f.fault.Kind != wire.Stalled:
+	case t.downEnd() >= 0 || f.fault != nil && f.fault.Kind != facts.FaultCompletion && f.fault.Kind != facts.FaultStalled:
 	case !t.testedHostMemory():
 		c.subjects = lists.AddNew(c.subjects, gpu)
 		c.fix = append(c.fix, prose.Advice("This was in GPU memory. If --memory host passes, blame the way between the NIC and the GPU."))
@@ -138,7 +137,7 @@ func (j *judgement) gpuDirect(rails []*trial) {
 	for at, e := range j.ends {
 		var failures []gpurules.DirectFailure
 		for _, t := range rails {
-			if f := t.gpuFailure; f != nil && f.at == at && f.fault != nil && f.fault.Kind == wire.GPUDirect {
+			if f := t.gpuFailure; f != nil && f.at == at && f.fault != nil && f.fault.Kind == facts.FaultGPUDirect {
 				failures = append(failures, t.directFailure())
 			}
 		}

@@ -10,9 +10,9 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
-	"fabricprobe/probe/internal/source"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/rules"
 )
 
@@ -40,7 +40,7 @@ func (s *session) applyJob(ctx context.Context) (err error) {
 	for at, e := range s.ends {
 		node, fabric := e.node, e.fabric(s.options.Fabric)
 		if at == local && s.options.PID != 0 {
-			if node, err = source.Live(ctx, s.options.PID); err != nil {
+			if node, err = live.Read(ctx, s.options.PID); err != nil {
 				return err
 			}
 			fabric = node.Fabric(s.options.Fabric)

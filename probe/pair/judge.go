@@ -9,7 +9,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/rules"
 )
 

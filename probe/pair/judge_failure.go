@@ -10,8 +10,8 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/rules"
 )
 
@@ -27,7 +27,7 @@ func (t *trial) explain(f *failure) cause {
 		return t.unreachable(f)
 	case f.pathDied() && f.step == stepFullWrite:
 		return t.blackhole(f)
-	case f.pathDied() || f.fault.Kind == wire.Completion && t.downEnd() >= 0:
+	case f.pathDied() || f.fault.Kind == facts.FaultCompletion && t.downEnd() >= 0:
 		return t.linkLost(f)
 	default:
 		return t.refused(f)
@@ -93,7 +93,7 @@ func (t *trial) unreachable(f *failure) cause {
 	case f.fault.Errno == int(syscall.EINVAL):
 		c.what = "the driver rejects the path"
 		c.fix = []string{prose.Advice("The GID, MTU or pkey does not suit the port. The kernel log of %s may say which:", t.sides[f.at].end.host()), "dmesg | tail -n 30"}
-	case f.fault.Kind == wire.NoRoute:
+	case f.fault.Kind == facts.FaultNoRoute:
 		c.what = "the neighbour's address cannot be resolved, so not even ARP or IPv6 discovery crosses"
 		c.fix = append([]string{prose.Advice("Check the cabling, and the VLAN of both switch ports, until this works on %s:", from.end.host())}, t.ping(0))
 	default:
@@ -211,20 +211,20 @@ func (t *trial) refused(f *failure) cause {
 	c := side.on(rules.PairSetup, probe.Fail, fault.Message)
 	c.fix = []string{prose.Advice("The driver's reason is in the kernel log of %s:", side.end.host()), "dmesg | tail -n 30"}
 	switch {
-	case fault.Kind == wire.Stuck || fault.Kind == wire.Crashed:
+	case fault.Kind == facts.FaultStuck || fault.Kind == facts.FaultCrashed:
 		c.rule = rules.VerbsStuck
 		c.fix = append(c.fix, prose.Advice("Drain the node, then reset %s or reboot.", side.device.Name))
-	case fault.Kind == wire.NoAccess:
+	case fault.Kind == facts.FaultNoAccess:
 		c.rule = rules.RDMANoAccess
 		c.fix = []string{prose.Advice("`fabricprobe node` on %s, run as the same user, says what keeps the device closed.", side.end.host())}
-	case fault.Kind == wire.NoMemory && fault.Memlock != nil:
+	case fault.Kind == facts.FaultNoMemory && fault.Memlock != nil:
 		c.rule = rules.RDMAMemlock
 		c.what = fmt.Sprintf("a locked-memory limit of %s leaves no room for the test's buffer", prose.Bytes(int64(min(*fault.Memlock, 1<<62))))
 		c.fix = []string{
 			prose.Advice("On %s, lift the limit (LimitMEMLOCK=infinity for a systemd service such as slurmd, --ulimit memlock=-1 for a container):", side.end.host()),
 			"ulimit -l unlimited",
 		}
-	case fault.Kind == wire.NoMemory:
+	case fault.Kind == facts.FaultNoMemory:
 		c.fix = []string{prose.Advice("Free some memory on %s, or test with a smaller --size and fewer --qps.", side.end.host())}
 	}
 	t.noteFailure(&c, f)

@@ -8,7 +8,7 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // Test is one of the things that a pair test can do.

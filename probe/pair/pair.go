@@ -15,9 +15,9 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/nic"
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/nic"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // session is one run of the pair test.

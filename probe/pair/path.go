@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // side is a port, and how a path addresses it.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"fabricprobe/internal/sudo"
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // Peer says where the far end of a test is. Set exactly one of Address, SSH, Via and Self.

@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
@@ -27,7 +28,7 @@ func (s *session) reachAll(ctx context.Context, trials []*trial) error {
 	}
 	// Memory that many lanes exhaust may do for one.
 	for _, t := range trials {
-		if len(trials) > 1 && t.failure != nil && t.failure.fault != nil && t.failure.fault.Kind == wire.NoMemory {
+		if len(trials) > 1 && t.failure != nil && t.failure.fault != nil && t.failure.fault.Kind == facts.FaultNoMemory {
 			t.failure = nil
 			if err := s.reach(ctx, t); err != nil {
 				return err
@@ -132,5 +133,5 @@ func (s *session) findLargestWrite(ctx context.Context, t *trial) error {
 // pathDied reports whether packets stopped getting through, as opposed to an end refusing something.
 func (f *failure) pathDied() bool {
 	const retriesExhausted = 12
-	return f.fault != nil && (f.fault.Kind == wire.Stalled || f.fault.Kind == wire.NoRoute || f.fault.Status == retriesExhausted)
+	return f.fault != nil && (f.fault.Kind == facts.FaultStalled || f.fault.Kind == facts.FaultNoRoute || f.fault.Status == retriesExhausted)
 }

@@ -9,8 +9,8 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/inspect"
 	"fabricprobe/probe/rules"
 )
 
@@ -47,7 +47,7 @@ func (s *session) judgeNodes(report *probe.Report) {
 	for at, e := range ends {
 		fabric := s.judgedFabric(at)
 		own := probe.NewReport("node", e.host())
-		inspect.Judge(own, e.node, fabric, nil)
+		describe.Judge(own, e.node, fabric, nil)
 		own.Settle()
 		measured := report.Findings
 		for _, f := range own.Findings {

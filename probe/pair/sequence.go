@@ -8,8 +8,9 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // test runs every step, leaving the results in the trials. It returns why it stopped early, if it did.
@@ -82,7 +83,7 @@ func askBoth(t *trial, ask func(at int, p port) error) error {
 	if !failed {
 		return err
 	}
-	if t.carries && t.gpuFailure == nil && (f.fault.Kind == wire.Stuck || f.fault.Kind == wire.Crashed) {
+	if t.carries && t.gpuFailure == nil && (f.fault.Kind == facts.FaultStuck || f.fault.Kind == facts.FaultCrashed) {
 		t.fail(f, probe.HostMemory)
 	}
 	return nil

@@ -8,8 +8,8 @@ import (
 	"net"
 	"syscall"
 
-	"fabricprobe/probe/internal/peer"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // DefaultPort is the TCP port that a server listens on, and a caller connects to, unless told another.

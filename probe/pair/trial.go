@@ -6,8 +6,9 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/remote/wire"
 )
 
 // trial is a path and everything that happened on it: the facts that the rules judge.
@@ -67,7 +68,7 @@ type failure struct {
 	// at is the end that reported it.
 	at     int
 	size   int
-	fault  *wire.Fault
+	fault  *facts.Fault
 	damage *wire.Damage
 }
 

@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/job"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/meter"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/facts/meter"
+	"fabricprobe/probe/internal/measure/job"
+	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // The time between two readings.
@@ -39,7 +40,7 @@ type Options struct {
 
 func (o Options) open(ctx context.Context) (*facts.Node, error) {
 	if o.From == "" {
-		return source.LiveFiles(ctx, 0)
+		return live.ReadFiles(ctx, 0)
 	}
 	return source.Load(ctx, o.From)
 }

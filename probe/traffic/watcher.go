@@ -17,10 +17,10 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/guardfs"
-	"fabricprobe/probe/internal/meter"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/meter"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/rdmarules"
+	"fabricprobe/probe/internal/read/guardfs"
 	"fabricprobe/probe/rules"
 )
 

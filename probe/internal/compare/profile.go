@@ -10,7 +10,7 @@ import (
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // Profile is the little of a node that is compared, so that thousands fit in memory.

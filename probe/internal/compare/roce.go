@@ -9,7 +9,7 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/rules"
 )
 

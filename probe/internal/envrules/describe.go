@@ -9,10 +9,10 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/envnames"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // Describe returns what NCCL and UCX would do on each node, with the nodes that come out alike together.

@@ -10,7 +10,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/rules"
 )
 

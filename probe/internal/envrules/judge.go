@@ -10,10 +10,10 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/envnames"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
-	"fabricprobe/probe/internal/launch"
+	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/read/launch"
 	"fabricprobe/probe/rules"
 )
 

@@ -9,8 +9,8 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/rules"
 )
 

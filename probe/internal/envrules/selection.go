@@ -8,7 +8,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/rules"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/jobenv"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/rules"
 )
 

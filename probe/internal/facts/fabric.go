@@ -7,7 +7,7 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // Fabric is the choice of the ports that jobs are meant to use. Other ports raise no warning.

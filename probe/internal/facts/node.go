@@ -10,7 +10,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/pcie"
-	"fabricprobe/probe/internal/rdma"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // Origin is the kind of source that the facts were first read from. A snapshot keeps it.

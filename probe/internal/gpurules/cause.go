@@ -15,8 +15,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/rdma"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 // cause is a piece that GPUDirect lacks, as a sentence without its full stop.
@@ -89,7 +88,7 @@ func (s setting) software() []string {
 	return []string{"The node has " + prose.List(parts) + "."}
 }
 
-func describeFailure(route wire.RouteFailure) string {
+func describeFailure(route facts.RouteFailure) string {
 	switch errno := syscall.Errno(route.Errno); {
 	case errno == syscall.ENOSYS:
 		return "libibverbs has no " + route.Call
@@ -137,7 +136,7 @@ func (s setting) importObstacles() (causes []cause) {
 	return causes
 }
 
-func (s setting) whyNoDMABuf(route wire.RouteFailure) cause {
+func (s setting) whyNoDMABuf(route facts.RouteFailure) cause {
 	errno := syscall.Errno(route.Errno)
 	known := s.importObstacles()
 	switch unsupported := errno == syscall.EOPNOTSUPP || errno == syscall.EPROTONOSUPPORT; {
@@ -161,7 +160,7 @@ func (s setting) whyNoDMABuf(route wire.RouteFailure) cause {
 	return newCause("The kernel refused the dma-buf", kernelLog)
 }
 
-func (s setting) whyNoPeerMemory(route wire.RouteFailure) cause {
+func (s setting) whyNoPeerMemory(route facts.RouteFailure) cause {
 	loaded := len(s.host.PeerMemory.List) > 0
 	switch errno := syscall.Errno(route.Errno); {
 	case errno == syscall.ENOMEM || errno == syscall.EPERM:
@@ -176,8 +175,8 @@ func (s setting) whyNoPeerMemory(route wire.RouteFailure) cause {
 }
 
 // stopsBoth finds a cause that no change of route would get round.
-func (s setting) stopsBoth(routes []wire.RouteFailure) (cause, bool) {
-	outOfRoom := slices.ContainsFunc(routes, func(route wire.RouteFailure) bool { return syscall.Errno(route.Errno) == syscall.ENOMEM })
+func (s setting) stopsBoth(routes []facts.RouteFailure) (cause, bool) {
+	outOfRoom := slices.ContainsFunc(routes, func(route facts.RouteFailure) bool { return syscall.Errno(route.Errno) == syscall.ENOMEM })
 	switch bar := s.gpu.BAR1; {
 	case s.nic.Parent != "":
 		return newCause("A software RDMA device copies with the CPU, which cannot reach GPU memory", "# Test host memory, or use a hardware NIC."), true

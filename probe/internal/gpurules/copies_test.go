@@ -8,7 +8,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/gpuwork"
+	"fabricprobe/probe/internal/measure/gpuwork"
 )
 
 func TestAHiddenStretchOfThePathExplainsALowRate(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/wire"
 	"fabricprobe/probe/rules"
 )
 
@@ -18,8 +17,8 @@ import (
 type DirectFailure struct {
 	GPU    pcie.Address
 	Device string
-	// Fault is of the kind wire.GPUDirect.
-	Fault *wire.Fault
+	// Fault is of the kind facts.FaultGPUDirect.
+	Fault *facts.Fault
 }
 
 // Direct returns the gpu.direct findings for failures on one node: one for each set of missing pieces.
@@ -74,7 +73,7 @@ func (j judge) explain(failure DirectFailure) (causes []cause, evidence []string
 	}
 	for _, route := range failure.Fault.Routes {
 		evidence = append(evidence, fmt.Sprintf("%s: %s.", route.Route, describeFailure(route)))
-		if route.Route == wire.DMABuf {
+		if route.Route == facts.RouteDMABuf {
 			causes = append(causes, s.whyNoDMABuf(route))
 		} else {
 			causes = append(causes, s.whyNoPeerMemory(route))

@@ -9,19 +9,18 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/gpurules"
-	"fabricprobe/probe/internal/wire"
 )
 
 // notExported stands for a dma-buf that CUDA would not give.
 const notExported = 0
 
 func failure(rank int, device string, dmaBuf, peerMemory syscall.Errno) gpurules.DirectFailure {
-	first := wire.RouteFailure{Route: wire.DMABuf, Call: "ibv_reg_dmabuf_mr", Errno: int(dmaBuf)}
+	first := facts.RouteFailure{Route: facts.RouteDMABuf, Call: "ibv_reg_dmabuf_mr", Errno: int(dmaBuf)}
 	if dmaBuf == notExported {
-		first = wire.RouteFailure{Route: wire.DMABuf, Call: "cuMemGetHandleForAddressRange", CUDA: 801, Message: "CUDA_ERROR_NOT_SUPPORTED"}
+		first = facts.RouteFailure{Route: facts.RouteDMABuf, Call: "cuMemGetHandleForAddressRange", CUDA: 801, Message: "CUDA_ERROR_NOT_SUPPORTED"}
 	}
-	routes := []wire.RouteFailure{first, {Route: wire.PeerMemory, Call: "ibv_reg_mr", Errno: int(peerMemory)}}
-	return gpurules.DirectFailure{GPU: pcie.Address(gpus(rank)), Device: device, Fault: &wire.Fault{Kind: wire.GPUDirect, Routes: routes}}
+	routes := []facts.RouteFailure{first, {Route: facts.RoutePeerMemory, Call: "ibv_reg_mr", Errno: int(peerMemory)}}
+	return gpurules.DirectFailure{GPU: pcie.Address(gpus(rank)), Device: device, Fault: &facts.Fault{Kind: facts.FaultGPUDirect, Routes: routes}}
 }
 
 func TestDirectNamesTheMissingPiece(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/test/machine"
 )
 

@@ -11,8 +11,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpuwork"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/gpuwork"
 	"fabricprobe/probe/rules"
 )
 
@@ -43,16 +42,16 @@ func (t HostTest) Sound() bool {
 func JudgeHostCopies(report *probe.Report, node *facts.Node, tests []HostTest) {
 	j := newJudge(report, node)
 	var unstarted []string
-	var startFault *wire.Fault
+	var startFault *facts.Fault
 	for _, test := range tests {
 		entry := probe.HostCopy{GPU: string(test.GPU), Name: facts.GPULabel(j.tree, test.GPU), Status: probe.CopySkipped}
 		switch {
 		case test.Skipped != "":
 			j.skipCopies(test.Skipped, entry.GPU)
 		case StopsAll(test.Err):
-			unstarted, startFault = append(unstarted, entry.GPU), wire.AsFault(test.Err)
+			unstarted, startFault = append(unstarted, entry.GPU), facts.AsFault(test.Err)
 		case test.Err != nil:
-			entry.Status = j.hostCopyFailed(entry.GPU, wire.AsFault(test.Err))
+			entry.Status = j.hostCopyFailed(entry.GPU, facts.AsFault(test.Err))
 		default:
 			j.hostCopyMeasured(&entry, test, fastest(tests))
 		}
@@ -68,8 +67,8 @@ func StopsAll(err error) bool {
 	if err == nil {
 		return false
 	}
-	fault := wire.AsFault(err)
-	return fault.Call == "cuInit" || fault.Kind == wire.NoLibrary
+	fault := facts.AsFault(err)
+	return fault.Call == "cuInit" || fault.Kind == facts.FaultNoLibrary
 }
 
 func (j judge) skipCopies(reason string, addresses ...string) {
@@ -77,7 +76,7 @@ func (j judge) skipCopies(reason string, addresses ...string) {
 	j.skip(rules.GPUCopyFailed, reason, addresses...)
 }
 
-func (j judge) cudaDidNotStart(addresses []string, fault *wire.Fault) {
+func (j judge) cudaDidNotStart(addresses []string, fault *facts.Fault) {
 	j.skipCopies("CUDA did not start: "+fault.Message, addresses...)
 	switch fault.Kind {
 	case gpuwork.NotReady:
@@ -91,21 +90,21 @@ func (j judge) cudaDidNotStart(addresses []string, fault *wire.Fault) {
 		finding.Evidence = []string{fault.Message + "."}
 		finding.Fix = []string{"# CUDA also needs the UVM module and /dev/nvidia-uvm, inside a container too. As root:", "nvidia-modprobe -u -c 0", kernelLog}
 		j.add(finding)
-	case wire.Stuck:
+	case facts.FaultStuck:
 		finding := Stuck(facts.Stuck{Action: fault.Message})
 		finding.Subjects = addresses
 		j.add(finding)
 	}
 }
 
-func (j judge) hostCopyFailed(address string, fault *wire.Fault) probe.CopyStatus {
+func (j judge) hostCopyFailed(address string, fault *facts.Fault) probe.CopyStatus {
 	switch fault.Kind {
-	case wire.Stuck, wire.Crashed:
+	case facts.FaultStuck, facts.FaultCrashed:
 		j.add(Stuck(facts.Stuck{Device: address, Action: fault.Message}))
-		if fault.Kind == wire.Stuck {
+		if fault.Kind == facts.FaultStuck {
 			return probe.CopyStuck
 		}
-	case wire.CallFailed:
+	case facts.FaultCallFailed:
 		j.addCopyFailed(address, j.name(address)+" fails at the simplest CUDA work.", fault.Message+".")
 	default:
 		j.skipCopies(fault.Message, address)

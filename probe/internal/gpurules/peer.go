@@ -10,8 +10,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpuwork"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/gpuwork"
 	"fabricprobe/probe/rules"
 )
 
@@ -106,9 +105,9 @@ func (j judge) gradePeerCopy(test PeerTest, r route) (_ probe.CopyStatus, eviden
 	skipped := test.Skipped
 	switch {
 	case skipped != "":
-	case wire.IsFault(test.Err, wire.Stuck):
+	case facts.IsFault(test.Err, facts.FaultStuck):
 		return probe.CopyStuck, fmt.Sprintf("%s, %v.", way, test.Err)
-	case wire.IsFault(test.Err, wire.Crashed) || wire.IsFault(test.Err, wire.CallFailed):
+	case facts.IsFault(test.Err, facts.FaultCrashed) || facts.IsFault(test.Err, facts.FaultCallFailed):
 		return probe.CopyFailed, fmt.Sprintf("%s, %v.", way, test.Err)
 	case test.Err != nil:
 		skipped = test.Err.Error()

@@ -4,8 +4,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpuwork"
-	"fabricprobe/probe/internal/wire"
+	"fabricprobe/probe/internal/measure/gpuwork"
 	"fabricprobe/probe/rules"
 )
 
@@ -35,8 +34,8 @@ func JudgeRegistrations(report *probe.Report, node *facts.Node, tests []Registra
 			j.skip(rules.GPUDirect, test.Skipped, gpu)
 			continue
 		case test.Err == nil:
-		case wire.IsFault(test.Err, wire.GPUDirect) && len(wire.AsFault(test.Err).Routes) > 0:
-			failures = append(failures, DirectFailure{GPU: test.GPU, Device: test.Device, Fault: wire.AsFault(test.Err)})
+		case facts.IsFault(test.Err, facts.FaultGPUDirect) && len(facts.AsFault(test.Err).Routes) > 0:
+			failures = append(failures, DirectFailure{GPU: test.GPU, Device: test.Device, Fault: facts.AsFault(test.Err)})
 		case gpuwork.Hung(test.Err):
 			finding := rules.GPUDirect.Finding(probe.Fail, "Registering the memory of "+j.name(gpu)+" with "+test.Device+" hangs or crashes.", gpu, test.Device)
 			finding.Evidence, finding.Fix = []string{test.Err.Error() + "."}, []string{"journalctl -k -n 50", "# Drain the node and reboot."}

@@ -7,7 +7,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/topo"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/rules"
 )
 

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/internal/pcierules"
-	"fabricprobe/probe/internal/topo"
 )
 
 // A snapshot may have been edited, so the rules meet trees that no reader yields.

@@ -9,8 +9,8 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/pcierules"
-	"fabricprobe/probe/internal/rdma"
 	"fabricprobe/test/machine"
 )
 

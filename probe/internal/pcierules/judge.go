@@ -8,7 +8,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/topo"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/rules"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/internal/pcierules"
-	"fabricprobe/probe/internal/topo"
 	"fabricprobe/probe/rules"
 	"fabricprobe/test/machine"
 )

@@ -6,7 +6,7 @@ import (
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/topo"
+	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/rules"
 )
 

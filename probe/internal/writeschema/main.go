@@ -20,7 +20,7 @@ import (
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 )
 
 func main() {

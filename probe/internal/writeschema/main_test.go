@@ -11,7 +11,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/source"
+	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/test/anyvalue"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/history"
+	"fabricprobe/probe/internal/facts/history"
 	"fabricprobe/probe/rules"
 )
 

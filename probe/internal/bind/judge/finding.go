@@ -7,7 +7,7 @@ import (
 
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/history"
+	"fabricprobe/probe/internal/facts/history"
 	"fabricprobe/probe/rules"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/internal/prose"
-	"fabricprobe/probe/internal/bind/history"
+	"fabricprobe/probe/internal/facts/history"
 )
 
 // knownFix returns the setting that stops a library or a tool from binding, if one is known.

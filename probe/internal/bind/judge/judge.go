@@ -7,7 +7,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/history"
+	"fabricprobe/probe/internal/facts/history"
 )
 
 // Facts are what the rules need to know besides the job.

@@ -11,7 +11,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/bind/history"
+	"fabricprobe/probe/internal/facts/history"
 )
 
 const maxTimeline = 10

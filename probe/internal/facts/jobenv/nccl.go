@@ -1,0 +1,184 @@
+package jobenv
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// maxNCCLDevices is how many ports NCCL takes, and how many entries of a list it reads.
+const maxNCCLDevices = 32
+
+// NameList is the value of NCCL_IB_HCA or NCCL_SOCKET_IFNAME.
+type NameList struct {
+	Exclude, Exact bool
+	Entries        []NameEntry
+}
+
+// NameEntry is a name, or the start of names, with a port or -1 for any.
+type NameEntry struct {
+	Name string
+	Port int
+}
+
+// ParseNameList reads "[^][=]name[:port],...". The two marks hold for the whole list, and only in that order.
+func ParseNameList(text string) NameList {
+	var list NameList
+	text, list.Exclude = strings.CutPrefix(text, "^")
+	text, list.Exact = strings.CutPrefix(text, "=")
+	for item := range strings.SplitSeq(text, ",") {
+		parts := strings.Split(item, ":")
+		entry := NameEntry{Name: parts[0], Port: -1}
+		if len(parts) > 1 && parts[1] != "" {
+			entry.Port = leadingInt(parts[1])
+		}
+		if entry.Name != "" && len(list.Entries) < maxNCCLDevices {
+			list.Entries = append(list.Entries, entry)
+		}
+	}
+	return list
+}
+
+// Matches reports whether an entry of the list stands for a port. port is -1 for an interface.
+func (l NameList) Matches(entry NameEntry, name string, port int) bool {
+	named := name == entry.Name || !l.Exact && strings.HasPrefix(name, entry.Name)
+	return named && (entry.Port == -1 || port == -1 || entry.Port == port)
+}
+
+// Takes reports whether the list lets a port through.
+func (l NameList) Takes(name string, port int) bool {
+	matched := len(l.Entries) == 0 || slices.ContainsFunc(l.Entries, func(e NameEntry) bool { return l.Matches(e, name, port) })
+	return matched != l.Exclude
+}
+
+// VerbsOff returns the variable that keeps NCCL to TCP sockets, or "".
+func (s *Settings) VerbsOff() string {
+	switch network := s.Text("NCCL_NET"); {
+	case strings.EqualFold(network, "Socket"):
+		return "NCCL_NET"
+	case s.Int("NCCL_IB_DISABLE", 0) != 0 && s.OtherNetwork() == "":
+		return "NCCL_IB_DISABLE"
+	}
+	return ""
+}
+
+// OtherNetwork returns the name of the plugin that NCCL_NET asks for, if that picks NICs by rules of its own.
+func (s *Settings) OtherNetwork() string {
+	network := s.Text("NCCL_NET")
+	if lower := strings.ToLower(network); lower == "socket" || lower == "ib" || lower == "gib" || strings.HasPrefix(lower, "ibext") {
+		return ""
+	}
+	return network
+}
+
+// NCCLPorts returns the ports that NCCL would take, in order of PCI address, each with its GID.
+func (s *Settings) NCCLPorts() []Choice {
+	if s.VerbsOff() != "" {
+		return nil
+	}
+	list := ParseNameList(s.Text("NCCL_IB_HCA"))
+	var choices []Choice
+	for _, port := range s.usable() {
+		if list.Takes(port.Device.Name, port.Number) && len(choices) < maxNCCLDevices {
+			choices = append(choices, s.NCCLChoice(port))
+		}
+	}
+	return choices
+}
+
+// NCCLChoice returns the GID that NCCL would use on a port, whether or not it would take the port.
+func (s *Settings) NCCLChoice(port facts.Port) Choice {
+	choice := Choice{Port: port}
+	switch forced := s.Int("NCCL_IB_GID_INDEX", -1); {
+	case port.IsInfiniBand():
+		// The index is for RoCE. InfiniBand leaves index 0 only for a GID that can cross routers.
+		if gid, ok := gidAt(port, s.Int("NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1)); ok {
+			if raw := gid.Address.As16(); raw[4]|raw[5] != 0 {
+				choice.GIDIndex = gid.Index
+			}
+		}
+	case forced >= 0:
+		choice.GIDIndex, choice.Forced = forced, true
+	case s.Version.Minor >= AutoGIDSince:
+		choice.GIDIndex = s.searchGIDs(port)
+	}
+	return choice
+}
+
+// searchGIDs walks the table once from index 0. It moves to the first GID of the wanted family,
+// and on from there to the first of the wanted RoCE version.
+func (s *Settings) searchGIDs(port facts.Port) int {
+	wantIPv4 := s.Text("NCCL_IB_ADDR_FAMILY") != "AF_INET6"
+	wantType := map[int]rdma.GIDType{1: rdma.GIDRoCEv1, 2: rdma.GIDRoCEv2}[s.Int("NCCL_IB_ROCE_VERSION_NUM", 2)]
+	within, err := netip.ParsePrefix(s.Text("NCCL_IB_ADDR_RANGE"))
+	anywhere := err != nil || within.Addr().Is4() != wantIPv4
+	valid := func(gid rdma.GID) bool {
+		return gid.Address.Is4() || gid.Address.IsValid() && !gid.Address.IsLinkLocalUnicast()
+	}
+	held, _ := gidAt(port, 0)
+	for _, gid := range port.GIDs {
+		if gid.Index == 0 || gid.Address.Is4() != wantIPv4 || !anywhere && !within.Contains(gid.Address) {
+			continue
+		}
+		if held.Address.Is4() != wantIPv4 || valid(gid) && gid.Type == wantType && (held.Type != wantType || !valid(held)) {
+			held = gid
+		}
+	}
+	return held.Index
+}
+
+func gidAt(port facts.Port, index int) (rdma.GID, bool) {
+	if i := slices.IndexFunc(port.GIDs, func(gid rdma.GID) bool { return gid.Index == index }); i >= 0 {
+		return port.GIDs[i], true
+	}
+	return rdma.GID{}, false
+}
+
+// GID returns the chosen GID, or false if its slot is empty.
+func (c Choice) GID() (rdma.GID, bool) { return gidAt(c.Port, c.GIDIndex) }
+
+// Loopback is the interface that every node has, whether or not its source shows it.
+const Loopback = "lo"
+
+// SocketList returns NCCL_SOCKET_IFNAME, or false if NCCL would choose by itself.
+func (s *Settings) SocketList() (NameList, bool) {
+	text := s.Text("NCCL_SOCKET_IFNAME")
+	return ParseNameList(text), len(text) > 1
+}
+
+// SocketInterfaces returns the interfaces that NCCL could start up over. It uses the one that the
+// kernel lists first, which is the loopback if that is among them.
+func (s *Settings) SocketInterfaces() []string {
+	list, named := s.SocketList()
+	if named {
+		// A capture knows the addresses of RoCE interfaces only.
+		return s.interfaces(list, !s.Node.Network.Complete)
+	}
+	for _, text := range []string{"ib", "^docker,lo,virbr", "docker", Loopback} {
+		if names := s.interfaces(ParseNameList(text), false); len(names) > 0 && (s.Node.Network.Complete || names[0] != Loopback) {
+			return names
+		}
+	}
+	return nil
+}
+
+func (s *Settings) interfaces(list NameList, anyAddress bool) []string {
+	family := s.Text("NCCL_SOCKET_FAMILY")
+	fits := func(p netip.Prefix) bool {
+		return p.Addr().Is4() && family != "AF_INET6" || p.Addr().Is6() && family != "AF_INET"
+	}
+	var names []string
+	if list.Takes(Loopback, -1) {
+		names = append(names, Loopback)
+	}
+	for _, netdev := range s.Node.Network.Netdevs {
+		stopped := s.Version.Minor >= runningOnlySince && (netdev.AdminDown || netdev.OperState == "down")
+		if netdev.Name != Loopback && !stopped && list.Takes(netdev.Name, -1) && (anyAddress || slices.ContainsFunc(netdev.Addresses, fits)) {
+			names = append(names, netdev.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,206 @@
+package jobenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/probe/internal/facts/envnames"
+)
+
+const (
+	// MaxFileBytes bounds a configuration or topology file.
+	MaxFileBytes = 1 << 20
+	// filePatience allows for a home directory on a slow file server.
+	filePatience = 5 * time.Second
+)
+
+var errNotRegular = errors.New("not a regular file")
+
+// user is whoever the job runs as: this process, or the one named by --pid.
+type user struct {
+	// variables holds the NCCL and UCX settings of its environment.
+	variables         map[string]string
+	home, ncclVersion string
+
+	pid      int
+	uid, gid int
+	groups   []int
+}
+
+func openUser(pid int) (*user, error) {
+	u := &user{pid: pid, variables: map[string]string{}}
+	environ := os.Environ()
+	if pid != 0 {
+		var err error
+		switch environ, err = u.readProcess(); {
+		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH):
+			return nil, fmt.Errorf("there is no running process %d", pid)
+		case errors.Is(err, fs.ErrPermission):
+			return nil, fmt.Errorf("process %d is another user's: run as that user, or as root", pid)
+		case err != nil:
+			return nil, fmt.Errorf("process %d: %w", pid, err)
+		}
+	}
+	for _, entry := range environ {
+		switch name, value, _ := strings.Cut(entry, "="); {
+		case name == "HOME":
+			u.home = value
+		case name == "NCCL_VERSION":
+			u.ncclVersion = value
+		case envnames.Ours(name):
+			u.variables[name] = value
+		}
+	}
+	return u, nil
+}
+
+func (u *user) proc(name string) string { return path.Join("/proc", strconv.Itoa(u.pid), name) }
+
+// readProcess reads the credentials after the environment, so that they are no higher than those
+// of whoever could have written it.
+func (u *user) readProcess() (environ []string, err error) {
+	raw, err := os.ReadFile(u.proc("environ"))
+	if err != nil {
+		return nil, err
+	}
+	status, err := os.ReadFile(u.proc("status"))
+	if err != nil {
+		return nil, err
+	}
+	ids := map[string][]int{}
+	for line := range strings.Lines(string(status)) {
+		key, values, _ := strings.Cut(line, ":")
+		for word := range strings.FieldsSeq(values) {
+			if id, err := strconv.Atoi(word); err == nil {
+				ids[key] = append(ids[key], id)
+			}
+		}
+	}
+	if len(ids["Uid"]) == 0 || len(ids["Gid"]) == 0 {
+		return nil, errors.New("its status names no user")
+	}
+	// The real IDs: the environment of a set-user-ID program is still its caller's word.
+	u.uid, u.gid, u.groups = ids["Uid"][0], ids["Gid"][0], ids["Groups"]
+	return strings.Split(string(raw), "\x00"), nil
+}
+
+// readFile reads a regular file with the user's rights and in the user's view of the file system.
+func (u *user) readFile(ctx context.Context, name string) (string, error) {
+	type result struct {
+		text string
+		err  error
+	}
+	done := make(chan result, 1)
+	go onSpareThread(func() {
+		text, err := u.readOnThisThread(name)
+		done <- result{text, err}
+	})
+	ctx, cancel := context.WithTimeout(ctx, filePatience)
+	defer cancel()
+	select {
+	case r := <-done:
+		if r.err != nil {
+			return "", fmt.Errorf("%s: %w", name, r.err)
+		}
+		return r.text, nil
+	case <-ctx.Done():
+		return "", fmt.Errorf("%s: the file system did not answer", name)
+	}
+}
+
+// onSpareThread runs work on a thread that ends with it, and so takes its changed credentials along.
+func onSpareThread(work func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != unix.Getpid() {
+		work()
+		return
+	}
+	// The main thread never ends. Holding it sends the next goroutine to another.
+	defer runtime.UnlockOSThread()
+	done := make(chan struct{})
+	go onSpareThread(func() { defer close(done); work() })
+	<-done
+}
+
+func (u *user) readOnThisThread(name string) (string, error) {
+	if u.pid == 0 {
+		return readRegular(unix.AT_FDCWD, name)
+	}
+	start := u.proc("cwd")
+	if path.IsAbs(name) {
+		start, name = u.proc("root"), "."+name
+	}
+	dir, err := unix.Open(start, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(dir)
+	if err := u.become(); err != nil {
+		return "", fmt.Errorf("cannot act as user %d: %w", u.uid, err)
+	}
+	return readRegular(dir, name)
+}
+
+// become gives this thread, and no other, the user's root directory and IDs, and no capabilities.
+func (u *user) become() error {
+	// Without the right to do this, absolute links in a container lead astray, but only to what the user may read.
+	if unix.Unshare(unix.CLONE_FS) == nil {
+		_ = unix.Chroot(u.proc("root"))
+	}
+	if os.Geteuid() == 0 || os.Geteuid() != u.uid {
+		if err := unix.Setgroups(u.groups); err != nil && os.Geteuid() != u.uid {
+			return err
+		}
+		_, _ = unix.SetfsgidRetGid(u.gid)
+		_, _ = unix.SetfsuidRetUid(u.uid)
+		// These calls report no failure, only the ID that was in force.
+		gid, _ := unix.SetfsgidRetGid(u.gid)
+		if uid, _ := unix.SetfsuidRetUid(u.uid); uid != u.uid || gid != u.gid {
+			return unix.EPERM
+		}
+	}
+	var none [2]unix.CapUserData
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+}
+
+// readRegular looks before it opens, since opening a device or a pipe can itself have effects.
+func readRegular(dir int, name string) (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstatat(dir, name, &stat, 0); err != nil {
+		return "", err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return "", errNotRegular
+	}
+	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	// The kernel's own files pass for regular ones, and some block or are used up when read.
+	var where unix.Statfs_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || unix.Fstatfs(fd, &where) != nil || isKernelFS(where.Type) {
+		return "", errNotRegular
+	}
+	text, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+	if len(text) > MaxFileBytes {
+		return "", fmt.Errorf("larger than the limit of %d MiB", MaxFileBytes>>20)
+	}
+	return string(text), err
+}
+
+func isKernelFS(magic int64) bool {
+	return magic == unix.PROC_SUPER_MAGIC || magic == unix.SYSFS_MAGIC || magic == unix.DEBUGFS_MAGIC || magic == unix.TRACEFS_MAGIC
+}

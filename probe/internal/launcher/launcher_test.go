@@ -1,0 +1,52 @@
+package launcher
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func find(variables string) (Place, error) {
+	values := map[string]string{}
+	for variable := range strings.FieldsSeq(variables) {
+		name, value, _ := strings.Cut(variable, "=")
+		values[name] = value
+	}
+	return Find(func(name string) string { return values[name] })
+}
+
+const step = "SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=1(x2) " +
+	"SLURMD_NODENAME=g09 SLURM_STEP_NODELIST=g[08-09] SLURM_JOB_NODELIST=g[08-10] "
+
+func TestFind(t *testing.T) {
+	slurm := Place{Launcher: Slurm, Rank: 1, Size: 2, Job: "7.1", Node: "g09", Head: "g08", Nodes: []string{"g08", "g09"}, Outside: []string{"g10"}}
+	for variables, want := range map[string]Place{
+		step:                           slurm,
+		step + "PMI_RANK=1 PMI_SIZE=2": slurm,
+		step + "RANK=0 WORLD_SIZE=16":  slurm,
+		step + "PMI_RANK=2 PMI_SIZE=3 MPI_LOCALNRANKS=1":                             {Launcher: MPICH, Rank: 2, Size: 3},
+		step + "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=3":                       {Launcher: OpenMPI, Size: 3},
+		step + "RANK=3 WORLD_SIZE=4 MASTER_ADDR=g08 TORCHELASTIC_RUN_ID=x":           {Launcher: Torchrun, Rank: 3, Size: 4, Job: "x", Head: "g08"},
+		"RANK=3 WORLD_SIZE=4 MASTER_ADDR=master-0":                                   {Launcher: Torchrun, Rank: 3, Size: 4, Head: "master-0"},
+		"OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_SIZE=3": {Launcher: OpenMPI, Rank: 1, Size: 3, Head: "localhost"},
+	} {
+		got, err := find(variables)
+		if diff := cmp.Diff(want, got); err != nil || diff != "" {
+			t.Errorf("%s: %v (-want +got):\n%s", variables, err, diff)
+		}
+	}
+}
+
+func TestBadVariablesAreNamed(t *testing.T) {
+	for variables, want := range map[string]string{
+		"OMPI_COMM_WORLD_RANK=0":           "$OMPI_COMM_WORLD_SIZE",
+		"RANK=-1 WORLD_SIZE=2":             "$RANK",
+		"RANK=0 WORLD_SIZE=99999999":       "$WORLD_SIZE",
+		step + "SLURM_STEP_NODELIST=g[08-": "$SLURM_STEP_NODELIST",
+	} {
+		if _, err := find(variables); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error about %s", variables, err, want)
+		}
+	}
+}

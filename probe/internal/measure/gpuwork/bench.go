@@ -1,0 +1,105 @@
+package gpuwork
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"fabricprobe/affinity"
+	"fabricprobe/cuda"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/remote/wire"
+)
+
+// bench is an open GPU with the buffers that its tests need. The worker's end frees them.
+type bench struct {
+	opened sync.Once
+	err    error
+
+	device *cuda.Device
+	// source always holds the pattern, and target takes the copies.
+	source, target *cuda.Memory
+	host           *cuda.Pinned
+	cpus           affinity.Set
+}
+
+func (e *engine) open(_ context.Context, target Target) (wire.Nothing, error) {
+	_, err := e.bench(target)
+	return wire.Nothing{}, toFault(err)
+}
+
+func (e *engine) bench(target Target) (*bench, error) {
+	e.mutex.Lock()
+	if e.benches[target.GPU] == nil {
+		e.benches[target.GPU] = &bench{}
+	}
+	b := e.benches[target.GPU]
+	e.mutex.Unlock()
+	b.opened.Do(func() { b.err = b.open(target, e.pattern) })
+	return b, b.err
+}
+
+func (b *bench) open(target Target, pattern func() []byte) (err error) {
+	if b.device, err = cuda.Open(string(target.GPU)); err != nil {
+		return err
+	}
+	if b.source, err = b.device.Allocate(CopySize); err != nil {
+		return err
+	}
+	if b.target, err = b.device.Allocate(CopySize); err != nil {
+		return err
+	}
+	b.cpus = onCPUs(target.CPUs, func() { b.host, err = b.device.AllocatePinned(CopySize) })
+	if err != nil {
+		return err
+	}
+	_, err = b.source.WriteAt(pattern(), 0)
+	return err
+}
+
+// onCPUs runs work on those of the CPUs that this process was given, and returns them.
+func onCPUs(wanted affinity.Set, work func()) (used affinity.Set) {
+	var done sync.WaitGroup
+	done.Go(func() {
+		runtime.LockOSThread() // It is never unlocked, so the bound thread ends here.
+		if allowed, err := affinity.OfThread(0); err == nil && allowed.Overlaps(wanted) && affinity.BindThread(0, allowed.Intersect(wanted)) == nil {
+			used = allowed.Intersect(wanted)
+		}
+		work()
+	})
+	done.Wait()
+	return used
+}
+
+// The values of CUresult that do not mean a broken GPU.
+const (
+	outOfMemory       = 2
+	deviceUnavailable = 46 // the compute mode keeps this process out
+	systemNotReady    = 802
+)
+
+func toFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	fault, result := facts.Faultf(facts.FaultCallFailed, "%v", err), 0
+	if call, ok := errors.AsType[*cuda.CallError](err); ok {
+		fault.Device, fault.Call, result = call.Device, call.Name, call.Result
+	}
+	switch {
+	case errors.Is(err, cuda.ErrNoLibrary):
+		fault.Kind = facts.FaultNoLibrary
+	case result == systemNotReady:
+		fault.Kind = NotReady
+	case errors.Is(err, cuda.ErrDriverMismatch):
+		fault.Kind = Mismatch
+	case fault.Call == "cuInit":
+		fault.Kind = NoStart
+	case result == outOfMemory:
+		fault.Kind = facts.FaultNoMemory
+	case result == deviceUnavailable, errors.Is(err, errors.ErrUnsupported):
+		fault.Kind = Unavailable
+	}
+	return fault
+}

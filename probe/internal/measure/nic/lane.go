@@ -1,0 +1,133 @@
+package nic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"fabricprobe/cuda"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/remote/wire"
+	"fabricprobe/verbs"
+)
+
+// lane is one end's QPs and buffers for one test.
+type lane struct {
+	spec   wire.OpenRequest
+	device *verbs.Device
+	seats  seats
+	qps    []*verbs.QP
+	// source is nil on a lane that does not send, and target on one that does not receive.
+	source, target *verbs.Buffer
+	peer           verbs.Remote
+	gpu            gpuBuffers
+
+	inUse sync.Mutex
+	life  context.Context
+	end   context.CancelCauseFunc
+}
+
+func openLane(device *verbs.Device, gpu *cuda.Device, spec wire.OpenRequest) (*lane, error) {
+	place := rdma.Locate(machine, spec.Device)
+	l := &lane{spec: spec, device: device, gpu: gpuBuffers{device: gpu}, seats: findSeats(place, spec.CPUs)}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	// The provider allocates the queues on the node of the thread that makes them.
+	if _, err := l.seats.run(1, func(int) error { return l.allocate(place.NUMANode) }); err != nil {
+		return nil, errors.Join(err, l.close())
+	}
+	return l, nil
+}
+
+func (l *lane) allocate(node int) (err error) {
+	newBuffer := func(size int, access verbs.Access) (*verbs.Buffer, error) {
+		if l.onGPU() {
+			return l.gpu.add(l.device, size, access)
+		}
+		return l.device.NewBuffer(size, access, node)
+	}
+	if l.spec.Sends {
+		if l.source, err = newBuffer(l.spec.SourceBytes(), verbs.Source); err != nil {
+			return err
+		}
+	}
+	if l.spec.Receives {
+		access := verbs.Target
+		if l.spec.Polled {
+			access = verbs.PolledTarget
+		}
+		if l.target, err = newBuffer(l.spec.TargetBytes(), access); err != nil {
+			return err
+		}
+	}
+	config := verbs.QPConfig{
+		Port: l.spec.Port, PKeyIndex: l.spec.PKeyIndex, Depth: l.spec.Depth, Inline: l.spec.Inline, Immediate: l.spec.Polled && l.onGPU(),
+	}
+	for range l.spec.QPs {
+		qp, err := l.device.NewQP(config)
+		if err != nil {
+			return err
+		}
+		l.qps = append(l.qps, qp)
+	}
+	return nil
+}
+
+func (l *lane) onGPU() bool { return l.gpu.device != nil }
+
+func (l *lane) description() wire.OpenReply {
+	reply := wire.OpenReply{MemoryNode: -1, Registration: l.gpu.route}
+	for _, qp := range l.qps {
+		reply.QPs = append(reply.QPs, wire.QPAddress(qp.Address()))
+	}
+	if l.source != nil {
+		reply.MemoryNode = l.source.Node()
+	}
+	if l.target != nil {
+		remote := l.target.Remote()
+		reply.Address, reply.Key, reply.Relaxed, reply.MemoryNode = remote.Address, remote.Key, l.target.Relaxed(), l.target.Node()
+	}
+	return reply
+}
+
+func (l *lane) connect(_ context.Context, request wire.ConnectRequest) (wire.Nothing, error) {
+	if len(request.Peer.QPs) != len(l.qps) {
+		return wire.Nothing{}, fmt.Errorf("the peer has %d QPs and this lane %d", len(request.Peer.QPs), len(l.qps))
+	}
+	route := verbs.Route{
+		LID: request.LID, GID: request.GID, GIDIndex: request.GIDIndex,
+		TrafficClass: request.TrafficClass, SL: request.SL, MTU: request.MTU, Timeout: request.Timeout,
+	}
+	for i, qp := range l.qps {
+		if err := qp.Connect(route, verbs.QPAddress(request.Peer.QPs[i])); err != nil {
+			return wire.Nothing{}, err
+		}
+	}
+	l.peer = verbs.Remote{Address: request.Peer.Address, Key: request.Peer.Key}
+	return wire.Nothing{}, nil
+}
+
+// canSend returns an error unless the lane is fit to write messages of that size.
+func (l *lane) canSend(size int) error {
+	if l.source == nil || l.peer.Address == 0 {
+		return errors.New("the lane has no source, or is not connected to a target")
+	}
+	return wire.Within("size", size, 1, l.spec.MaxSize)
+}
+
+// close stops whatever is running on the lane before it frees anything.
+func (l *lane) close() error {
+	l.end(errLaneClosed)
+	l.inUse.Lock()
+	defer l.inUse.Unlock()
+	var errs []error
+	for _, qp := range l.qps {
+		errs = append(errs, qp.Close())
+	}
+	for _, buffer := range []*verbs.Buffer{l.source, l.target} {
+		if buffer != nil {
+			errs = append(errs, buffer.Close())
+		}
+	}
+	return errors.Join(append(errs, l.gpu.free())...)
+}

@@ -1,0 +1,101 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/guardfs"
+)
+
+// ReadRunning reads the running machine's files, as the job sees them if jobPID is not 0.
+func ReadRunning(ctx context.Context, callerPID, jobPID int) (*facts.Node, error) {
+	host := guardfs.New(ctx, os.DirFS("/"), fileWait(ctx))
+	if jobPID != 0 {
+		return readAsJob(ctx, host, jobPID)
+	}
+	node := gather(ctx, host, host, libraryPathOf(host, callerPID))
+	var user *process
+	if found, err := findUser(host, callerPID); err == nil {
+		user = &found
+		node.Processes = append(node.Processes, user.Process)
+	}
+	node.Access = readAccess(host, node.RDMA, user)
+	finishLive(ctx, node, 0, host)
+	return node, nil
+}
+
+func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, error) {
+	root := "/" + procFile(pid, "root")
+	job, err := readProcess(host, pid, facts.RoleJob)
+	if err == nil {
+		_, err = host.ReadDir(root[1:])
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no running process %d", pid)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("process %d is another user's: run as that user, or as root", pid)
+	case err != nil:
+		return nil, fmt.Errorf("process %d: %w", pid, err)
+	}
+	var shm unix.Statfs_t
+	if unix.Statfs(root+"/dev/shm", &shm) == nil && shm.Type == unix.TMPFS_MAGIC {
+		job.ShmBytes = int64(min(shm.Blocks, 1<<40)) * shm.Bsize
+	}
+
+	view := guardfs.New(ctx, os.DirFS(root), fileWait(ctx))
+	node := gather(ctx, host, view, libraryPathOf(host, pid))
+	node.Processes = []facts.Process{job.Process}
+	node.Access = readAccess(view, node.RDMA, &job)
+	node.Access.Blocked = append(node.Access.Blocked, hiddenDevices(host, node.RDMA)...)
+	finishLive(ctx, node, pid, host, view)
+	if _, err := os.Stat(root); err != nil {
+		return nil, fmt.Errorf("process %d ended while it was being read", pid)
+	}
+	return node, nil
+}
+
+// hiddenDevices lists the host's devices for a job that sees none. A job that sees some was given
+// those on purpose.
+func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
+	if len(seen) > 0 {
+		return nil
+	}
+	names, _ := rdma.Names(host)
+	var hidden []facts.Blocked
+	for _, name := range names {
+		hidden = append(hidden, facts.Blocked{Device: name, Obstacle: facts.Hidden, Detail: "the job's /sys/class/infiniband does not list it"})
+	}
+	return hidden
+}
+
+func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*guardfs.FS) {
+	node.Origin, node.Taken = facts.Live, time.Now().UTC().Truncate(time.Second)
+	if name, err := os.Hostname(); err == nil {
+		node.Name = name
+	}
+	noteAbandoned(ctx, node, guards...)
+
+	// A driver that is stuck with the kernel's network lock held blocks netlink for good.
+	answered := make(chan rdma.Network, 1)
+	go func(network rdma.Network) {
+		network.Netdevs = slices.Clone(network.Netdevs)
+		_ = network.AskKernel(jobPID) // the files' account then stands, marked as not complete
+		answered <- network
+	}(node.Network)
+	select {
+	case node.Network = <-answered:
+	case <-ctx.Done():
+	case <-time.After(fileWait(ctx)):
+		node.Stuck = append(node.Stuck, facts.Stuck{Action: "asking the kernel for addresses and routes"})
+	}
+}

@@ -1,0 +1,90 @@
+package source
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/atomicfile"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// SnapshotVersion changes only when a field changes its meaning. New fields do not change it.
+const SnapshotVersion = 1
+
+type snapshot struct {
+	Version int `json:"fabricprobe_snapshot"`
+	facts.Node
+}
+
+// EncodeSnapshot returns the facts in the form that is stored, and sent to peers.
+func EncodeSnapshot(node *facts.Node) ([]byte, error) {
+	data, err := json.MarshalIndent(snapshot{Version: SnapshotVersion, Node: *node}, "", " ")
+	if err != nil {
+		return nil, fmt.Errorf("encode the snapshot: %w", err)
+	}
+	return append(data, '\n'), nil
+}
+
+// Save writes a snapshot whole or not at all, and never through a symbolic link.
+func Save(path string, node *facts.Node) error {
+	data, err := EncodeSnapshot(node)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, data)
+}
+
+// DecodeSnapshot is the inverse of EncodeSnapshot. It trusts nothing in the data.
+func DecodeSnapshot(data []byte) (*facts.Node, error) {
+	var stored snapshot
+	err := json.Unmarshal(data, &stored)
+	if err != nil || stored.Version != SnapshotVersion {
+		return nil, explainSnapshot(data, err)
+	}
+	if err := checkLimits(&stored.Node); err != nil {
+		return nil, fmt.Errorf("the snapshot %w", err)
+	}
+	return &stored.Node, nil
+}
+
+// explainSnapshot reads the head alone, so that a later format is not reported as a type error.
+func explainSnapshot(data []byte, cause error) error {
+	var head struct {
+		Version int `json:"fabricprobe_snapshot"`
+	}
+	switch err := json.Unmarshal(data, &head); {
+	case err != nil:
+		return fmt.Errorf("this JSON is damaged or cut short: %w", err)
+	case head.Version > SnapshotVersion:
+		return fmt.Errorf("the snapshot has version %d and this build reads up to %d: use a newer fabricprobe", head.Version, SnapshotVersion)
+	case head.Version == SnapshotVersion:
+		return fmt.Errorf("the snapshot is damaged: %w", cause)
+	}
+	return errors.New("this JSON is not a snapshot; one is written by `fabricprobe node --save FILE`")
+}
+
+func checkLimits(node *facts.Node) error {
+	if len(node.PCI.Functions) > pcie.MaxFunctions {
+		return fmt.Errorf("has more than the limit of %d PCI functions", pcie.MaxFunctions)
+	}
+	gpus := node.NVIDIA.GPUs
+	if len(gpus) > facts.MaxGPUs || slices.ContainsFunc(gpus, func(gpu gpuinfo.GPU) bool { return len(gpu.NVLinks) > facts.MaxNVLinks }) {
+		return fmt.Errorf("has more than the limit of %d GPUs, or of %d NVLinks on one", facts.MaxGPUs, facts.MaxNVLinks)
+	}
+	ports := 0
+	for _, device := range node.RDMA {
+		ports += max(len(device.Ports), 1)
+	}
+	if ports > rdma.MaxDevices {
+		return fmt.Errorf("has more than the limit of %d RDMA ports", rdma.MaxDevices)
+	}
+	if network := node.Network; max(len(network.Netdevs), len(network.Routes), len(network.Rules)) > rdma.MaxNetworkEntries {
+		return fmt.Errorf("has more than the limit of %d interfaces, routes or routing rules", rdma.MaxNetworkEntries)
+	}
+	return nil
+}

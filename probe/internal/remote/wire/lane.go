@@ -1,0 +1,298 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"time"
+
+	"fabricprobe/affinity"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// The operations on a lane, which is one end's QPs and buffers for one test.
+var (
+	Open     = Op[OpenRequest, OpenReply]{"open", stepLimit}
+	Connect  = Op[ConnectRequest, Nothing]{"connect", stepLimit}
+	Tune     = Op[TuneRequest, TuneReply]{"tune", runLimit}
+	Write    = Op[WriteRequest, WriteReply]{"write", runLimit}
+	Check    = Op[CheckRequest, Damage]{"check", stepLimit}
+	PingPong = Op[PingPongRequest, PingPongReply]{"ping-pong", runLimit}
+	Close    = Op[Lane, Nothing]{"close", stepLimit}
+)
+
+// Lane names a lane in each request about it. The caller picks the ID.
+type Lane struct {
+	Device string `json:"device"`
+	ID     int    `json:"lane"`
+}
+
+// LaneID returns the ID from any request that embeds a Lane.
+func (l Lane) LaneID() int { return l.ID }
+
+// Share asks for one of several equal parts of the CPUs next to a NIC, so that loops which run at
+// once on a node keep out of each other's way. The zero value asks for no pinning.
+type Share struct {
+	Index int `json:"index"`
+	Of    int `json:"of"`
+}
+
+// OpenRequest makes a lane.
+type OpenRequest struct {
+	Lane
+	Layout
+	Port      int `json:"port"`
+	PKeyIndex int `json:"pkey_index"`
+	QPs       int `json:"qps"`
+	Depth     int `json:"depth"`
+	Inline    int `json:"inline"`
+	// Sends gives the lane a source buffer, and Receives a target. Polled makes the target fit for a ping-pong.
+	Sends    bool  `json:"sends"`
+	Receives bool  `json:"receives"`
+	Polled   bool  `json:"polled"`
+	CPUs     Share `json:"cpus"`
+	// GPU is the PCI address of the GPU that holds the buffers. Without one they are in host memory.
+	GPU pcie.Address `json:"gpu,omitempty"`
+}
+
+// Validate holds the request to its limits.
+func (r OpenRequest) Validate() error {
+	return cmp.Or(
+		Within("port", r.Port, 1, rdma.MaxPorts), Within("pkey index", r.PKeyIndex, 0, 1<<16-1),
+		Within("QPs", r.QPs, 1, MaxQPs), Within("depth", r.Depth, 1, MaxDepth), Within("QPs times depth", r.QPs*r.Depth, 1, MaxQueued),
+		Within("inline size", r.Inline, 0, MaxInline), Within("size", r.MaxSize, 1, MaxSize), Within("slots", r.Slots, 1, r.QPs),
+		Within("target buffer", r.TargetBytes(), 1, MaxTargetBytes),
+		Within("CPU shares", r.CPUs.Of, 0, MaxLanes), Within("CPU share", r.CPUs.Index, 0, max(r.CPUs.Of-1, 0)),
+	)
+}
+
+// Bytes returns the size of the lane's buffers.
+func (r OpenRequest) Bytes() (total int) {
+	if r.Sends {
+		total += r.SourceBytes()
+	}
+	if r.Receives {
+		total += r.TargetBytes()
+	}
+	return total
+}
+
+// Endpoint is what a peer needs to write to a lane.
+type Endpoint struct {
+	QPs     []QPAddress `json:"qps"`
+	Address uint64      `json:"address,omitempty"`
+	Key     uint32      `json:"key,omitempty"`
+}
+
+// QPAddress is a QP's number and first packet sequence number.
+type QPAddress struct {
+	Number uint32 `json:"number"`
+	PSN    uint32 `json:"psn"`
+}
+
+// OpenReply describes a new lane.
+type OpenReply struct {
+	Endpoint
+	Relaxed bool `json:"relaxed"`
+	// MemoryNode is the NUMA node of the buffers, or -1 if that is unknown.
+	MemoryNode int `json:"memory_node"`
+	// Registration is DMABuf or PeerMemory for GPU memory, and empty for the host's.
+	Registration string `json:"registration,omitempty"`
+}
+
+// ConnectRequest points a lane at its peer.
+type ConnectRequest struct {
+	Lane
+	Peer Endpoint `json:"peer"`
+	LID  uint16   `json:"lid,omitempty"`
+	// GID is the peer's, and is absent within an InfiniBand subnet. GIDIndex is this end's.
+	GID          netip.Addr `json:"gid,omitzero"`
+	GIDIndex     int        `json:"gid_index"`
+	TrafficClass int        `json:"traffic_class"`
+	SL           int        `json:"sl"`
+	MTU          int        `json:"mtu"`
+	Timeout      int        `json:"timeout"`
+}
+
+// Validate holds the request to its limits.
+func (r ConnectRequest) Validate() error {
+	return cmp.Or(Within("GID index", r.GIDIndex, 0, 255), Within("traffic class", r.TrafficClass, 0, 255),
+		Within("SL", r.SL, 0, 15), ValidMTU("MTU", r.MTU), Within("QP timeout", r.Timeout, 0, 31))
+}
+
+// ValidMTU returns an error unless mtu is one that RDMA has.
+func ValidMTU(name string, mtu int) error {
+	if mtu < 256 || mtu > 4096 || bits.OnesCount(uint(mtu)) != 1 {
+		return fmt.Errorf("%s is %d, and must be 256, 512, 1024, 2048 or 4096", name, mtu)
+	}
+	return nil
+}
+
+// Loop is how the bandwidth loop drives its QPs.
+type Loop struct {
+	Threads  int `json:"threads"`
+	Window   int `json:"window"`
+	PostList int `json:"post_list"`
+	CQMod    int `json:"cq_mod"`
+}
+
+// Run is what every timed request holds.
+type Run struct {
+	Size int `json:"size"`
+	// It ends after Count writes on each QP or after Duration, whichever is first.
+	Count    uint64        `json:"count"`
+	Duration time.Duration `json:"duration_ns"`
+	Patience time.Duration `json:"patience_ns"`
+	// Seed gives the payload's pattern. Zero leaves the buffer as it is.
+	Seed uint64 `json:"seed,omitempty,string"`
+}
+
+// Validate holds the request to its limits.
+func (r Run) Validate() error {
+	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("count", r.Count, 1, MaxCount),
+		Within("duration", r.Duration, 1, MaxDuration), Within("patience", r.Patience, MinPatience, MaxPatience))
+}
+
+// TuneRequest warms a lane up, and finds the settings that the caller left at zero.
+type TuneRequest struct {
+	Lane
+	Size     int           `json:"size"`
+	Fixed    Loop          `json:"fixed"`
+	PortGbps float64       `json:"port_gbps"`
+	Patience time.Duration `json:"patience_ns"`
+}
+
+// Validate holds the request to its limits.
+func (r TuneRequest) Validate() error {
+	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("patience", r.Patience, MinPatience, MaxPatience),
+		Within("window", r.Fixed.Window, 0, MaxDepth), Within("post list", r.Fixed.PostList, 0, MaxPostList),
+		Within("CQ moderation", r.Fixed.CQMod, 0, MaxDepth))
+}
+
+// TuneReply holds the settings to measure with.
+type TuneReply struct {
+	Loop Loop `json:"loop"`
+	// Pace is how long one write on every QP took at best.
+	Pace time.Duration `json:"pace_ns"`
+}
+
+// WriteRequest runs the bandwidth loop.
+type WriteRequest struct {
+	Lane
+	Run
+	Loop Loop `json:"loop"`
+	// Pace is what tuning found, if anything. It lets the loop tell when it was starved of CPU.
+	Pace time.Duration `json:"pace_ns,omitempty"`
+}
+
+// Validate holds the request to its limits.
+func (r WriteRequest) Validate() error {
+	return cmp.Or(r.Run.Validate(), Within("threads", r.Loop.Threads, 1, MaxQPs), Within("post list", r.Loop.PostList, 1, MaxPostList))
+}
+
+// WriteReply is what the bandwidth loop did.
+type WriteReply struct {
+	// Elapsed runs from the first post to the last completion.
+	Elapsed time.Duration `json:"elapsed_ns"`
+	Flows   []Flow        `json:"flows"`
+	// Starved is how much of it the link sat idle for want of CPU.
+	Starved time.Duration `json:"starved_ns,omitempty"`
+	// Cells is how many places of each slot were written.
+	Cells  int  `json:"cells"`
+	Inline bool `json:"inline"`
+	Pinning
+}
+
+// Flow is what one QP did.
+type Flow struct {
+	Writes  uint64        `json:"writes"`
+	Elapsed time.Duration `json:"elapsed_ns"`
+}
+
+// Validate keeps a reply from making a rate infinite.
+func (r WriteReply) Validate() error {
+	for _, flow := range r.Flows {
+		if flow.Elapsed <= 0 || flow.Elapsed > r.Elapsed {
+			return errors.New("a QP's time lies outside the run")
+		}
+	}
+	return cmp.Or(Within("the number of QPs", len(r.Flows), 1, MaxQPs), Within("the time starved", r.Starved, 0, r.Elapsed-1))
+}
+
+// Pinning says where a loop ran.
+type Pinning struct {
+	CPUs affinity.Set `json:"cpus,omitzero"`
+	// Far is set when the process may use no free CPU next to the NIC.
+	Far bool `json:"far,omitempty"`
+	// Crowded is set when the node ran more loops than it has CPUs for.
+	Crowded bool `json:"crowded,omitempty"`
+	// Unpinned says why a thread was not, or did not stay, on its CPU.
+	Unpinned string `json:"unpinned,omitempty"`
+}
+
+// CheckRequest holds a lane's target against what the peer's Write should have left there.
+type CheckRequest struct {
+	Lane
+	Size  int    `json:"size"`
+	Cells int    `json:"cells"`
+	Seed  uint64 `json:"seed,string"`
+}
+
+// Validate holds the request to its limits.
+func (r CheckRequest) Validate() error {
+	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("cells", r.Cells, 1, Cells(r.Size)))
+}
+
+// Damage counts the bytes that are wrong, and describes the first.
+type Damage struct {
+	Checked int  `json:"checked"`
+	Wrong   int  `json:"wrong"`
+	Slot    int  `json:"slot,omitempty"`
+	Offset  int  `json:"offset,omitempty"`
+	Got     byte `json:"got,omitempty"`
+	Want    byte `json:"want,omitempty"`
+}
+
+// PingPongRequest plays one end of the latency loop. The leader's Run says when it ends.
+type PingPongRequest struct {
+	Lane
+	Run
+	Leads bool `json:"leads"`
+	// Stretch lets the leader go on for longer than Duration on a link too slow for enough samples.
+	Stretch bool `json:"stretch,omitempty"`
+	// PeerSeed is the pattern to expect. Zero skips the check.
+	PeerSeed uint64 `json:"peer_seed,omitempty,string"`
+}
+
+// PingPongReply holds the leader's round trips, and each end's check of what it received.
+type PingPongReply struct {
+	Samples uint64        `json:"samples,omitempty"`
+	Min     time.Duration `json:"min_ns,omitempty"`
+	P50     time.Duration `json:"p50_ns,omitempty"`
+	P99     time.Duration `json:"p99_ns,omitempty"`
+	P999    time.Duration `json:"p999_ns,omitempty"`
+	Max     time.Duration `json:"max_ns,omitempty"`
+	Damage  Damage        `json:"damage"`
+	Pinning
+}
+
+// Writes returns the writes of all QPs.
+func (r WriteReply) Writes() (total uint64) {
+	for _, flow := range r.Flows {
+		total += flow.Writes
+	}
+	return total
+}
+
+// Gbps returns the rate of the payload, if each write was of that size.
+func (r WriteReply) Gbps(size int) float64 {
+	return Flow{Writes: r.Writes(), Elapsed: r.Elapsed}.Gbps(size)
+}
+
+// Gbps returns the rate of the payload, if each write was of that size.
+func (f Flow) Gbps(size int) float64 {
+	return float64(f.Writes) * float64(size) * 8 / float64(f.Elapsed.Nanoseconds())
+}

@@ -1,0 +1,122 @@
+package wire
+
+import (
+	"encoding/json"
+	"time"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// This build speaks every protocol version from the oldest to the newest.
+const oldestVersion, newestVersion = 1, 1
+
+const (
+	stepLimit = 3 * time.Minute
+	runLimit  = MaxDuration + stepLimit
+)
+
+// The operations that are about a whole end. Hello comes first.
+var (
+	Hello  = Op[HelloRequest, HelloReply]{"hello", HandshakeLimit}
+	Ping   = Op[Nothing, Pong]{"ping", stepLimit}
+	Survey = Op[Nothing, Inventory]{"survey", stepLimit}
+	// Facts gives the node's snapshot.
+	Facts = Op[Nothing, json.RawMessage]{"facts", stepLimit}
+	Usage = Op[PortRequest, rdma.Usage]{"usage", stepLimit}
+	State = Op[PortRequest, PortState]{"state", stepLimit}
+)
+
+// Versions is the range of protocol versions that a build offers.
+type Versions struct {
+	Oldest int `json:"oldest"`
+	Newest int `json:"newest"`
+}
+
+// Spoken returns this build's range.
+func Spoken() Versions { return Versions{Oldest: oldestVersion, Newest: newestVersion} }
+
+// Agree picks the newest version that this build and the one that offered v both speak.
+func (v Versions) Agree() (int, error) {
+	version := min(v.Newest, newestVersion)
+	if version < max(v.Oldest, oldestVersion) {
+		return 0, facts.Faultf(facts.FaultVersionClash, "it speaks protocol versions %d to %d, and was offered %d to %d", oldestVersion, newestVersion, v.Oldest, v.Newest)
+	}
+	return version, nil
+}
+
+// CheckChosen returns an error unless the version that the other end picked was on offer.
+func CheckChosen(version int) error {
+	if version < oldestVersion || version > newestVersion {
+		return facts.Faultf(facts.FaultVersionClash, "it chose protocol version %d, which was not offered", version)
+	}
+	return nil
+}
+
+// HelloRequest opens a session.
+type HelloRequest struct {
+	Versions
+	// Patience is how long the far end lets a verbs call be stuck.
+	Patience time.Duration `json:"patience_ns"`
+}
+
+// HelloReply names the version that the session uses.
+type HelloReply struct {
+	Version int `json:"version"`
+}
+
+// Pong answers a heartbeat. A worker adds the call that it has been in the longest, if any.
+type Pong struct {
+	Call   string        `json:"call,omitempty"`
+	Device string        `json:"device,omitempty"`
+	For    time.Duration `json:"for_ns,omitempty"`
+	// Grace is the extra time allowed to a call that is slow even when all is well.
+	Grace time.Duration `json:"grace_ns,omitempty"`
+}
+
+// Inventory is what an end can test with.
+type Inventory struct {
+	Host string `json:"host"`
+	// Kernel is the boot ID. Ends that share it share their CPUs.
+	Kernel  string   `json:"kernel,omitempty"`
+	Devices []Device `json:"devices"`
+	// Fault says why the devices could not be listed.
+	Fault *facts.Fault `json:"fault,omitempty"`
+}
+
+// Device is an RDMA device as libibverbs sees it.
+type Device struct {
+	Name string `json:"name"`
+	rdma.Place
+	// Model is equal for devices of one kind.
+	Model      string `json:"model,omitempty"`
+	QueueDepth int    `json:"queue_depth,omitempty"`
+	Ports      []Port `json:"ports,omitempty"`
+	// Fault says why the device could not be opened or queried.
+	Fault *facts.Fault `json:"fault,omitempty"`
+}
+
+// Port adds what only libibverbs knows to a port's facts.
+type Port struct {
+	rdma.Port
+	MTU        int  `json:"mtu"`
+	MaxMessage int  `json:"max_message"`
+	NeedsGRH   bool `json:"needs_grh,omitempty"`
+}
+
+// PortState is a port at one moment.
+type PortState struct {
+	State    string        `json:"state"`
+	Counters rdma.Counters `json:"counters,omitempty"`
+	// Events are the device's asynchronous events since they were last told.
+	Events []string `json:"events,omitempty"`
+}
+
+// PortRequest names a port.
+type PortRequest struct {
+	Device string `json:"device"`
+	Port   int    `json:"port"`
+}
+
+// Validate holds the request to its limits.
+func (r PortRequest) Validate() error { return Within("port", r.Port, 1, rdma.MaxPorts) }
