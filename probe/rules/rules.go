@@ -5,10 +5,11 @@ package rules
 //go:generate go run ./internal/writedoc ../../docs/rules.md
 
 import (
-	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
 )
 
 // Rule documents one check.
@@ -24,26 +25,14 @@ type Rule struct {
 	Fix string `json:"fix"`
 }
 
-var catalogue []Rule
-
-// define adds a rule to the catalogue. Each area's file calls it from its package-level variables.
-func define(rule Rule) Rule {
-	catalogue = append(catalogue, rule)
-	return rule
-}
-
 // All returns every rule, in order of name.
 func All() []Rule {
-	return slices.SortedFunc(slices.Values(catalogue), func(a, b Rule) int { return strings.Compare(a.Name, b.Name) })
+	return lists.Map(check.All(), func(rule check.Rule) Rule { return Rule(rule) })
 }
 
 // Find returns the rule of that name.
 func Find(name string) (Rule, bool) {
-	i := slices.IndexFunc(catalogue, func(rule Rule) bool { return rule.Name == name })
-	if i < 0 {
-		return Rule{}, false
-	}
-	return catalogue[i], true
+	return lists.Find(All(), func(rule Rule) bool { return rule.Name == name })
 }
 
 // Area returns the part of the name before the dot.

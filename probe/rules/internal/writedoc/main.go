@@ -22,7 +22,7 @@ func main() {
 
 func page(all []rules.Rule) string {
 	var b strings.Builder
-	b.WriteString("<!-- Generated from probe/rules by `go generate ./probe/rules`. -->\n\n# Rules\n\n")
+	b.WriteString("<!-- Generated from probe/internal/check by `go generate ./probe/rules`. -->\n\n# Rules\n\n")
 	b.WriteString("`fabricprobe explain RULE` prints the same text.\n\n| Rule | Fires when |\n|---|---|\n")
 	for _, rule := range all {
 		fmt.Fprintf(&b, "| [`%s`](#%s) | %s |\n", rule.Name, strings.ReplaceAll(rule.Name, ".", ""), rule.Title)

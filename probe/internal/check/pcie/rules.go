@@ -1,8 +1,11 @@
-package rules
+// Package pciecheck judges the PCIe tree above GPUs and NICs.
+package pciecheck
 
-// The rules about the PCIe tree above GPUs and NICs.
+import "fabricprobe/probe/internal/check"
+
+// The rules.
 var (
-	PCIeACSRedirect = define(Rule{
+	ACSRedirect = check.Define(check.Rule{
 		Name:  "pcie.acs-redirect",
 		Title: "ACS sends peer-to-peer traffic through the CPU",
 		Checks: "The ACS bits that redirect (ReqRedir, CmpltRedir, EgressCtrl), on the ports between each GPU and " +
@@ -15,7 +18,7 @@ var (
 			"For good, turn ACS off in the firmware or boot with pci=disable_acs_redir. " +
 			"The devices below those ports can then reach each other unchecked, so they cannot go to different VMs.",
 	})
-	PCIeIOMMUTranslating = define(Rule{
+	IOMMUTranslating = check.Define(check.Rule{
 		Name:  "pcie.iommu-translating",
 		Title: "the IOMMU translates the addresses of GPUs or NICs",
 		Checks: "The IOMMU domain of each GPU and fabric NIC on bare metal, where a GPU has a peer. Warns if it translates. " +
@@ -24,7 +27,7 @@ var (
 		Fix: "Boot with iommu=pt (iommu.passthrough=1 on Arm). The IOMMU stays available to VMs, " +
 			"but no longer guards host memory against the host's own devices.",
 	})
-	PCIeATSOff = define(Rule{
+	ATSOff = check.Define(check.Rule{
 		Name:  "pcie.ats-off",
 		Title: "a NIC that serves a VM's GPUs does not use ATS",
 		Checks: "On a host, the NICs that share a switch with a passed-through GPU: warns if ATS is offered and disabled, " +
@@ -33,7 +36,7 @@ var (
 			"each GPUDirect packet then detours through the CPU, at about half the speed.",
 		Fix: "Enable ATS in the NIC's firmware and the host's, and let translated requests cross the switch (ACS DirectTrans).",
 	})
-	PCIeLinkDegraded = define(Rule{
+	LinkDegraded = check.Define(check.Rule{
 		Name:  "pcie.link-degraded",
 		Title: "a PCIe link runs below what both its ends can do",
 		Checks: "Every link above a GPU or NIC, against the lower of its two ends' limits. Warns on lost width or speed; " +
@@ -44,14 +47,14 @@ var (
 		Fix: "Power off, and reseat the card and its riser or cable. If the fault stays with the slot, " +
 			"check the firmware's link speed and bifurcation settings.",
 	})
-	PCIeSlotLimited = define(Rule{
+	SlotLimited = check.Define(check.Rule{
 		Name:   "pcie.slot-limited",
 		Title:  "a card could go faster than its slot",
 		Checks: "The limit of each GPU and fabric NIC against that of the port above it. Remarks if the port's is lower.",
 		Why:    "Nothing is broken, but the card cannot reach the figures on its data sheet.",
 		Fix:    "Move the card to a faster or wider slot, if the machine has one.",
 	})
-	PCIePortsExceedLink = define(Rule{
+	PortsExceedLink = check.Define(check.Rule{
 		Name:  "pcie.ports-exceed-link",
 		Title: "a NIC's ports are faster than its PCIe link",
 		Checks: "The summed rate of each fabric NIC's linked ports against the ceiling between it and host memory. " +
@@ -59,7 +62,7 @@ var (
 		Why: "Nothing is broken. One port nearly fills the link, so NCCL leaves the other idle, and using it would add little.",
 		Fix: "None is needed. For more bandwidth, fit a second card, or a card and slot of a later generation.",
 	})
-	PCIeSharedUplink = define(Rule{
+	SharedUplink = check.Define(check.Rule{
 		Name:   "pcie.shared-uplink",
 		Title:  "several NICs share a link that cannot carry them all",
 		Checks: "Each switch uplink with more than one fabric NIC below it. Remarks if they can move more than it carries.",
@@ -67,7 +70,7 @@ var (
 			"GPUDirect traffic within the switch is not, so many servers are built this way.",
 		Fix: "Pair each NIC with a GPU on its own switch. For host memory, pick NICs on different uplinks.",
 	})
-	PCIeTopologyHidden = define(Rule{
+	TopologyHidden = check.Define(check.Rule{
 		Name:   "pcie.topology-hidden",
 		Title:  "a hypervisor hides the PCIe layout",
 		Checks: "Remarks if no GPU has a switch above it in a VM, or if GPUs sit on a root bus with no port above them.",
@@ -76,7 +79,7 @@ var (
 		Fix: "Point NCCL_TOPO_FILE at the provider's topology file, unless its network plugin does so. " +
 			"On your own hypervisor, give the guest the host's switches and NUMA nodes.",
 	})
-	PCIeErrors = define(Rule{
+	Errors = check.Define(check.Rule{
 		Name:  "pcie.errors",
 		Title: "a device has PCIe errors, or has left the bus",
 		Checks: "GPUs, fabric NICs and the ports above them. Fails if one no longer answers. Warns on uncorrectable AER errors " +

@@ -1,8 +1,11 @@
-package rules
+// Package rdmacheck judges a node's RDMA ports, and whether a job could use them.
+package rdmacheck
 
-// The rules about a node's RDMA ports, and about what a job may do with them.
+import "fabricprobe/probe/internal/check"
+
+// The rules.
 var (
-	RDMAPortDown = define(Rule{
+	PortDown = check.Define(check.Rule{
 		Name:  "rdma.port-down",
 		Title: "a fabric port cannot carry traffic",
 		Checks: "Fails if a fabric port is not ACTIVE, or if a port named by --fabric does not exist. " +
@@ -13,7 +16,7 @@ var (
 		Fix: "Polling or Disabled: check the cable, the transceiver and the switch port. INIT: start a subnet manager. " +
 			"On Ethernet, bring the interface up. If the port is unused by design, name the real ones with --fabric.",
 	})
-	RDMARateLow = define(Rule{
+	RateLow = check.Define(check.Rule{
 		Name:  "rdma.rate-low",
 		Title: "a fabric port runs slower than its twins",
 		Checks: "Warns if a fabric port has trained below another of the same model in the same kind of place, " +
@@ -21,7 +24,7 @@ var (
 		Why: "A collective runs at the pace of its slowest rail, on every node of the job.",
 		Fix: "Reseat or replace the cable, and check the speed and any split set on the switch port. Lost lanes point to the cable or a transceiver.",
 	})
-	RDMAGIDUnroutable = define(Rule{
+	GIDUnroutable = check.Define(check.Rule{
 		Name:  "rdma.gid-unroutable",
 		Title: "a RoCE port has no GID that can cross a router",
 		Checks: "Warns if an active Ethernet fabric port has no RoCE v2 GID with an IPv4 or a global IPv6 address. " +
@@ -30,7 +33,7 @@ var (
 		Why: "NCCL falls back to GID 0, which is link-local. That works under one switch, and ends in completion status 12 between switches.",
 		Fix: "Give the port's interface an IP address; the kernel then adds the GID. In a container, the interface must be in the job's network namespace.",
 	})
-	RDMASubnetShared = define(Rule{
+	SubnetShared = check.Define(check.Rule{
 		Name:  "rdma.subnet-shared",
 		Title: "a RoCE port shares its subnet with another interface",
 		Checks: "Warns if a fabric port's IPv4 subnet is also on another interface that is up, and any interface may answer ARP for it. " +
@@ -38,7 +41,7 @@ var (
 		Why: "Linux answers ARP for any local address on any interface, so a peer may learn the wrong NIC's MAC address. Connections then time out, at random.",
 		Fix: "Give each rail its own subnet. Otherwise set arp_ignore=1 and arp_announce=2, and give each address a routing table of its own.",
 	})
-	RDMAPKey = define(Rule{
+	PKey = check.Define(check.Rule{
 		Name:  "rdma.pkey",
 		Title: "index 0 of the partition table does not work between nodes",
 		Checks: "Warns if an active InfiniBand fabric port is a full member of some partition, but not at index 0; that is a remark once /etc/nccl.conf names the index. " +
@@ -46,7 +49,7 @@ var (
 		Why: "NCCL and most benchmarks use index 0. Two limited members cannot talk, and their packets are dropped without an error.",
 		Fix: "Set NCCL_IB_PKEY to the index of the job's partition, or have the subnet manager put that partition first.",
 	})
-	RDMAMemlock = define(Rule{
+	Memlock = check.Define(check.Rule{
 		Name:  "rdma.memlock",
 		Title: "jobs may lock too little memory",
 		Checks: "Reads the limits of slurmd and of the user who ran the command (before sudo), or of the process named by --pid. " +
@@ -54,7 +57,7 @@ var (
 		Why: "Queues and registered buffers are locked memory. ibv_reg_mr and ibv_create_cq fail with ENOMEM inside the job, while the same test passes as root.",
 		Fix: "Set LimitMEMLOCK=infinity for slurmd, since services ignore limits.conf. For logins use limits.conf, and for containers --ulimit memlock=-1.",
 	})
-	RDMANoAccess = define(Rule{
+	NoAccess = check.Define(check.Rule{
 		Name:  "rdma.no-access",
 		Title: "a job cannot open a verbs device",
 		Checks: "Fails if a fabric device has no file under /dev/infiniband, has one that the user may not read and write, " +
@@ -63,7 +66,7 @@ var (
 		Why: "NCCL passes over the device without an error. The job falls back to TCP, or hangs because its ranks count different NICs.",
 		Fix: "Load ib_uverbs and install rdma-core, whose udev rules make the files 0666. Give a container /dev/infiniband.",
 	})
-	RDMACounterErrors = define(Rule{
+	CounterErrors = check.Define(check.Rule{
 		Name:  "rdma.counter-errors",
 		Title: "a fabric port's error counters are growing",
 		Checks: "Runs with --since, because totals say nothing of when. Warns if damaged packets grew by one in a billion packets or more, " +
@@ -71,19 +74,11 @@ var (
 		Why: "Each lost packet makes RC resend all that followed it, so a little loss costs much bandwidth.",
 		Fix: "For damage, clean or replace the cable and transceivers. For loss on RoCE, check that the job's traffic class is the lossless one on every hop.",
 	})
-	RDMALinkFlap = define(Rule{
+	LinkFlap = check.Define(check.Rule{
 		Name:   "rdma.link-flap",
 		Title:  "a fabric link has gone down and come back",
 		Checks: "Runs with --since. Warns if link_downed, link_error_recovery or the interface's count of carrier losses has grown.",
 		Why:    "A link that is down for longer than the retries last ends the job with completion status 12, at a random time.",
 		Fix:    "Reseat or replace the cable and transceivers, and read the switch port's log.",
-	})
-	NodeUnresponsive = define(Rule{
-		Name:  "node.unresponsive",
-		Title: "a device does not answer the kernel",
-		Checks: "Fails if a read of a device's sysfs files has not returned after 5 s (less under a short --timeout, down to 0.5 s). " +
-			"The rest of the node is still read.",
-		Why: "Those reads are firmware commands or config-space accesses. A job that touches the device hangs too, often where it cannot be killed.",
-		Fix: "Read the kernel log for the driver's time-outs. Drain the node, then reset the device or reboot.",
 	})
 )

@@ -1,8 +1,11 @@
-package rules
+// Package trafficcheck judges what the ports carried.
+package trafficcheck
 
-// The rules that judge what the ports carried.
+import "fabricprobe/probe/internal/check"
+
+// The rules.
 var (
-	TrafficIdlePorts = define(Rule{
+	IdlePorts = check.Define(check.Rule{
 		Name:  "traffic.idle-ports",
 		Title: "fabric ports sat idle while others were busy",
 		Checks: "Warns of each active fabric port that carried under 1% of what the busiest did, once any port has carried 1 MiB in a second. " +
@@ -12,7 +15,7 @@ var (
 			"or the placement of ranks leaves the other ports out.",
 		Fix: "Run `fabricprobe env` on the job's settings. If they take every port, `fabricprobe pair` tells a dead rail from a library that does not use it.",
 	})
-	TrafficNoRDMA = define(Rule{
+	NoRDMA = check.Define(check.Rule{
 		Name:  "traffic.no-rdma",
 		Title: "a job sent nothing over RDMA",
 		Checks: "Warns if no port carried more than management traffic, or than IP over InfiniBand explains, while the command ran. " +

@@ -1,19 +1,20 @@
-package rules
+// Package gpucheck judges NVIDIA GPUs: their place, what NVML says of them, and how their tests went.
+package gpucheck
 
-// GPUFarNIC is judged from the PCIe tree alone.
-var GPUFarNIC = define(Rule{
-	Name:  "gpu.far-nic",
-	Title: "a GPU has no fabric NIC on its PCIe switch",
-	Checks: "The distance from each GPU to its nearest working fabric NIC. Remarks if that is PHB, NODE or SYS and the " +
-		"machine has none nearer. Warns if a nearer fabric NIC is down. Data Direct and Grace systems take another route and are spared.",
-	Why: "By default NCCL uses GPUDirect RDMA only within PCIe switches, and otherwise copies through host memory. " +
-		"Crossing to another socket can halve the rate again.",
-	Fix: "Bring the nearer port up. Where there is none, run the ranks that use the network most on the GPUs nearest to a NIC.",
-})
+import "fabricprobe/probe/internal/check"
 
-// The rules below rest on NVML, or on the tests of `fabricprobe gpu`.
+// The rules.
 var (
-	GPUDirect = define(Rule{
+	FarNIC = check.Define(check.Rule{
+		Name:  "gpu.far-nic",
+		Title: "a GPU has no fabric NIC on its PCIe switch",
+		Checks: "The distance from each GPU to its nearest working fabric NIC. Remarks if that is PHB, NODE or SYS and the " +
+			"machine has none nearer. Warns if a nearer fabric NIC is down. Data Direct and Grace systems take another route and are spared.",
+		Why: "By default NCCL uses GPUDirect RDMA only within PCIe switches, and otherwise copies through host memory. " +
+			"Crossing to another socket can halve the rate again.",
+		Fix: "Bring the nearer port up. Where there is none, run the ranks that use the network most on the GPUs nearest to a NIC.",
+	})
+	Direct = check.Define(check.Rule{
 		Name:  "gpu.direct",
 		Title: "GPU memory cannot be registered with a NIC",
 		Checks: "`gpu` and `pair` register real GPU memory, first as a dma-buf and then through a peer-memory module. They fail if " +
@@ -25,7 +26,7 @@ var (
 		Fix: "For dma-buf: NVIDIA's open kernel modules 515 or later, a Turing or newer GPU, Linux 5.12 and rdma-core 34. " +
 			"For peer memory: DOCA-OFED or MLNX_OFED, and `modprobe nvidia-peermem`.",
 	})
-	GPUBAR1 = define(Rule{
+	BAR1 = check.Define(check.Rule{
 		Name:  "gpu.bar1",
 		Title: "a GPU has little room to show its memory to a NIC",
 		Checks: "BAR1, the PCIe window through which a NIC reaches GPU memory, on nodes with a fabric port. " +
@@ -33,7 +34,7 @@ var (
 		Why: "Every registered GPU buffer takes its size in BAR1. Once that is full, registration fails with ENOMEM.",
 		Fix: "End the processes that hold it. To enlarge it, turn on Above 4G Decoding and Resizable BAR in the firmware.",
 	})
-	GPUNVLinkDown = define(Rule{
+	NVLinkDown = check.Define(check.Rule{
 		Name:  "gpu.nvlink-down",
 		Title: "an NVLink that should be up is down",
 		Checks: "Warns if a GPU has fewer active NVLinks than another of its model, if links to NVSwitches are down, or if SXM GPUs " +
@@ -42,7 +43,7 @@ var (
 		Why: "A collective runs at the pace of its slowest GPU. With no link left, that GPU's traffic falls back to PCIe or fails.",
 		Fix: "Look for Xid 74 and SXid errors in the kernel log. Drain the node and reset the GPUs; if the link stays down, the board or bridge is faulty.",
 	})
-	GPUFabricManager = define(Rule{
+	FabricManager = check.Define(check.Rule{
 		Name:  "gpu.fabric-manager",
 		Title: "Fabric Manager has not set up the NVSwitches",
 		Checks: "Fails if a GPU's registration with the NVLink fabric is unfinished or ended in an error, or if CUDA answers " +
@@ -51,7 +52,7 @@ var (
 		Fix: "Start nvidia-fabricmanager, whose version must be the driver's; in a GB200 rack it runs on the switch trays. " +
 			"If it was restarted under running GPUs, reset them or reboot.",
 	})
-	GPUDriver = define(Rule{
+	Driver = check.Define(check.Rule{
 		Name:  "gpu.driver",
 		Title: "the NVIDIA driver does not work",
 		Checks: "Fails if NVML or CUDA cannot start on a node with NVIDIA GPUs: the kernel module is not loaded, or its version is not " +
@@ -59,7 +60,7 @@ var (
 		Why: "No CUDA program starts. A version mismatch follows a driver upgrade without a reboot, while jobs that were running go on.",
 		Fix: "Load the module, or reboot after an upgrade. After a kernel upgrade, build the module again.",
 	})
-	GPUMissing = define(Rule{
+	Missing = check.Define(check.Rule{
 		Name:  "gpu.missing",
 		Title: "the PCI bus and the driver disagree on which GPUs there are",
 		Checks: "Fails if an NVIDIA GPU on the bus is absent from NVML, or NVML cannot reach it. GPUs that are passed to a VM are spared, " +
@@ -67,7 +68,7 @@ var (
 		Why: "Jobs find fewer GPUs than they were given, and the numbers of the others shift.",
 		Fix: "Look for Xid 79 (fallen off the bus) and RmInitAdapter in the kernel log. Drain the node and power-cycle it.",
 	})
-	GPUStuck = define(Rule{
+	Stuck = check.Define(check.Rule{
 		Name:  "gpu.stuck",
 		Title: "an NVML or CUDA call never returned, or crashed",
 		Checks: "These calls run in a worker process that reports each call as it enters it. Fails if the worker dies, or stays " +
@@ -75,7 +76,7 @@ var (
 		Why: "nvidia-smi and jobs hang in the same call, often where they cannot be killed.",
 		Fix: "Look for Xid errors in the kernel log, such as 119 (GSP time-out). Drain the node, then reset the GPU or reboot.",
 	})
-	GPUCopySlow = define(Rule{
+	CopySlow = check.Define(check.Rule{
 		Name:  "gpu.copy-slow",
 		Title: "a GPU copies data well below what its links carry",
 		Checks: "`gpu` times copies between pinned host memory and each GPU, and between GPUs joined by NVLink or a PCIe switch. " +
@@ -84,14 +85,14 @@ var (
 		Why: "Loading batches, offloading and checkpoints all wait for these copies, and one slow GPU holds the other ranks back.",
 		Fix: "Test again on an idle node. Then look at PCIe replays, ACS, the IOMMU's mode, and whether all memory channels are filled.",
 	})
-	GPUCopyFailed = define(Rule{
+	CopyFailed = check.Define(check.Rule{
 		Name:   "gpu.copy-failed",
 		Title:  "a copy between the host and a GPU failed or changed the data",
 		Checks: "`gpu` sends a pattern to each GPU and back. Fails if a CUDA call returns an error, or a byte differs.",
 		Why:    "A job on this GPU crashes, or computes on wrong data without a sign.",
 		Fix:    "Drain the node. Look for Xid and IOMMU faults in the kernel log, and for ECC errors in nvidia-smi.",
 	})
-	GPUPeerCopy = define(Rule{
+	PeerCopy = check.Define(check.Rule{
 		Name:  "gpu.peer-copy",
 		Title: "a copy between two GPUs hung, failed or changed the data",
 		Checks: "`gpu` has each GPU write a pattern to every other that the driver lets it reach. Fails if the copy does not end in " +

@@ -1,9 +1,12 @@
-package rules
+// Package bindcheck judges the history of a job's CPU masks. It goes by each thread's settled mask: an excursion
+// that comes back to where it began, such as hwloc's sweep, counts for nothing.
+package bindcheck
 
-// The rules of the binding audit. They judge each thread's settled mask: an excursion that comes
-// back to where it began, such as hwloc's sweep, counts for nothing.
+import "fabricprobe/probe/internal/check"
+
+// The rules.
 var (
-	BindCallFailed = define(Rule{
+	CallFailed = check.Define(check.Rule{
 		Name:  "bind.call-failed",
 		Title: "a request to bind failed, and nothing made it good",
 		Checks: "Fails if sched_setaffinity returned an error for a thread of the job and no later call made up for it. " +
@@ -11,7 +14,7 @@ var (
 		Why: "Launchers often ignore the error. The rank then keeps the mask that it inherited, usually on top of other ranks.",
 		Fix: "Ask only for CPUs that are online and inside the job's cpuset, or ask the scheduler for more CPUs.",
 	})
-	BindNarrowed = define(Rule{
+	Narrowed = check.Define(check.Rule{
 		Name:  "bind.narrowed",
 		Title: "the kernel gave fewer CPUs than were asked for",
 		Checks: "Warns if a lasting call on a main or busy thread succeeded with only part of its request. " +
@@ -19,7 +22,7 @@ var (
 		Why: "The kernel drops CPUs that are offline or outside the cpuset, and reports success. The threads crowd onto what is left.",
 		Fix: "Ask only for CPUs inside the job's cpuset, or ask the scheduler for more CPUs.",
 	})
-	BindOverridden = define(Rule{
+	Overridden = check.Define(check.Rule{
 		Name:  "bind.overridden",
 		Title: "a later call undid a binding",
 		Checks: "Fails if a main or busy thread ends up outside the mask that its rank started with, and names the library that put it there. " +
@@ -27,7 +30,7 @@ var (
 		Why: "A mask is no fence: the last call wins. The rank then competes with others for their CPUs and drifts away from its memory.",
 		Fix: "Turn off the binding in the library or wrapper that is named. A cpuset for each rank confines even one that cannot be changed.",
 	})
-	BindUnbound = define(Rule{
+	Unbound = check.Define(check.Rule{
 		Name:  "bind.unbound",
 		Title: "only part of the job is bound",
 		Checks: "Warns if some of a launcher's ranks are bound and others are not, or if a main thread is bound and its busy threads are not. " +
@@ -36,7 +39,7 @@ var (
 			"What is left unbound runs on the CPUs of what is bound.",
 		Fix: "Give the launcher a valid entry for every rank on the node. Bind before the program starts its threads, or use taskset -a.",
 	})
-	BindUnexpected = define(Rule{
+	Unexpected = check.Define(check.Rule{
 		Name:  "bind.unexpected",
 		Title: "a rank is not where --expect says",
 		Checks: "Fails unless each rank settled on its list, or started on it and stayed inside. " +
@@ -44,7 +47,7 @@ var (
 		Why: "A launcher that makes no call leaves no trace of what it was asked for, so only the user can say.",
 		Fix: "Check the launcher's options. CPU numbers here are the kernel's, as lscpu prints them, and not hwloc's logical ones.",
 	})
-	BindOverlap = define(Rule{
+	Overlap = check.Define(check.Rule{
 		Name:  "bind.overlap",
 		Title: "bound ranks share a CPU",
 		Checks: "Warns if bound ranks that run at the same time settle on a common CPU. Unbound ranks do not overlap. " +
@@ -52,14 +55,14 @@ var (
 		Why: "They take turns on that CPU, and every collective waits for the slower.",
 		Fix: "Give each rank CPUs of its own.",
 	})
-	BindSharedCore = define(Rule{
+	SharedCore = check.Define(check.Rule{
 		Name:   "bind.shared-core",
 		Title:  "ranks sit on two threads of one core",
 		Checks: "Warns if bound ranks have different CPUs of the same core while another of the job's cores is unused. With no core to spare it is a remark.",
 		Why:    "SMT siblings share one core's execution units and caches. Their numbers may be neighbours, or half the machine apart.",
 		Fix:    "Bind to cores and not to hardware threads. lscpu -e shows which CPUs are siblings.",
 	})
-	BindOversubscribed = define(Rule{
+	Oversubscribed = check.Define(check.Rule{
 		Name:  "bind.oversubscribed",
 		Title: "busy threads are piled on too few CPUs",
 		Checks: "Warns if, for 0.2 s or more, the threads confined to a set of CPUs together wanted at least 1.4 times as many, " +
@@ -67,7 +70,7 @@ var (
 		Why: "Threads and forked workers inherit their creator's mask. One that was meant for a single thread leaves the rest of the node idle.",
 		Fix: "Give each rank as many CPUs as it has busy threads, or stop the library that pinned the thread that they inherited from.",
 	})
-	BindOutsideChange = define(Rule{
+	OutsideChange = check.Define(check.Rule{
 		Name:  "bind.outside-change",
 		Title: "something outside the job changed its CPUs",
 		Checks: "Warns if a mask changes in mid-run through a cpuset edit, a move to another cgroup, a CPU going offline, " +
@@ -75,7 +78,7 @@ var (
 		Why: "The job is not told. Before Linux 6.2 any change of cpuset also wipes every binding inside it.",
 		Fix: "Find what manages cpusets or CPUs on the node (systemd, the kubelet, tuned), and keep it off running jobs.",
 	})
-	BindFarDevice = define(Rule{
+	FarDevice = check.Define(check.Rule{
 		Name:  "bind.far-device",
 		Title: "a rank is bound far from all its GPUs and NICs",
 		Checks: "Warns if every GPU and NIC that a bound rank holds open is on another NUMA node than its CPUs. " +

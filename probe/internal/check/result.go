@@ -1,0 +1,75 @@
+package check
+
+import (
+	"slices"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/probe"
+)
+
+// Finding is a report's finding, with what it takes to merge it with others.
+type Finding struct {
+	probe.Finding
+	// Key names the cause: a constant, and the values that tell its cases apart. It is never a sentence.
+	// Findings of one rule, severity and key are one cause that shows in several places. Without a key, a finding stands alone.
+	Key string
+	// Place names the link, port, node or rank where it shows.
+	Place string
+	// Position orders findings in a merge, where they should go by place and not by check.
+	Position int
+}
+
+// WithEvidence adds lines of evidence.
+func (f Finding) WithEvidence(lines ...string) Finding {
+	f.Evidence = slices.Concat(f.Evidence, lines)
+	return f
+}
+
+// WithFix adds lines to the fix.
+func (f Finding) WithFix(lines ...string) Finding {
+	f.Fix = slices.Concat(f.Fix, lines)
+	return f
+}
+
+// Result is what a run of checks found.
+type Result struct {
+	Findings  []Finding
+	Unchecked []probe.Unchecked
+	Notes     []string
+	// Ran holds the rules of the checks that had something to judge.
+	Ran Rules
+}
+
+// Append adds the results of other runs.
+func (r *Result) Append(others ...*Result) *Result {
+	for _, other := range others {
+		r.Findings, r.Unchecked = append(r.Findings, other.Findings...), append(r.Unchecked, other.Unchecked...)
+		r.Notes, r.Ran = append(r.Notes, other.Notes...), lists.AddNew(r.Ran, other.Ran...)
+	}
+	return r
+}
+
+// Merge makes one finding of each cause. word writes it from all of the cause's findings, of which there is at least one.
+func (r *Result) Merge(word func(same []Finding) Finding) *Result {
+	type cause struct {
+		rule, key string
+		severity  probe.Severity
+		alone     int
+	}
+	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return a.Position - b.Position })
+	keyless := 0
+	r.Findings = lists.Map(lists.GroupBy(r.Findings, func(f Finding) cause {
+		if f.Key == "" {
+			keyless++
+			return cause{alone: keyless}
+		}
+		return cause{rule: f.Rule, key: f.Key, severity: f.Severity}
+	}), word)
+	return r
+}
+
+// AddTo puts the result in a report.
+func (r *Result) AddTo(report *probe.Report) {
+	report.Findings = append(report.Findings, lists.Map(r.Findings, func(f Finding) probe.Finding { return f.Finding })...)
+	report.Unchecked, report.Notes = append(report.Unchecked, r.Unchecked...), append(report.Notes, r.Notes...)
+}
