@@ -62,3 +62,8 @@ func SetInNCCLConf(name, value string) []string {
 		Command("echo %s >> /etc/nccl.conf", name+"="+value),
 	}
 }
+
+// ResetDevice returns the fix for a device that has stopped answering its driver.
+func ResetDevice() []string {
+	return []string{"dmesg -T | grep -iE 'timeout|health|firmware|AER' | tail -n 20", Advice("Drain the node, then reset the device or reboot.")}
+}

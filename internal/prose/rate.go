@@ -1,6 +1,9 @@
 package prose
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // Rate returns a decimal rate with about three digits, in Mb/s when it is under 1 Gb/s.
 func Rate(gbps float64) string {
@@ -23,3 +26,9 @@ func Figure(value float64) string {
 		return fmt.Sprintf("%.4f", value)
 	}
 }
+
+// CopyRate gives Gb/s in the unit that people know GPU copies by.
+func CopyRate(gbps float64) string { return fmt.Sprintf("%.1f GB/s", gbps/8) }
+
+// Tenths rounds a figure for a report.
+func Tenths(x float64) float64 { return math.Round(x*10) / 10 }

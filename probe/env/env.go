@@ -10,14 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	nodecheck "fabricprobe/probe/internal/check/node"
+	rdmacheck "fabricprobe/probe/internal/check/rdma"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/measure/live"
-	"fabricprobe/probe/internal/rdmarules"
 	"fabricprobe/probe/internal/read/source"
-	"fabricprobe/probe/rules"
 )
 
 // Options says which settings Check holds against which nodes. The zero value holds this process's
@@ -34,6 +36,9 @@ type Options struct {
 	// Fabric names the ports that jobs are meant to use. A node with none of them gets the default choice.
 	Fabric []string
 }
+
+// jobLimits selects those of a node's rules that are about the job rather than the hardware.
+var jobLimits = check.Selection{Only: check.Rules{rdmacheck.Memlock, rdmacheck.NoAccess, nodecheck.Unresponsive}}
 
 // Check works out which ports and GIDs NCCL and UCX would take on each node, and judges the settings.
 func Check(ctx context.Context, options Options) (*probe.Report, error) {
@@ -62,7 +67,7 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 		}
 		settings, notes = append(settings, job.On(ctx, node, fabric)), append(notes, describe.Notes(node, fabric)...)
 		if len(options.From) == 0 || node.Job() != nil {
-			judgeLimits(report, node, fabric)
+			jobLimits.Run(&check.Facts{Node: node, Fabric: fabric}, suite.Node).AddTo(report)
 		}
 	}
 	envrules.Judge(report, settings)
@@ -118,13 +123,4 @@ func shmBytes() int64 {
 		return 0
 	}
 	return int64(min(shm.Blocks, 1<<40)) * shm.Bsize
-}
-
-// judgeLimits adds those of the node's rules that are about the job rather than the hardware.
-func judgeLimits(report *probe.Report, node *facts.Node, fabric facts.Fabric) {
-	var all probe.Report
-	rdmarules.Judge(&all, node, fabric)
-	wanted := []string{rules.RDMAMemlock.Name, rules.RDMANoAccess.Name, rules.NodeUnresponsive.Name}
-	report.Findings = append(report.Findings, slices.DeleteFunc(all.Findings, func(f probe.Finding) bool { return !slices.Contains(wanted, f.Rule) })...)
-	report.Unchecked = append(report.Unchecked, slices.DeleteFunc(all.Unchecked, func(u probe.Unchecked) bool { return !slices.Contains(wanted, u.Rule) })...)
 }

@@ -8,6 +8,8 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
@@ -129,7 +131,7 @@ func (n *node) learn(described description, options Options) error {
 	fabric := fabricOf(read, options.Fabric)
 	n.profile, n.cpus, n.online = compare.NewProfile(read, fabric), described.CPUs, read.CPU.Online.Len()
 	n.stock = stockOf(fabric)
-	describe.Judge(&n.own, read, fabric, nil)
+	check.Run(&check.Facts{Node: read, Fabric: fabric}, suite.Node).AddTo(&n.own)
 	compare.Expect(&n.own, n.profile, options.ExpectGPUs, options.ExpectPorts)
 	n.own.Notes = describe.Notes(read, fabric)
 	if len(options.Fabric) > 0 && !fabric.Named {

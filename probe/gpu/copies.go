@@ -9,7 +9,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/measure/gpuwork"
 )
 
@@ -22,11 +22,11 @@ func cutShort(ctx context.Context) string {
 }
 
 // copyWithHost tests one GPU at a time, since several may share an uplink.
-func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*gpuinfo.GPU) []gpurules.HostTest {
-	tests := make([]gpurules.HostTest, len(gpus))
+func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*gpuinfo.GPU) []gpurun.HostTest {
+	tests := make([]gpurun.HostTest, len(gpus))
 	var targets []gpuwork.Target
 	for i, gpu := range gpus {
-		tests[i] = gpurules.HostTest{GPU: pcie.Address(gpu.Address), Skipped: r.whyLeftAlone(gpu)}
+		tests[i] = gpurun.HostTest{GPU: pcie.Address(gpu.Address), Skipped: r.whyLeftAlone(gpu)}
 		if tests[i].Skipped == "" {
 			targets = append(targets, r.target(tests[i].GPU))
 		}
@@ -39,19 +39,19 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 	for i := range tests {
 		switch test := &tests[i]; {
 		case test.Skipped != "":
-		case gpurules.StopsAll(known) || known != nil && facts.AsFault(known).Device == string(test.GPU):
+		case gpurun.StopsAll(known) || known != nil && facts.AsFault(known).Device == string(test.GPU):
 			test.Err = known
 		default:
 			r.announce("copying between the host and %s", r.label(test.GPU))
-			if test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU)); gpurules.StopsAll(test.Err) {
+			if test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU)); gpurun.StopsAll(test.Err) {
 				known = test.Err
 			} else if test.Err != nil {
 				test.Skipped = cmp.Or(cutShort(ctx), r.whyHidden(test.Err))
 			}
 		}
 	}
-	if slices.ContainsFunc(tests, gpurules.HostTest.Sound) {
-		r.note("Each copy is %s and each rate the best of a few batches, with one test running at a time.", prose.Bytes(gpuwork.CopySize))
+	if slices.ContainsFunc(tests, gpurun.HostTest.Sound) {
+		r.note("Each copy is %s and each rate the best of a few batches, with one test running at a time.", prose.Bytes(gpurun.CopySize))
 	}
 	return tests
 }
@@ -66,21 +66,21 @@ func (r *run) whyHidden(err error) string {
 
 // copyBetweenGPUs tests each ordered pair. A GPU whose copy hung or failed is left out from then on:
 // it may be wedged, and each further pair would cost the same wait.
-func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostTests []gpurules.HostTest) []gpurules.PeerTest {
-	var tests []gpurules.PeerTest
+func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostTests []gpurun.HostTest) []gpurun.PeerTest {
+	var tests []gpurun.PeerTest
 	for _, from := range hostTests {
 		for _, to := range hostTests {
 			if from.GPU != to.GPU {
-				tests = append(tests, gpurules.PeerTest{From: from.GPU, To: to.GPU, Skipped: cmp.Or(whyUnfit(from), whyUnfit(to))})
+				tests = append(tests, gpurun.PeerTest{From: from.GPU, To: to.GPU, Skipped: cmp.Or(whyUnfit(from), whyUnfit(to))})
 			}
 		}
 	}
 	// The nearest go first, so that the pair which a bad switch port is blamed on is the one behind it.
-	order := make([]*gpurules.PeerTest, len(tests))
+	order := make([]*gpurun.PeerTest, len(tests))
 	for i := range tests {
 		order[i] = &tests[i]
 	}
-	slices.SortStableFunc(order, func(a, b *gpurules.PeerTest) int {
+	slices.SortStableFunc(order, func(a, b *gpurun.PeerTest) int {
 		return cmp.Compare(r.distance(a.From, a.To), r.distance(b.From, b.To))
 	})
 
@@ -103,13 +103,13 @@ func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostT
 const leftAfterFailure = "a GPU is left alone once a copy on it has gone wrong"
 
 // whyUnfit says why a GPU takes no part in the later tests, or returns "".
-func whyUnfit(test gpurules.HostTest) string {
+func whyUnfit(test gpurun.HostTest) string {
 	switch {
 	case test.Sound() || test.Skipped != "":
 		return test.Skipped
-	case gpurules.StopsAll(test.Err):
+	case gpurun.StopsAll(test.Err):
 		return "CUDA did not start: " + test.Err.Error()
-	case test.Err != nil && !gpuwork.Hung(test.Err) && !facts.IsFault(test.Err, facts.FaultCallFailed):
+	case test.Err != nil && !facts.Hung(test.Err) && !facts.IsFault(test.Err, facts.FaultCallFailed):
 		return test.Err.Error()
 	}
 	return leftAfterFailure

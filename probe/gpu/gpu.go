@@ -11,12 +11,13 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/measure/gpuwork"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/nic"
-	"fabricprobe/probe/rules"
 )
 
 // Options says what Test does. The zero value tests every GPU that is free.
@@ -53,26 +54,24 @@ type run struct {
 
 func (o Options) test(ctx context.Context, node *facts.Node, agent *nic.Agent) (*probe.Report, error) {
 	r := &run{Options: o, node: node, fabric: node.Fabric(o.Fabric), report: probe.NewReport("gpu", node.Name)}
-	gpurules.JudgeDriver(r.report, node, r.fabric)
 	gpus, err := r.choose()
 	if err != nil {
 		return nil, err
 	}
-	if r.hasNoGPU() {
+	if r.node.HasNoGPU(r.fabric.Tree()) {
 		r.note("There is no GPU on the PCI bus, so nothing was tested.")
-	} else if len(gpus) == 0 {
-		r.explainNoGPU()
 	}
 
 	var copier gpuwork.Copier
 	defer copier.Close()
-	hostTests := r.copyWithHost(ctx, &copier, gpus)
-	gpurules.JudgeHostCopies(r.report, node, hostTests)
-	peerTests := r.copyBetweenGPUs(ctx, &copier, hostTests)
-	gpurules.JudgePeerCopies(r.report, node, peerTests)
+	record := &gpurun.Run{Host: r.copyWithHost(ctx, &copier, gpus)}
+	record.Peer = r.copyBetweenGPUs(ctx, &copier, record.Host)
 	copier.Close() // A GPU in exclusive mode takes one process at a time.
-	gpurules.JudgeRegistrations(r.report, node, r.register(ctx, agent, hostTests, peerTests))
+	record.Registrations = r.register(ctx, agent, record.Host, record.Peer)
 
+	result, graded := suite.GPUTests(&check.Facts{Node: node, Fabric: r.fabric, GPURun: record, DirectFailures: record.Refusals()})
+	result.AddTo(r.report)
+	r.report.GPUTests = graded
 	r.report.Settle()
 	return r.report, nil
 }
@@ -89,36 +88,12 @@ func (r *run) choose() ([]*gpuinfo.GPU, error) {
 		gpu, err := r.node.NVIDIA.Find(r.fabric.Tree(), name)
 		if err == nil {
 			chosen = append(chosen, gpu)
-		} else if r.hasNoGPU() || r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 { // Otherwise the driver is at fault, and the report says so.
+		} else if r.node.HasNoGPU(r.fabric.Tree()) || r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 { // Otherwise the driver is at fault, and the report says so.
 			return nil, fmt.Errorf("--gpu: %w", err)
 		}
 	}
 	slices.SortFunc(chosen, func(a, b *gpuinfo.GPU) int { return pcie.Address(a.Address).Compare(pcie.Address(b.Address)) })
 	return slices.Compact(chosen), nil
-}
-
-// hasNoGPU reports whether the machine is known to have none. A sandbox may show an empty bus.
-func (r *run) hasNoGPU() bool {
-	return len(r.node.PCI.Functions) > 0 && len(r.fabric.Tree().GPUs()) == 0 && len(r.node.NVIDIA.GPUs) == 0
-}
-
-// explainNoGPU keeps a run that tested none of a machine's GPUs from passing.
-func (r *run) explainNoGPU() {
-	reason := "the driver shows this process no GPU"
-	if !r.node.NVIDIA.Listed {
-		reason = gpurules.WhyUnlisted(r.node)
-	}
-	onBus := r.fabric.Tree().GPUs()
-	if len(onBus) > 0 && len(facts.NVIDIAOnBus(r.fabric.Tree())) == 0 {
-		reason = "only NVIDIA GPUs that this kernel drives can be tested"
-	}
-	var addresses []string
-	for _, gpu := range onBus {
-		addresses = append(addresses, string(gpu.Address))
-	}
-	for _, rule := range []rules.Rule{rules.GPUCopySlow, rules.GPUCopyFailed, rules.GPUDirect} {
-		r.report.Unchecked = append(r.report.Unchecked, rule.Unchecked(reason, addresses...))
-	}
 }
 
 func (r *run) label(gpu pcie.Address) string { return facts.GPULabel(r.fabric.Tree(), gpu) }

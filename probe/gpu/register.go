@@ -8,7 +8,7 @@ import (
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/measure/nic"
 	"fabricprobe/probe/internal/remote/wire"
 )
@@ -17,7 +17,7 @@ import (
 const trialSize = 2 << 20
 
 // register tries each GPU's memory with its near NICs.
-func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurules.HostTest, pairs []gpurules.PeerTest) []gpurules.RegistrationTest {
+func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurun.HostTest, pairs []gpurun.PeerTest) []gpurun.RegistrationTest {
 	ports := slices.CompactFunc(slices.Clone(r.fabric.Ports), func(a, b facts.Port) bool { return a.Device == b.Device })
 	if !r.fabric.Named { // Software cannot reach a GPU, so unless asked there is nothing to find out.
 		ports = slices.DeleteFunc(ports, func(port facts.Port) bool { return port.Device.Parent != "" })
@@ -26,17 +26,17 @@ func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurules.Ho
 	if len(gpus) > 0 && len(ports) == 0 && noPort == "" {
 		r.note("There is no RDMA NIC, so GPUDirect RDMA was not tried.")
 	}
-	byGPU := make([][]gpurules.RegistrationTest, len(gpus))
+	byGPU := make([][]gpurun.RegistrationTest, len(gpus))
 	var testers sync.WaitGroup
 	for i, gpu := range gpus {
 		why := cmp.Or(noPort, whyUnfit(gpu))
-		if slices.ContainsFunc(pairs, func(p gpurules.PeerTest) bool { return p.Err != nil && (p.From == gpu.GPU || p.To == gpu.GPU) }) {
+		if slices.ContainsFunc(pairs, func(p gpurun.PeerTest) bool { return p.Err != nil && (p.From == gpu.GPU || p.To == gpu.GPU) }) {
 			why = cmp.Or(why, cutShort(ctx), leftAfterFailure)
 		}
 		switch {
 		case len(ports) == 0 && noPort == "":
 		case why != "":
-			byGPU[i] = []gpurules.RegistrationTest{{GPU: gpu.GPU, Skipped: why}}
+			byGPU[i] = []gpurun.RegistrationTest{{GPU: gpu.GPU, Skipped: why}}
 		default:
 			r.announce("registering GPU memory")
 			testers.Go(func() {
@@ -81,8 +81,8 @@ func (r *run) nearPorts(gpu pcie.Address, ports []facts.Port, rank, gpus int) []
 	return share
 }
 
-func (r *run) tryRegistration(ctx context.Context, agent *nic.Agent, gpu pcie.Address, port facts.Port, laneID int) gpurules.RegistrationTest {
-	test := gpurules.RegistrationTest{GPU: gpu, Device: port.Device.Name, Distance: r.distance(gpu, pcie.Address(port.Device.PCI))}
+func (r *run) tryRegistration(ctx context.Context, agent *nic.Agent, gpu pcie.Address, port facts.Port, laneID int) gpurun.RegistrationTest {
+	test := gpurun.RegistrationTest{GPU: gpu, Device: port.Device.Name, Distance: r.distance(gpu, pcie.Address(port.Device.PCI))}
 	if why := r.node.Access.LibraryError; why != "" {
 		test.Skipped = why
 		return test

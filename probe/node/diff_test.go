@@ -15,6 +15,16 @@ import (
 	"fabricprobe/test/machine"
 )
 
+type ruleCase struct {
+	name  string
+	plant func(*machine.Node)
+	live  func(*facts.Node)
+	want  []string
+	says  []string
+}
+
+const allRails = "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1,mlx5_4:1,mlx5_5:1,mlx5_6:1,mlx5_7:1"
+
 func complete(n *facts.Node) { n.Network.Complete = true }
 
 func swapCables(n *machine.Node, a, b string) {

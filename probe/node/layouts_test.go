@@ -2,12 +2,9 @@ package node_test
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 
-	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/node"
 	"fabricprobe/test/machine"
 )
@@ -89,28 +86,4 @@ func TestFabricOfNICsWithSeveralDevices(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestRoCEBesideContainers(t *testing.T) {
-	runRuleCases(t, machine.RoCEHGX, []ruleCase{
-		{
-			name: "RoCE turned off", plant: func(n *machine.Node) { n.NIC("mlx5_1").NoRoCE = true },
-			want: list("warn rdma.gid-unroutable mlx5_1:1"), says: list("devlink dev param set pci/0000:3c:00.0 name enable_roce"),
-		},
-		{name: "a container's macvlan on a rail", plant: func(n *machine.Node) {
-			port := n.At(machine.HGXNIC(1)).Dir() + "/infiniband/mlx5_1/ports/1/"
-			n.File(port+"gids/5", "0000:0000:0000:0000:0000:ffff:0a00:0132\n")
-			n.File(port+"gid_attrs/types/5", "RoCE v2\n")
-			n.File(port+"gid_attrs/ndevs/5", "net1\n")
-		}},
-		{
-			name: "an interface in another namespace",
-			live: func(n *facts.Node) {
-				port := &n.RDMA[1].Ports[0]
-				n.Network.Complete, port.Netdev, port.GIDs = true, "", []rdma.GID{{Address: netip.MustParseAddr("fe80::1")}}
-			},
-			want: list("warn rdma.gid-unroutable mlx5_1:1"), says: list("another network namespace"),
-		},
-		{name: "--fabric pasted from NCCL_IB_HCA", fabric: list("=mlx5_0:1", " mlx5_1", ""), says: list("mlx5_0:1 and mlx5_1:1, as named")},
-	})
 }

@@ -13,6 +13,8 @@ import (
 
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
@@ -130,12 +132,12 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	fabric := node.Fabric(o.Fabric)
 	report.Node = describe.Node(node, fabric)
 	report.Notes = describe.Notes(node, fabric)
-	describe.Judge(report, node, fabric, earlier)
+	check.Run(&check.Facts{Node: node, Fabric: fabric, Earlier: earlier}, suite.Node).AddTo(report)
 	// A node with no tree to draw has the reason among its unchecked rules.
-	if layout, err := topo.NewLayout(fabric); err == nil {
-		report.Topology = layout.Report(node)
+	if layout, err := topo.NewLayout(node, fabric); err == nil {
+		report.Topology = describe.Topology(node, layout)
 		if node.RDMAUnread != "" { // with ports, the notes above and rdma.port-down say the same
-			report.Notes = append(report.Notes, layout.Notes(fabric)...)
+			report.Notes = append(report.Notes, describe.LayoutNotes(layout, fabric)...)
 		}
 	}
 

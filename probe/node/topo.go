@@ -5,10 +5,12 @@ import (
 	"fmt"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
+	"fabricprobe/probe/internal/check/suite"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts/topo"
-	"fabricprobe/probe/internal/gpurules"
 	"fabricprobe/probe/internal/measure/live"
-	"fabricprobe/probe/internal/pcierules"
 )
 
 // TopoOptions says which machine Topo describes. The zero value is the running one.
@@ -26,16 +28,15 @@ func Topo(ctx context.Context, options TopoOptions) (*probe.Report, error) {
 		return nil, err
 	}
 	fabric := node.Fabric(options.Fabric)
-	layout, err := topo.NewLayout(fabric)
+	layout, err := topo.NewLayout(node, fabric)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", node.Title(), err)
 	}
 	report := probe.NewReport("topo", node.Name)
-	report.Findings, report.Unchecked = pcierules.Judge(node, fabric, nil)
-	for _, stuck := range node.NVIDIA.Stuck {
-		report.Findings = append(report.Findings, gpurules.Stuck(stuck))
-	}
-	report.Topology, report.Notes = layout.Report(node), layout.Notes(fabric)
+	known := &check.Facts{Node: node, Fabric: fabric}
+	check.Run(known, suite.Tree).AddTo(report)
+	check.Selection{Only: check.Rules{gpucheck.Stuck}}.Run(known, gpucheck.Cards).AddTo(report)
+	report.Topology, report.Notes = describe.Topology(node, layout), describe.LayoutNotes(layout, fabric)
 	report.Settle()
 	return report, nil
 }

@@ -8,8 +8,10 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/gpurules"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/rules"
 )
 
@@ -87,7 +89,7 @@ func (j *judgement) gpuMemory(t *trial) {
 		return
 	}
 	if f.fault != nil && f.fault.Kind == facts.FaultGPUDirect {
-		for _, alone := range gpurules.Direct(t.sides[f.at].end.node, t.directFailure()) { // gpuDirect makes the finding.
+		for _, alone := range refusals(t.sides[f.at].end, t.directFailure()) { // gpuDirect makes the finding.
 			j.faults[t] = append(j.faults[t], linkFault(alone, true))
 		}
 		return
@@ -127,23 +129,29 @@ func (t *trial) testedHostMemory() bool {
 	return slices.ContainsFunc(t.readings, func(r *reading) bool { return r.memory == probe.HostMemory })
 }
 
-func (t *trial) directFailure() gpurules.DirectFailure {
+func (t *trial) directFailure() gpurun.DirectFailure {
 	f := t.gpuFailure
-	return gpurules.DirectFailure{GPU: t.gpus[f.at].Address, Device: t.sides[f.at].device.Name, Fault: f.fault}
+	return gpurun.DirectFailure{GPU: t.gpus[f.at].Address, Device: t.sides[f.at].device.Name, Fault: f.fault}
 }
 
 // gpuDirect names the piece that each node lacks for its NICs to register GPU memory.
 func (j *judgement) gpuDirect(rails []*trial) {
 	for at, e := range j.ends {
-		var failures []gpurules.DirectFailure
+		var failures []gpurun.DirectFailure
 		for _, t := range rails {
 			if f := t.gpuFailure; f != nil && f.at == at && f.fault != nil && f.fault.Kind == facts.FaultGPUDirect {
 				failures = append(failures, t.directFailure())
 			}
 		}
-		for _, finding := range gpurules.Direct(e.node, failures...) {
+		for _, finding := range refusals(e, failures...) {
 			finding.Host = e.host()
 			j.report.Findings = append(j.report.Findings, finding)
 		}
 	}
+}
+
+func refusals(e *end, failures ...gpurun.DirectFailure) []probe.Finding {
+	var report probe.Report
+	check.Run(&check.Facts{Node: e.node, Fabric: e.fabric(nil), DirectFailures: failures}, gpucheck.Refusals).AddTo(&report)
+	return report.Findings
 }

@@ -8,8 +8,9 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/compare"
-	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/rules"
 )
@@ -47,7 +48,7 @@ func (s *session) judgeNodes(report *probe.Report) {
 	for at, e := range ends {
 		fabric := s.judgedFabric(at)
 		own := probe.NewReport("node", e.host())
-		describe.Judge(own, e.node, fabric, nil)
+		check.Run(&check.Facts{Node: e.node, Fabric: fabric}, suite.Node).AddTo(own)
 		own.Settle()
 		measured := report.Findings
 		for _, f := range own.Findings {

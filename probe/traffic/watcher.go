@@ -16,12 +16,14 @@ import (
 
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	nodecheck "fabricprobe/probe/internal/check/node"
+	rdmacheck "fabricprobe/probe/internal/check/rdma"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/rdma"
-	"fabricprobe/probe/internal/rdmarules"
 	"fabricprobe/probe/internal/read/guardfs"
-	"fabricprobe/probe/rules"
 )
 
 const (
@@ -170,13 +172,11 @@ func conclude(m *meter.Meter, before, after *facts.Node, fabric facts.Fabric, jo
 	if len(fabric.Ports) == 0 {
 		report.Notes = append(report.Notes, "There is no RDMA port to measure.")
 	} else {
-		now := after.Fabric(facts.PortNames(fabric.Ports))
-		rdmarules.JudgeGrowth(report, after, before, now)
-		var all probe.Report
-		rdmarules.Judge(&all, after, now)
-		report.Findings = append(report.Findings, slices.DeleteFunc(all.Findings, func(f probe.Finding) bool {
-			return f.Rule != rules.NodeUnresponsive.Name && f.Rule != rules.RDMAPortDown.Name
-		})...)
+		now := &check.Facts{Node: after, Fabric: after.Fabric(facts.PortNames(fabric.Ports)), Earlier: before}
+		check.Run(now, rdmacheck.Growth).AddTo(report)
+		lost := check.Selection{Only: check.Rules{nodecheck.Unresponsive, rdmacheck.PortDown}}.Run(now, suite.Node)
+		lost.Unchecked = nil // The traffic was measured, whatever else of the ports could not be read.
+		lost.AddTo(report)
 		report.Notes = append(report.Notes, "The counters are the ports' own, so they include the traffic of every process.")
 		if !fabric.Named {
 			report.Notes = append(report.Notes, "The fabric ports are "+fabric.Why+". --fabric names others.")

@@ -34,6 +34,8 @@ type Group[V any] struct {
 	View func(*Pass) V
 	// NamesHost marks what the checks say with the node's name.
 	NamesHost bool
+	// Merge, if set, words the findings that share a key as one. See Result.Merge.
+	Merge func(view V, same []Finding) Finding
 
 	checks []Check[V]
 }
@@ -47,22 +49,20 @@ func (g *Group[V]) Add(c Check[V]) Check[V] {
 	return c
 }
 
-// Judge runs the selected checks of this group alone. It also returns their view, which is the zero value if none ran.
-func (g *Group[V]) Judge(selection Selection, facts *Facts) (*Result, V) {
-	result := &Result{}
-	return result, g.judge(Pass{Facts: facts, selection: selection, result: result})
-}
-
-func (g *Group[V]) run(pass Pass) { g.judge(pass) }
-
-func (g *Group[V]) judge(pass Pass) (view V) {
-	if g.NamesHost && pass.Node != nil {
-		pass.host = pass.Node.Name
+// Judge runs the selected checks of this group. It also returns their view, which is the zero value if no need was met.
+func (g *Group[V]) Judge(selection Selection, facts *Facts) (result *Result, view V) {
+	pass := &Pass{Facts: facts, selection: selection, result: &Result{}}
+	if g.NamesHost && facts.Node != nil {
+		pass.host = facts.Node.Name
 	}
-	makeView := sync.OnceFunc(func() { view = g.View(&pass) })
+	groupGap, makeView := firstGap(g.Needs, facts), sync.OnceFunc(func() { view = g.View(pass) })
 	for _, c := range g.checks {
-		rules := lists.Filter(c.Rules, func(rule Rule) bool { return pass.selection.takes(rule.Name) })
-		if len(rules) == 0 || !pass.meets(g.Needs, rules) || !pass.meets(c.Needs, rules) {
+		rules, gap := lists.Filter(c.Rules, func(rule Rule) bool { return selection.takes(rule.Name) }), groupGap
+		if gap == nil && len(rules) > 0 {
+			gap = firstGap(c.Needs, facts)
+		}
+		if gap != nil || len(rules) == 0 {
+			pass.leaveUnchecked(rules, gap)
 			continue
 		}
 		makeView()
@@ -71,20 +71,26 @@ func (g *Group[V]) judge(pass Pass) (view V) {
 			c.Run(view)
 		}
 	}
-	return view
+	if g.Merge != nil {
+		pass.result.Merge(func(same []Finding) Finding { return g.Merge(view, same) })
+	}
+	return pass.result, view
+}
+
+func (g *Group[V]) run(selection Selection, facts *Facts) *Result {
+	result, _ := g.Judge(selection, facts)
+	return result
 }
 
 // Runner is a group of any view, or a Suite.
-type Runner interface{ run(Pass) }
+type Runner interface {
+	run(Selection, *Facts) *Result
+}
 
 // Suite is groups that run one after the other.
 type Suite []Runner
 
-func (s Suite) run(pass Pass) {
-	for _, group := range s {
-		group.run(pass)
-	}
-}
+func (s Suite) run(selection Selection, facts *Facts) *Result { return selection.Run(facts, s...) }
 
 // Selection narrows a run to some rules. The zero value takes all.
 type Selection struct{ Only, Without Rules }
@@ -96,7 +102,9 @@ func (s Selection) takes(rule string) bool {
 // Run runs the groups' checks of the selected rules.
 func (s Selection) Run(facts *Facts, groups ...Runner) *Result {
 	result := &Result{}
-	Suite(groups).run(Pass{Facts: facts, selection: s, result: result})
+	for _, group := range groups {
+		result.Append(group.run(s, facts))
+	}
 	return result
 }
 

@@ -116,12 +116,12 @@ func TestFindingsMergeByKeyAndNeverByWording(t *testing.T) {
 		at("a", "loss", "one wording", probe.Warn, 1), at("b", "", "same", probe.Warn, 1), at("c", "", "same", probe.Warn, 1),
 		at("d", "loss", "another", probe.Warn, 1), at("e", "loss", "one wording", probe.Fail, 0), at("f", "mtu", "one wording", probe.Warn, 1),
 	}}
-	var got []string
 	result.Merge(func(same []Finding) Finding {
-		got = append(got, strings.Join(lists.Map(same, func(f Finding) string { return f.Place }), ""))
+		same[0].Place = strings.Join(lists.Map(same, func(f Finding) string { return f.Place }), "")
 		return same[0]
 	})
-	if want := []string{"e", "ad", "b", "c", "f"}; !slices.Equal(got, want) || len(result.Findings) != len(want) {
+	got := lists.Map(result.Findings, func(f Finding) string { return f.Place })
+	if want := []string{"e", "ad", "b", "c", "f"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

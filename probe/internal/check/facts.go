@@ -2,6 +2,8 @@ package check
 
 import (
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/gpurun"
+	"fabricprobe/probe/internal/facts/topo"
 )
 
 // Facts is all that a run of checks may read. Any part may be absent.
@@ -11,38 +13,70 @@ type Facts struct {
 	Fabric facts.Fabric
 	// Earlier is the same node at an earlier time.
 	Earlier *facts.Node
+
+	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
+	GPURun         *gpurun.Run
+	DirectFailures []gpurun.DirectFailure
 }
 
-// Need is a part of the facts that a check cannot do without. If it is not met, why is the reason
-// to list the check's rules as unchecked. With no reason the part was never asked for, and the check does not apply.
-type Need func(*Facts) (met bool, why string)
+// Need is a part of the facts that a check cannot do without. It returns nil if that is there.
+type Need func(*Facts) *Gap
 
-// OrSilent returns the same need for a check that does not apply without it.
-func (need Need) OrSilent() Need {
-	return func(f *Facts) (bool, string) {
-		met, _ := need(f)
-		return met, ""
+// Gap is a need that is not met. With a reason, the check's rules are unchecked. With none, the part
+// was never asked for or there is nothing of its kind, and the check does not apply.
+type Gap struct {
+	Reason   string
+	Subjects []string
+}
+
+func firstGap(needs []Need, facts *Facts) *Gap {
+	for _, need := range needs {
+		if gap := need(facts); gap != nil {
+			return gap
+		}
+	}
+	return nil
+}
+
+// Given returns the need of a check that applies only to some facts.
+func Given(holds func(*Facts) bool) Need {
+	return func(f *Facts) *Gap {
+		if holds(f) {
+			return nil
+		}
+		return &Gap{}
 	}
 }
 
-// Given returns the need for a part that only some commands ask for.
-func Given(has func(*Facts) bool) Need {
-	return func(f *Facts) (bool, string) { return has(f), "" }
+// OrSilent returns the same need for a check that does not apply without it.
+func (need Need) OrSilent() Need {
+	return Given(func(f *Facts) bool { return need(f) == nil })
 }
 
-// The needs for parts of a node.
+// The needs for a node, and for parts of it.
 var (
 	NeedNode    = Given(func(f *Facts) bool { return f.Node != nil })
-	NeedPCI     = needRead(func(n *facts.Node) string { return n.PCIUnread })
-	NeedRDMA    = needRead(func(n *facts.Node) string { return n.RDMAUnread })
 	NeedEarlier = Given(func(f *Facts) bool { return f.Node != nil && f.Earlier != nil })
+	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
+	NeedPCI     = needRead(func(f *Facts) string { return f.Node.PCIUnread })
+	NeedRDMA    = needRead(func(f *Facts) string { return f.Node.RDMAUnread })
+	// NeedLayout is for checks that call topo.NewLayout.
+	NeedLayout = needRead(func(f *Facts) string {
+		if _, err := topo.NewLayout(f.Node, f.Fabric); err != nil {
+			return err.Error()
+		}
+		return ""
+	})
 )
 
-func needRead(unread func(*facts.Node) string) Need {
-	return func(f *Facts) (bool, string) {
+func needRead(whyUnread func(*Facts) string) Need {
+	return func(f *Facts) *Gap {
 		if f.Node == nil {
-			return false, ""
+			return &Gap{}
 		}
-		return unread(f.Node) == "", unread(f.Node)
+		if reason := whyUnread(f); reason != "" {
+			return &Gap{Reason: reason}
+		}
+		return nil
 	}
 }

@@ -25,15 +25,20 @@ func (p *Pass) Report(f Finding) {
 	}
 }
 
-// Skip says that a rule could not judge the subjects. They join those that it skipped for the same reason.
-func (p *Pass) Skip(rule Rule, reason string, subjects ...string) {
-	all := p.result.Unchecked
-	i := slices.IndexFunc(all, func(u probe.Unchecked) bool { return u.Rule == rule.Name && u.Reason == reason && u.Host == p.host })
-	if i < 0 {
-		p.SkipApart(rule.Unchecked(reason, lists.AddNew(nil, subjects...)...))
-	} else {
-		all[i].Subjects = lists.AddNew(all[i].Subjects, subjects...)
+// Skip says that a rule could not judge the subjects. They join those that it skipped for the same reason,
+// and it returns them all, for a caller that wants them sorted.
+func (p *Pass) Skip(rule Rule, reason string, subjects ...string) []string {
+	if !p.selection.takes(rule.Name) {
+		return nil
 	}
+	i := slices.IndexFunc(p.result.Unchecked, func(u probe.Unchecked) bool { return u.Rule == rule.Name && u.Reason == reason })
+	if i < 0 {
+		i = len(p.result.Unchecked)
+		p.SkipApart(rule.Unchecked(reason))
+	}
+	entry := &p.result.Unchecked[i]
+	entry.Subjects = lists.AddNew(entry.Subjects, subjects...)
+	return entry.Subjects
 }
 
 // SkipApart is Skip for what must stay an entry of its own.
@@ -49,19 +54,13 @@ func (p *Pass) Notef(format string, args ...any) {
 	p.result.Notes = append(p.result.Notes, fmt.Sprintf(format, args...))
 }
 
-// meets reports whether the needs are met. If one should have been and is not, the rules are unchecked.
-func (p *Pass) meets(needs []Need, rules Rules) bool {
-	for _, need := range needs {
-		met, why := need(p.Facts)
-		if met {
-			continue
+func (p *Pass) leaveUnchecked(rules Rules, gap *Gap) {
+	for _, rule := range rules {
+		if gap.Reason != "" {
+			p.Skip(rule, gap.Reason, gap.Subjects...)
 		}
-		for _, rule := range rules {
-			if why != "" {
-				p.Skip(rule, why)
-			}
-		}
-		return false
 	}
-	return true
 }
+
+// Plain is the view of a group whose checks share nothing but the pass.
+func Plain(pass *Pass) *Pass { return pass }

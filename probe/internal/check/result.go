@@ -49,7 +49,8 @@ func (r *Result) Append(others ...*Result) *Result {
 	return r
 }
 
-// Merge makes one finding of each cause. word writes it from all of the cause's findings, of which there is at least one.
+// Merge puts the findings in order of position, and makes one finding of each cause that has a key.
+// word writes it from all of that cause's findings, of which there is at least one.
 func (r *Result) Merge(word func(same []Finding) Finding) *Result {
 	type cause struct {
 		rule, key string
@@ -64,7 +65,12 @@ func (r *Result) Merge(word func(same []Finding) Finding) *Result {
 			return cause{alone: keyless}
 		}
 		return cause{rule: f.Rule, key: f.Key, severity: f.Severity}
-	}), word)
+	}), func(same []Finding) Finding {
+		if same[0].Key == "" {
+			return same[0]
+		}
+		return word(same)
+	})
 	return r
 }
 

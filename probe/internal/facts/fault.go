@@ -87,6 +87,9 @@ func AsFault(err error) *Fault {
 	return Faultf(FaultRefused, "%v", err)
 }
 
+// Hung reports whether err is a call that never returned, or that crashed.
+func Hung(err error) bool { return IsFault(err, FaultStuck) || IsFault(err, FaultCrashed) }
+
 // IsFault reports whether err is a fault of that kind.
 func IsFault(err error, kind FaultKind) bool {
 	fault, ok := errors.AsType[*Fault](err)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 )
@@ -141,10 +142,12 @@ func Unusable(gpu *gpuinfo.GPU) string {
 	return ""
 }
 
+// NVIDIAVendor is NVIDIA's PCI vendor ID.
+const NVIDIAVendor = 0x10de
+
 // NVIDIAOnBus returns the NVIDIA GPUs that are this kernel's to drive, by address.
 func NVIDIAOnBus(tree *pcie.Tree) []*pcie.Function {
-	const nvidia = 0x10de
-	return slices.DeleteFunc(slices.Clone(tree.GPUs()), func(f *pcie.Function) bool { return f.Vendor != nvidia || f.PassedThrough() })
+	return lists.Filter(tree.GPUs(), func(f *pcie.Function) bool { return f.Vendor == NVIDIAVendor && !f.PassedThrough() })
 }
 
 // GPULabel returns such as GPU0, by rank on the bus. In a container that differs from NVML's index.
@@ -153,6 +156,19 @@ func GPULabel(tree *pcie.Tree, address pcie.Address) string {
 		return fmt.Sprintf("GPU%d", rank)
 	}
 	return "GPU"
+}
+
+// GPUName returns such as "GPU0 (0000:19:00.0)".
+func GPUName(tree *pcie.Tree, address string) string {
+	if tree.Function(pcie.Address(address)) == nil {
+		return "GPU " + address
+	}
+	return fmt.Sprintf("%s (%s)", GPULabel(tree, pcie.Address(address)), address)
+}
+
+// Addresses returns each function's PCI address.
+func Addresses(functions []*pcie.Function) []string {
+	return lists.Map(functions, func(f *pcie.Function) string { return string(f.Address) })
 }
 
 // NVLinkGbps returns what the NVLinks between two GPUs carry each way, or 0 if there are none or that is unknown.
@@ -179,4 +195,9 @@ func (n *NVIDIA) Find(tree *pcie.Tree, name string) (*gpuinfo.GPU, error) {
 		known = append(known, fmt.Sprintf("%s (%s)", label, gpu.Address))
 	}
 	return nil, fmt.Errorf("there is no GPU %q; the driver shows %s", name, cmp.Or(strings.Join(known, ", "), "none"))
+}
+
+// HasNoGPU reports whether the machine is known to have none. A sandbox may show an empty bus.
+func (n *Node) HasNoGPU(tree *pcie.Tree) bool {
+	return len(n.PCI.Functions) > 0 && len(tree.GPUs()) == 0 && len(n.NVIDIA.GPUs) == 0
 }

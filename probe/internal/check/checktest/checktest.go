@@ -2,6 +2,7 @@
 package checktest
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"log"
@@ -13,47 +14,59 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/source"
 )
 
 // fired and silent hold the names of the rules that a call of Want has shown to do so.
 var fired, silent sync.Map
 
-// Want fails the test unless the result is exactly these lines: "SEVERITY RULE" for each finding in order, and then
-// "unchecked RULE" once for each such rule, by name. A line that goes on to list subjects must list them all.
+// Want fails the test on a missing and on a surplus entry. A finding is "SEVERITY RULE SUBJECT,SUBJECT", with * for
+// any subjects, and findings go in order. An unchecked rule is "unchecked RULE", which may go on to list its subjects.
 func Want(t testing.TB, result *check.Result, want ...string) {
 	t.Helper()
-	var got []string
-	for i, f := range result.Findings {
-		line := fmt.Sprint(f.Severity, " ", f.Rule)
-		if i >= len(want) || want[i] != line {
-			line = strings.Join(append([]string{line}, f.Subjects...), " ")
+	var got, unchecked []string
+	for _, f := range result.Findings {
+		line := fmt.Sprint(f.Severity, " ", f.Rule, " ")
+		if len(got) < len(want) && want[len(got)] == line+"*" {
+			f.Subjects = []string{"*"}
 		}
-		got = append(got, line)
+		got = append(got, strings.TrimSpace(line+strings.Join(f.Subjects, ",")))
 		if !result.Ran.Has(f.Rule) {
 			t.Errorf("%s is raised by a check that does not list it", f.Rule)
 		}
 	}
-	unchecked := lists.Map(result.Unchecked, func(u probe.Unchecked) string { return "unchecked " + u.Rule })
-	got = append(got, slices.Compact(slices.Sorted(slices.Values(unchecked)))...)
-	if !slices.Equal(got, want) {
-		t.Fatalf("got %q, want %q, in %+v", got, want, result.Findings)
+	for _, u := range result.Unchecked {
+		line := "unchecked " + u.Rule
+		if !slices.Contains(want, line) {
+			line += " " + strings.Join(u.Subjects, ",")
+		}
+		unchecked = lists.AddNew(unchecked, line)
+	}
+	found := min(len(got), len(want))
+	if !slices.Equal(got, want[:found]) || !slices.Equal(slices.Sorted(slices.Values(unchecked)), slices.Sorted(slices.Values(want[found:]))) {
+		t.Fatalf("got %q, want %q, in\n%+v", append(got, unchecked...), want, result.Findings)
 	}
 	for _, rule := range result.Ran {
 		if slices.ContainsFunc(result.Findings, func(f check.Finding) bool { return f.Rule == rule.Name }) {
 			fired.Store(rule.Name, true)
-		} else if !slices.Contains(unchecked, "unchecked "+rule.Name) {
+		} else if !slices.ContainsFunc(result.Unchecked, func(u probe.Unchecked) bool { return u.Rule == rule.Name }) {
 			silent.Store(rule.Name, true)
 		}
 	}
 }
 
-// Says fails the test unless the finding's summary, evidence or fix holds each phrase.
-func Says(t testing.TB, f check.Finding, phrases ...string) {
+// Says fails the test unless the findings, reasons and notes hold each phrase, and none of those that start with "!".
+func Says(t testing.TB, result *check.Result, phrases ...string) {
 	t.Helper()
-	text := strings.Join(slices.Concat([]string{f.Summary}, f.Evidence, f.Fix), "\n")
+	lines := append(lists.Map(result.Unchecked, func(u probe.Unchecked) string { return u.Reason }), result.Notes...)
+	for _, f := range result.Findings {
+		lines = slices.Concat(lines, []string{f.Summary}, f.Evidence, f.Fix)
+	}
+	text := strings.Join(lines, "\n")
 	for _, phrase := range phrases {
-		if !strings.Contains(text, phrase) {
-			t.Errorf("%s does not say %q:\n%s", f.Rule, phrase, text)
+		if words, unwanted := strings.CutPrefix(phrase, "!"); strings.Contains(text, words) == unwanted {
+			t.Errorf("want %q of:\n%s", phrase, text)
 		}
 	}
 }
@@ -80,4 +93,14 @@ func Main(m *testing.M, area string) {
 func isSet(testFlag string) bool {
 	f := flag.Lookup("test." + testFlag)
 	return f.Value.String() != f.DefValue
+}
+
+// Node returns the facts of a saved source, such as a test machine's archive.
+func Node(t testing.TB, saved []byte) *facts.Node {
+	t.Helper()
+	node, err := source.Decode(t.Context(), bytes.NewReader(saved))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return node
 }

@@ -1,10 +1,12 @@
-// Package topo places a node's GPUs and NICs in its PCIe tree, and builds the report of `topo`.
+// Package topo places a node's GPUs and NICs in its PCIe tree.
 package topo
 
 import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 )
@@ -33,25 +35,29 @@ func (d *Device) Down() bool {
 
 // Layout is a node's GPUs and NICs, each by address.
 type Layout struct {
+	node       *facts.Node
 	Tree       *pcie.Tree
 	GPUs, NICs []*Device
 	// PortsKnown is unset when the source places no RDMA port, as with lspci. The NICs with the
 	// fastest PCIe interface then count as the fabric.
 	PortsKnown bool
+
+	dataDirect []*pcie.Function
 }
 
 // NewLayout joins the tree with the RDMA ports. It fails only past MaxDevices.
-func NewLayout(fabric facts.Fabric) (*Layout, error) {
-	l := &Layout{Tree: fabric.Tree()}
+func NewLayout(node *facts.Node, fabric facts.Fabric) (*Layout, error) {
+	l := &Layout{node: node, Tree: fabric.Tree(), dataDirect: fabric.Tree().DataDirect()}
 	for i, gpu := range l.Tree.GPUs() {
 		l.GPUs = append(l.GPUs, &Device{Function: gpu, Label: fmt.Sprintf("GPU%d", i)})
 	}
 	l.findNICs(fabric)
-	if n := len(l.GPUs) + len(l.NICs) + len(l.Tree.DataDirect()); n > MaxDevices {
+	if n := len(l.GPUs) + len(l.NICs) + len(l.dataDirect); n > MaxDevices {
 		return nil, fmt.Errorf("%d GPUs and NICs is more than the limit of %d for one node", n, MaxDevices)
 	}
 	for i, nic := range l.NICs {
-		if nic.Label = fmt.Sprintf("NIC%d", i); len(nic.Ports) > 0 {
+		nic.Label = fmt.Sprintf("NIC%d", i)
+		if len(nic.Ports) > 0 {
 			nic.Label, l.PortsKnown = nic.Ports[0].Device.Name, true
 		}
 	}
@@ -103,7 +109,7 @@ func (l *Layout) guessFabric(fabric facts.Fabric) {
 
 // FabricNICs returns the NICs that jobs are meant to use.
 func (l *Layout) FabricNICs() []*Device {
-	return slices.DeleteFunc(slices.Clone(l.NICs), func(nic *Device) bool { return !nic.Fabric })
+	return lists.Filter(l.NICs, func(nic *Device) bool { return nic.Fabric })
 }
 
 // BestNICs returns a working fabric NIC for each GPU, or nil where the source places none. It takes
@@ -140,4 +146,48 @@ func (l *Layout) nearest(from *Device, candidates []*Device) []*Device {
 		}
 	}
 	return found
+}
+
+// Virtual reports whether the tree is a hypervisor's.
+func (l *Layout) Virtual() bool { return l.node.Host.Platform == facts.VM || l.node.PCI.Emulated }
+
+// Flat reports whether a hypervisor shows the GPUs without the switches above them.
+func (l *Layout) Flat() bool {
+	return len(l.GPUs) > 0 && !slices.ContainsFunc(l.GPUs, func(gpu *Device) bool {
+		lineage := l.Tree.Lineage(gpu.Function)
+		if l.Virtual() {
+			return slices.ContainsFunc(lineage, func(f *pcie.Function) bool { return f.Type == pcie.UpstreamPort })
+		}
+		// Without a hypervisor, every PCIe endpoint has a port above it.
+		return len(lineage) > 1 || gpu.Root == "" || gpu.Type != pcie.Endpoint
+	})
+}
+
+// WhyUnplaced says why the ports above f are unknown.
+func (l *Layout) WhyUnplaced(f *pcie.Function) string {
+	if f.Root != "" && (l.Virtual() || l.Tree.Parent(f) == nil) {
+		return "a hypervisor hides the real PCIe ports; run fabricprobe on the host"
+	}
+	return "the source leaves out the bridges above these devices; capture the whole machine"
+}
+
+// HasDataDirect reports whether a Data Direct function shares a switch with the GPU.
+func (l *Layout) HasDataDirect(gpu *Device) bool {
+	return slices.ContainsFunc(l.dataDirect, func(f *pcie.Function) bool { return l.Tree.Distance(gpu.Function, f) <= pcie.PXB })
+}
+
+// OnGrace reports whether f hangs from an NVIDIA CPU, which its GPUs reach over C2C and not PCIe.
+func (l *Layout) OnGrace(f *pcie.Function) bool {
+	top := l.Tree.Lineage(f)[0]
+	return top.Type == pcie.RootPort && top.Vendor == facts.NVIDIAVendor
+}
+
+// Labels names devices in a sentence.
+func Labels(devices []*Device) string {
+	return prose.List(lists.Map(devices, func(d *Device) string { return d.Label }))
+}
+
+// Addresses returns each device's PCI address.
+func Addresses(devices []*Device) []string {
+	return lists.Map(devices, func(d *Device) string { return string(d.Address) })
 }

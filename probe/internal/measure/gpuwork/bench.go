@@ -9,6 +9,7 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/cuda"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -44,13 +45,13 @@ func (b *bench) open(target Target, pattern func() []byte) (err error) {
 	if b.device, err = cuda.Open(string(target.GPU)); err != nil {
 		return err
 	}
-	if b.source, err = b.device.Allocate(CopySize); err != nil {
+	if b.source, err = b.device.Allocate(gpurun.CopySize); err != nil {
 		return err
 	}
-	if b.target, err = b.device.Allocate(CopySize); err != nil {
+	if b.target, err = b.device.Allocate(gpurun.CopySize); err != nil {
 		return err
 	}
-	b.cpus = onCPUs(target.CPUs, func() { b.host, err = b.device.AllocatePinned(CopySize) })
+	b.cpus = onCPUs(target.CPUs, func() { b.host, err = b.device.AllocatePinned(gpurun.CopySize) })
 	if err != nil {
 		return err
 	}
@@ -91,15 +92,15 @@ func toFault(err error) error {
 	case errors.Is(err, cuda.ErrNoLibrary):
 		fault.Kind = facts.FaultNoLibrary
 	case result == systemNotReady:
-		fault.Kind = NotReady
+		fault.Kind = gpurun.NotReady
 	case errors.Is(err, cuda.ErrDriverMismatch):
-		fault.Kind = Mismatch
+		fault.Kind = gpurun.Mismatch
 	case fault.Call == "cuInit":
-		fault.Kind = NoStart
+		fault.Kind = gpurun.NoStart
 	case result == outOfMemory:
 		fault.Kind = facts.FaultNoMemory
 	case result == deviceUnavailable, errors.Is(err, errors.ErrUnsupported):
-		fault.Kind = Unavailable
+		fault.Kind = gpurun.Unavailable
 	}
 	return fault
 }

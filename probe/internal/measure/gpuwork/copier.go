@@ -5,26 +5,11 @@ import (
 	"sync"
 
 	"fabricprobe/affinity"
-	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/internal/remote/worker"
-)
-
-// CopySize is that of every copy. The gap between two copies then costs under 1% on PCIe Gen5.
-const CopySize = 32 << 20
-
-// The faults that say something other than "this GPU is broken", beside facts.FaultNoLibrary and facts.FaultNoMemory.
-const (
-	// NotReady means that Fabric Manager has not run.
-	NotReady facts.FaultKind = "gpu-not-ready"
-	// Mismatch means that libcuda and the kernel module differ in version.
-	Mismatch facts.FaultKind = "gpu-mismatch"
-	// NoStart is any other failure to start CUDA.
-	NoStart facts.FaultKind = "gpu-no-start"
-	// Unavailable is a GPU that is taken, or that has no memory of its own.
-	Unavailable facts.FaultKind = "gpu-unavailable"
 )
 
 // Target is a GPU to test, with the CPUs next to it.
@@ -33,30 +18,11 @@ type Target struct {
 	CPUs affinity.Set `json:"cpus,omitzero"`
 }
 
-// Flow is the outcome of copying one way.
-type Flow struct {
-	Gbps float64 `json:"gbps"`
-	// Wrong counts the bytes of the last copy that differ, and FirstWrong is the offset of the first.
-	Wrong      int `json:"wrong"`
-	FirstWrong int `json:"first_wrong"`
-}
-
-// HostCopies is the outcome of copying between the host and a GPU.
-type HostCopies struct {
-	ToGPU   Flow `json:"to_gpu"`
-	FromGPU Flow `json:"from_gpu"`
-	// Link was read while the copies ran, and Replays counts those that they caused.
-	Link    gpuinfo.Link `json:"link"`
-	Replays int          `json:"replays"`
-	// CPUs are those on which the host memory was allocated. It is empty if none next to the GPU could be used.
-	CPUs affinity.Set `json:"cpus,omitzero"`
-}
-
 var (
 	openBench = wire.Op[Target, wire.Nothing]{Name: "open", Limit: stepLimit}
-	copyHost  = wire.Op[Target, HostCopies]{Name: "copy", Limit: stepLimit}
+	copyHost  = wire.Op[Target, gpurun.HostCopies]{Name: "copy", Limit: stepLimit}
 	// copyPeer gives nil if the first GPU has no direct route to the second.
-	copyPeer = wire.Op[[2]Target, *Flow]{Name: "peer copy", Limit: stepLimit}
+	copyPeer = wire.Op[[2]Target, *gpurun.Flow]{Name: "peer copy", Limit: stepLimit}
 )
 
 // Copier runs copy tests, one at a time. Its zero value is ready, and it must be closed.
@@ -90,12 +56,12 @@ func (c *Copier) Prepare(ctx context.Context, targets []Target) error {
 }
 
 // Host copies between pinned host memory and a GPU.
-func (c *Copier) Host(ctx context.Context, target Target) (HostCopies, error) {
+func (c *Copier) Host(ctx context.Context, target Target) (gpurun.HostCopies, error) {
 	return ask(ctx, c, copyHost, target)
 }
 
 // Peer has one GPU write to another. It returns nil if the driver offers them no direct route.
-func (c *Copier) Peer(ctx context.Context, from, to Target) (*Flow, error) {
+func (c *Copier) Peer(ctx context.Context, from, to Target) (*gpurun.Flow, error) {
 	return ask(ctx, c, copyPeer, [2]Target{from, to})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts/gpurun"
 )
 
 // A rate is the best of a few batches. The first ones also wake the link and the clocks up.
@@ -24,7 +25,7 @@ const (
 
 // newPattern has no zero byte, so that every byte which fails to arrive in a cleared buffer shows.
 func newPattern() []byte {
-	pattern, random := make([]byte, CopySize), rand.NewPCG(1, 2)
+	pattern, random := make([]byte, gpurun.CopySize), rand.NewPCG(1, 2)
 	for i := 0; i < len(pattern); i += 8 {
 		word := random.Uint64()
 		const ones = 0x0101010101010101
@@ -49,14 +50,14 @@ func bestRate(copies timer, batches int, length time.Duration) (gbps float64, co
 			return 0, 0, errors.New("the GPU's clock did not move during a copy")
 		}
 		if batch > 0 {
-			gbps = max(gbps, float64(count)*CopySize*8/float64(took.Nanoseconds()))
+			gbps = max(gbps, float64(count)*gpurun.CopySize*8/float64(took.Nanoseconds()))
 		}
 		count = min(int(length*time.Duration(count)/took)+1, maxQueued)
 	}
 	return gbps, count, nil
 }
 
-func (f *Flow) check(got, want []byte) {
+func checkFlow(f *gpurun.Flow, got, want []byte) {
 	if bytes.Equal(got, want) {
 		return
 	}
@@ -67,12 +68,12 @@ func (f *Flow) check(got, want []byte) {
 	}
 }
 
-func (e *engine) copyHost(_ context.Context, target Target) (HostCopies, error) {
+func (e *engine) copyHost(_ context.Context, target Target) (gpurun.HostCopies, error) {
 	b, err := e.bench(target)
 	if err != nil {
-		return HostCopies{}, toFault(err)
+		return gpurun.HostCopies{}, toFault(err)
 	}
-	result := HostCopies{CPUs: b.cpus}
+	result := gpurun.HostCopies{CPUs: b.cpus}
 	_, before := e.link(target.GPU)
 	if result.ToGPU, result.Link, err = e.upload(b, target.GPU); err != nil {
 		return result, toFault(err)
@@ -82,14 +83,14 @@ func (e *engine) copyHost(_ context.Context, target Target) (HostCopies, error) 
 	if result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch); err != nil {
 		return result, toFault(err)
 	}
-	result.FromGPU.check(b.host.Bytes(), e.pattern())
+	checkFlow(&result.FromGPU, b.host.Bytes(), e.pattern())
 	if _, after := e.link(target.GPU); before != nil && after != nil {
 		result.Replays = *after - *before
 	}
 	return result, nil
 }
 
-func (e *engine) upload(b *bench, gpu pcie.Address) (flow Flow, link gpuinfo.Link, err error) {
+func (e *engine) upload(b *bench, gpu pcie.Address) (flow gpurun.Flow, link gpuinfo.Link, err error) {
 	copy(b.host.Bytes(), e.pattern())
 	var count int
 	upload := func(count int) (time.Duration, error) { return b.target.Upload(b.host, count) }
@@ -108,12 +109,12 @@ func (e *engine) upload(b *bench, gpu pcie.Address) (flow Flow, link gpuinfo.Lin
 }
 
 // checkTarget reads back with another call than those under test.
-func (e *engine) checkTarget(b *bench, flow *Flow) error {
+func (e *engine) checkTarget(b *bench, flow *gpurun.Flow) error {
 	clear(b.host.Bytes())
 	if _, err := b.target.ReadAt(b.host.Bytes(), 0); err != nil {
 		return err
 	}
-	flow.check(b.host.Bytes(), e.pattern())
+	checkFlow(flow, b.host.Bytes(), e.pattern())
 	return nil
 }
 
@@ -124,7 +125,7 @@ func (e *engine) link(gpu pcie.Address) (link gpuinfo.Link, replays *int) {
 	return link, replays
 }
 
-func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*Flow, error) {
+func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow, error) {
 	from, err := e.bench(ends[0])
 	if err != nil {
 		return nil, toFault(err)
@@ -139,7 +140,7 @@ func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*Flow, error) {
 	if err := to.target.Zero(); err != nil {
 		return nil, toFault(err)
 	}
-	flow := &Flow{}
+	flow := &gpurun.Flow{}
 	write := func(count int) (time.Duration, error) { return from.source.CopyTo(to.target, count) }
 	if flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch); err != nil {
 		return nil, toFault(err)

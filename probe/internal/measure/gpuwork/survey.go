@@ -82,7 +82,7 @@ func Survey(ctx context.Context) (found Inventory) {
 func (inv *Inventory) note(err error) {
 	switch {
 	case err == nil:
-	case Hung(err):
+	case facts.Hung(err):
 		fault := facts.AsFault(err)
 		stuck := facts.Stuck{Device: fault.Device, Action: fault.Message}
 		if stuck.Device == "" {

@@ -10,7 +10,6 @@ import (
 
 	"fabricprobe/cuda"
 	"fabricprobe/pcie"
-	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/measure/nic"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/internal/remote/worker"
@@ -72,9 +71,4 @@ func newEngine() wire.Handlers {
 
 func (e *engine) pong(context.Context, wire.Nothing) (wire.Pong, error) {
 	return nic.GPUPong(time.Duration(e.grace.Load())), nil
-}
-
-// Hung reports whether err is a call that never returned or that crashed its worker.
-func Hung(err error) bool {
-	return facts.IsFault(err, facts.FaultStuck) || facts.IsFault(err, facts.FaultCrashed)
 }

@@ -1,0 +1,199 @@
+package rdmacheck
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/prose"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// The rules about what a job may do with the ports.
+var (
+	Memlock = check.Define(check.Rule{
+		Name:  "rdma.memlock",
+		Title: "jobs may lock too little memory",
+		Checks: "Reads the limits of slurmd and of the user who ran the command (before sudo), or of the process named by --pid. " +
+			"Warns under 1 GiB. Fails at 64 MiB or less for slurmd or a job. A process with CAP_IPC_LOCK has no limit.",
+		Why: "Queues and registered buffers are locked memory. ibv_reg_mr and ibv_create_cq fail with ENOMEM inside the job, while the same test passes as root.",
+		Fix: "Set LimitMEMLOCK=infinity for slurmd, since services ignore limits.conf. For logins use limits.conf, and for containers --ulimit memlock=-1.",
+	})
+	_        = Ports.Add(portCheck{Order: 80, Rules: check.Rules{Memlock}, Applies: judge.hasDevices, Run: judge.memlock})
+	NoAccess = check.Define(check.Rule{
+		Name:  "rdma.no-access",
+		Title: "a job cannot open a verbs device",
+		Checks: "Fails if a fabric device has no file under /dev/infiniband, has one that the user may not read and write, " +
+			"is not listed or opened by libibverbs, or if a job (--pid) sees none of the host's devices. " +
+			"Warns if a job was given only some of them, or if the node has RDMA NICs and no RDMA device.",
+		Why: "NCCL passes over the device without an error. The job falls back to TCP, or hangs because its ranks count different NICs.",
+		Fix: "Load ib_uverbs and install rdma-core, whose udev rules make the files 0666. Give a container /dev/infiniband.",
+	})
+	_ = Ports.Add(portCheck{Order: 90, Rules: check.Rules{NoAccess}, Run: judge.access})
+)
+
+const (
+	// ampleMemlock is above the host buffers of usual jobs, and under systemd's eighth of RAM on a GPU node.
+	ampleMemlock = 1 << 30
+	// hopelessMemlock covers the defaults (64 KiB, 8 MiB, 64 MiB), at which NCCL cannot start.
+	hopelessMemlock = 64 << 20
+)
+
+func (j judge) hasDevices() bool { return len(j.Node.RDMA) > 0 }
+
+func (j judge) memlock() {
+	if len(j.Node.Processes) == 0 {
+		j.Skip(Memlock, "the source has no process limits")
+	}
+	for _, process := range j.Node.Processes {
+		if process.IPCLock || process.Memlock == facts.Unlimited || process.Memlock >= ampleMemlock {
+			continue
+		}
+		severity := probe.Warn
+		if process.Role != facts.RoleUser && process.Memlock <= hopelessMemlock {
+			severity = probe.Fail
+		}
+		hard := "unlimited"
+		if process.MemlockHard != facts.Unlimited {
+			hard = prose.Bytes(process.MemlockHard)
+		}
+		subject, who, fix := memlockOwner(process)
+		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.", process.PID, process.Command, prose.Bytes(process.Memlock), hard)
+		summary := fmt.Sprintf("%s may lock only %s of memory, too little for RDMA buffers.", who, prose.Bytes(process.Memlock))
+		j.add(Memlock.Finding(severity, summary, subject), []string{evidence}, fix...)
+	}
+}
+
+func memlockOwner(process facts.Process) (subject, who string, fix []string) {
+	switch process.Role {
+	case facts.RoleSlurmd:
+		return "slurmd", "Jobs that slurmd starts", []string{
+			"dir=/etc/systemd/system/slurmd.service.d; mkdir -p $dir",
+			`printf '[Service]\nLimitMEMLOCK=infinity\n' > $dir/memlock.conf`,
+			"systemctl daemon-reload && systemctl restart slurmd",
+			prose.Advice("In slurm.conf, set PropagateResourceLimitsExcept=MEMLOCK, or jobs get the login's limit."),
+		}
+	case facts.RoleJob:
+		fix = []string{
+			prose.Command("prlimit --pid %s --memlock=unlimited", strconv.Itoa(process.PID)),
+			prose.Advice("For later jobs: docker run --ulimit memlock=-1, or LimitMEMLOCK=infinity for slurmd or containerd."),
+		}
+		return "job", fmt.Sprintf("The job (process %d)", process.PID), fix
+	default:
+		fix = []string{
+			`echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/90-memlock.conf`,
+			prose.Advice("Then log in again. In a container, start it with --ulimit memlock=-1 instead."),
+		}
+		if process.MemlockHard == facts.Unlimited {
+			fix = append([]string{"ulimit -l unlimited", prose.Advice("And for later logins:")}, fix...)
+		}
+		return "user", fmt.Sprintf("Jobs started from this login (user %d)", process.UID), fix
+	}
+}
+
+func (j judge) access() {
+	access := j.Node.Access
+	switch {
+	case len(j.Node.RDMA) == 0 && len(access.Blocked) == 0:
+		j.driverMissing()
+		return
+	case !access.Known:
+		j.Skip(NoAccess, "the source has no dev/infiniband")
+	case access.LibraryError != "":
+		j.Skip(NoAccess, access.LibraryError)
+	}
+	// A scheduler may give a job only the NICs beside its GPUs.
+	severity := probe.Fail
+	if j.Node.Job() != nil && slices.ContainsFunc(j.Fabric.Active(), func(p facts.Port) bool { return !j.Node.Blocked(p.Device.Name) }) {
+		severity = probe.Warn
+	}
+	needed := lists.Filter(access.Blocked, func(blocked facts.Blocked) bool {
+		// A device whose ports could not be seen may be on the fabric.
+		offFabric := slices.ContainsFunc(j.Fabric.Others, func(p facts.Port) bool { return p.Device.Name == blocked.Device })
+		controlOnly := slices.ContainsFunc(j.Node.RDMA, func(d rdma.Device) bool { return d.Name == blocked.Device && d.ControlOnly })
+		return !controlOnly && !offFabric || len(j.fabricPortsOf(blocked.Device)) > 0
+	})
+	for _, alike := range lists.GroupBy(needed, func(b facts.Blocked) facts.Obstacle { return b.Obstacle }) {
+		j.reportBlocked(severity, alike)
+	}
+}
+
+func (j judge) fabricPortsOf(device string) []string {
+	return facts.PortNames(lists.Filter(j.Fabric.Ports, func(p facts.Port) bool { return p.Device.Name == device }))
+}
+
+func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
+	const evidenceShown = 4
+	var devices, subjects, evidence []string
+	for _, blocked := range all {
+		devices = append(devices, blocked.Device)
+		if ports := j.fabricPortsOf(blocked.Device); len(ports) > 0 {
+			subjects = append(subjects, ports...)
+		} else {
+			subjects = append(subjects, blocked.Device)
+		}
+		if len(evidence) < evidenceShown {
+			evidence = append(evidence, blocked.Device+": "+blocked.Detail+".")
+		}
+	}
+	who := "Jobs"
+	if job := j.Node.Job(); job != nil {
+		who = fmt.Sprintf("The job (process %d)", job.PID)
+	}
+	summary := fmt.Sprintf("%s cannot open %s.", who, prose.List(devices))
+	j.add(NoAccess.Finding(severity, summary, subjects...), evidence, j.accessFix(all[0].Obstacle, devices)...)
+}
+
+func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
+	container := prose.Advice("Start a container with --device /dev/infiniband; in Kubernetes, request an RDMA resource.")
+	switch obstacle {
+	case facts.Hidden:
+		return []string{prose.Advice("Mount /sys in the container, and give it a device of its own or the host's network."), container}
+	case facts.NoVerbs:
+		return []string{"modprobe ib_uverbs", "echo ib_uverbs > /etc/modules-load.d/ib_uverbs.conf"}
+	case facts.FileMissing:
+		if j.Node.Job() != nil {
+			return []string{container}
+		}
+		fix := []string{container, prose.Advice("On a host, make the files again:"), "mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
+		for _, device := range j.Node.RDMA {
+			if slices.Contains(devices, device.Name) {
+				fix = append(fix, prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+device.VerbsFile, device.VerbsFile+"/dev"))
+			}
+		}
+		return fix
+	case facts.Denied:
+		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*", prose.Advice("For good, install rdma-core, whose udev rules do that.")}
+	case facts.NoProvider:
+		return []string{prose.Advice("Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's.")}
+	default:
+		return []string{"dmesg -T | tail -n 20", prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
+	}
+}
+
+// driverMissing judges a node with no RDMA device. Only InfiniBand cards and NICs beside a GPU
+// count, since many an Ethernet NIC can do RDMA and is never meant to.
+func (j judge) driverMissing() {
+	const infiniBandClass = 0x0207
+	tree := j.Fabric.Tree()
+	gpus := tree.GPUs()
+	var addresses []string
+	model := ""
+	for _, nic := range nics(j.Fabric) {
+		_, distance := facts.NearestGPU(tree, gpus, nic)
+		if nic.Class == infiniBandClass || facts.Beside(distance) {
+			addresses, model = append(addresses, string(nic.Address)), nic.Model()
+		}
+	}
+	if len(addresses) == 0 {
+		return
+	}
+	summary := fmt.Sprintf("The node has %s and no RDMA device.", prose.Count(len(addresses), "RDMA-capable NIC"))
+	j.add(NoAccess.Finding(probe.Warn, summary, addresses...),
+		[]string{fmt.Sprintf("/sys/class/infiniband is empty, though there is a %s at %s.", model, addresses[len(addresses)-1])},
+		prose.Advice("Load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma ...). Installing rdma-core does that at each boot."))
+}

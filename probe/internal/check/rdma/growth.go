@@ -1,0 +1,205 @@
+package rdmacheck
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"fabricprobe/internal/prose"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// Growth holds the checks that compare a node with its own earlier facts.
+var Growth = &check.Group[judge]{Needs: []check.Need{check.NeedEarlier, check.NeedRDMA, needSameBoot}, View: newJudge, NamesHost: true}
+
+// The rules about counters that grow.
+var (
+	CounterErrors = check.Define(check.Rule{
+		Name:  "rdma.counter-errors",
+		Title: "a fabric port's error counters are growing",
+		Checks: "Runs with --since, because totals say nothing of when. Warns if damaged packets grew by one in a billion packets or more, " +
+			"or lost and resent ones by one in 100,000; less is a remark. Congestion counters are not errors.",
+		Why: "Each lost packet makes RC resend all that followed it, so a little loss costs much bandwidth.",
+		Fix: "For damage, clean or replace the cable and transceivers. For loss on RoCE, check that the job's traffic class is the lossless one on every hop.",
+	})
+	LinkFlap = check.Define(check.Rule{
+		Name:   "rdma.link-flap",
+		Title:  "a fabric link has gone down and come back",
+		Checks: "Runs with --since. Warns if link_downed, link_error_recovery or the interface's count of carrier losses has grown.",
+		Why:    "A link that is down for longer than the retries last ends the job with completion status 12, at a random time.",
+		Fix:    "Reseat or replace the cable and transceivers, and read the switch port's log.",
+	})
+	_ = Growth.Add(portCheck{Rules: check.Rules{CounterErrors, LinkFlap}, Run: judge.growth})
+)
+
+// errorKind is a family of counters with one cause.
+type errorKind struct {
+	noun     string
+	counters []string
+	// tolerated is the share of packets under which growth is only a remark.
+	tolerated float64
+	advice    string
+}
+
+var errorKinds = []errorKind{{
+	noun: "damaged",
+	counters: []string{
+		"symbol_error", "port_rcv_errors", "port_rcv_remote_physical_errors", "local_link_integrity_errors",
+		"excessive_buffer_overrun_errors", "rx_icrc_encapsulated",
+	},
+	tolerated: 1e-9,
+	advice:    "Clean and reseat the cable at both ends, then replace it or the transceiver.",
+}, {
+	noun: "lost",
+	counters: []string{
+		"port_xmit_discards", "port_rcv_constraint_errors", "port_xmit_constraint_errors",
+		"out_of_sequence", "packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "req_transport_retries_exceeded",
+		"out_of_seq_request", "rcvd_seq_err", "completer_retry_err", "retry_exceeded_err", // Soft-RoCE
+	},
+	tolerated: 1e-5,
+	advice:    "Look for drops on the switch ports of the path. On RoCE, check that the job's traffic class is the lossless one.",
+}}
+
+var (
+	packetCounters = []string{"port_rcv_packets", "port_xmit_packets", "rcvd_pkts", "sent_pkts"}
+	flapCounters   = []string{"link_downed", "link_error_recovery"}
+)
+
+// ceilings holds the values at which InfiniBand's narrow counters stop.
+var ceilings = map[string]uint64{
+	"link_downed": math.MaxUint8, "link_error_recovery": math.MaxUint8,
+	"symbol_error": math.MaxUint16, "port_rcv_errors": math.MaxUint16, "port_rcv_remote_physical_errors": math.MaxUint16,
+	"local_link_integrity_errors": 15, "excessive_buffer_overrun_errors": 15,
+	"port_xmit_discards": math.MaxUint16, "port_rcv_constraint_errors": math.MaxUint8, "port_xmit_constraint_errors": math.MaxUint8,
+}
+
+func needSameBoot(f *check.Facts) *check.Gap {
+	if now, then := f.Node.Host.BootID, f.Earlier.Host.BootID; len(f.Fabric.Ports) > 0 && now != "" && then != "" && now != then {
+		return &check.Gap{Reason: "the node has rebooted since the earlier snapshot, which reset its counters"}
+	}
+	return nil
+}
+
+func (j judge) growth() {
+	period := "since the earlier snapshot"
+	if !j.Node.Taken.IsZero() && !j.Earlier.Taken.IsZero() {
+		period = "in the last " + describeDuration(j.Node.Taken.Sub(j.Earlier.Taken))
+	}
+	for _, port := range j.Fabric.Ports {
+		before := earlierPort(j.Earlier, port)
+		if before == nil || len(before.Counters) == 0 || len(port.Counters) == 0 {
+			const reason = "one of the two sources has no counters for the port"
+			j.Skip(CounterErrors, reason, port.Name())
+			j.Skip(LinkFlap, reason, port.Name())
+			continue
+		}
+		growth := port.Counters.Since(before.Counters)
+		j.saturated(port, before)
+		j.counterErrors(port, growth, period)
+		j.linkFlaps(port, growth, carrierLosses(j.Node, j.Earlier, port), period)
+	}
+}
+
+func describeDuration(d time.Duration) string {
+	if d < time.Hour {
+		return d.Round(time.Second).String()
+	}
+	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+}
+
+// earlierPort goes by GUID where both have one, since a driver reload may rename devices.
+func earlierPort(earlier *facts.Node, port facts.Port) *rdma.Port {
+	i := slices.IndexFunc(earlier.RDMA, func(d rdma.Device) bool { return d.Name == port.Device.Name && d.GUID == port.Device.GUID })
+	if i < 0 && port.Device.GUID != "" {
+		i = slices.IndexFunc(earlier.RDMA, func(d rdma.Device) bool { return d.GUID == port.Device.GUID })
+	}
+	if i < 0 {
+		return nil
+	}
+	ports := earlier.RDMA[i].Ports
+	if k := slices.IndexFunc(ports, func(p rdma.Port) bool { return p.Number == port.Number }); k >= 0 {
+		return &ports[k]
+	}
+	return nil
+}
+
+func (j judge) saturated(port facts.Port, before *rdma.Port) {
+	for _, name := range slices.Sorted(maps.Keys(ceilings)) {
+		if ceiling := ceilings[name]; before.Counters[name] != ceiling || port.Counters[name] != ceiling {
+			continue
+		}
+		rule := CounterErrors
+		if slices.Contains(flapCounters, name) {
+			rule = LinkFlap
+		}
+		j.Skip(rule, name+" has stopped at its maximum; `perfquery -R` resets it", port.Name())
+	}
+}
+
+// grown describes the growth of those of the counters that have grown, and returns the largest.
+// One event moves several of them, so their sum would overstate it.
+func grown(growth rdma.Counters, counters []string) (descriptions []string, largest uint64) {
+	for _, name := range counters {
+		if n := growth[name]; n > 0 {
+			descriptions = append(descriptions, fmt.Sprintf("%s +%d", name, n))
+			largest = max(largest, n)
+		}
+	}
+	return descriptions, largest
+}
+
+func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period string) {
+	packets := 0.0
+	for _, name := range packetCounters {
+		packets += float64(growth[name])
+	}
+	for _, kind := range errorKinds {
+		descriptions, events := grown(growth, kind.counters)
+		if events == 0 {
+			continue
+		}
+		severity, amount := probe.Warn, ""
+		if float64(events) < kind.tolerated*packets {
+			severity, amount = probe.Info, "a few "
+		}
+		evidence := strings.Join(descriptions, ", ")
+		if packets > 0 {
+			evidence += fmt.Sprintf(", in %.0f packets", packets)
+		}
+		summary := fmt.Sprintf("%s has counted %s%s packets %s.", port.Name(), amount, kind.noun, period)
+		j.add(CounterErrors.Finding(severity, summary, port.Name()), []string{evidence + "."}, cableFix(port, kind.advice)...)
+	}
+}
+
+func carrierLosses(node, earlier *facts.Node, port facts.Port) uint64 {
+	now, before := node.Network.Netdev(port.Netdev), earlier.Network.Netdev(port.Netdev)
+	// An IPoIB interface loses its carrier for reasons of its own, such as a multicast join.
+	if !port.IsEthernet() || now == nil || before == nil || now.CarrierLosses == nil || before.CarrierLosses == nil {
+		return 0
+	}
+	return *now.CarrierLosses - min(*now.CarrierLosses, *before.CarrierLosses)
+}
+
+func (j judge) linkFlaps(port facts.Port, growth rdma.Counters, carrierLosses uint64, period string) {
+	descriptions, flaps := grown(growth, flapCounters)
+	if carrierLosses > 0 {
+		descriptions = append(descriptions, fmt.Sprintf("%s's carrier_down_count +%d", port.Netdev, carrierLosses))
+	}
+	flaps = max(flaps, carrierLosses)
+	if flaps == 0 {
+		return
+	}
+	times := fmt.Sprintf("%d times", flaps)
+	if flaps == 1 {
+		times = "once"
+	}
+	summary := fmt.Sprintf("The link of %s has dropped %s %s.", port.Name(), times, period)
+	j.add(LinkFlap.Finding(probe.Warn, summary, port.Name()), []string{prose.List(descriptions) + "."},
+		cableFix(port, "Reseat or replace the cable and transceivers, and read the switch port's log.")...)
+}
