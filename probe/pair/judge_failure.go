@@ -3,7 +3,6 @@ package pair
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,11 +46,12 @@ func (t *trial) noteCounters(c *cause) {
 			c.notef("%v raised the events %s.", side.port, prose.List(t.events[at]))
 		}
 		var grown []string
-		for _, name := range slices.Sorted(maps.Keys(growth)) {
-			if slices.Contains(lossCounters, name) || slices.Contains(troubleCounters, name) {
-				grown = append(grown, fmt.Sprintf("%s +%d", name, growth[name]))
+		for _, counter := range rdma.CountersOf(rdma.Damaged | rdma.Resent | rdma.ResentEarly | rdma.Dropped | rdma.Flap | rdma.Congestion) {
+			if n := growth[counter.Name]; n > 0 {
+				grown = append(grown, fmt.Sprintf("%s +%d", counter.Name, n))
 			}
 		}
+		slices.Sort(grown)
 		if len(grown) > 0 {
 			c.notef("%v counted %s.", side.port, strings.Join(grown, ", "))
 		}

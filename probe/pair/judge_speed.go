@@ -9,35 +9,16 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/rules"
-)
-
-var (
-	// lossCounters grow when a packet is lost. Duplicates are not among them, since a slow acknowledgement causes those too.
-	lossCounters = []string{
-		"packet_seq_err", "out_of_sequence", "implied_nak_seq_err", "local_ack_timeout_err",
-		"rcvd_seq_err", "out_of_seq_request", // Soft-RoCE
-	}
-	damageCounters     = []string{"symbol_error", "port_rcv_errors", "rx_icrc_encapsulated", "local_link_integrity_errors"}
-	congestionCounters = []string{"np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"}
-	troubleCounters    = slices.Concat(damageCounters, congestionCounters, []string{
-		"link_downed", "link_error_recovery", "port_xmit_discards", "req_transport_retries_exceeded", "roce_adp_retrans",
-		"retry_exceeded_err", "completer_retry_err",
-	})
 )
 
 // fewestErrors tells a fault from a stray event.
 const fewestErrors = 3
 
-// grew returns the most that any of the counters grew at either end. One event moves several, so a sum would overstate it.
-func (t *trial) grew(counters []string) (most uint64) {
-	for at := range t.sides {
-		growth := t.growth(at)
-		for _, name := range counters {
-			most = max(most, growth[name])
-		}
-	}
-	return most
+// grew returns the most that a counter of those kinds grew at either end.
+func (t *trial) grew(kinds rdma.CounterKind) uint64 {
+	return max(t.growth(local).Largest(kinds), t.growth(remote).Largest(kinds))
 }
 
 // packets returns how many the timed writes took.
@@ -51,7 +32,7 @@ func (t *trial) packets() (total uint64) {
 // lossy reports whether enough was lost to cost speed: RC sends everything after a lost packet again.
 func (t *trial) lossy() bool {
 	const oneIn = 100_000
-	losses := t.grew(lossCounters)
+	losses := t.grew(rdma.Resent)
 	return losses >= fewestErrors && losses >= t.packets()/oneIn
 }
 
@@ -62,7 +43,7 @@ func (t *trial) packetLoss() cause {
 		c.notef("%s: %s.", t.describeReading(r), prose.Rate(r.gbps()))
 	}
 	switch {
-	case t.grew(damageCounters) > 0:
+	case t.grew(rdma.Damaged) > 0:
 		c.fix = []string{prose.Advice("Packets arrive damaged. Clean and reseat the cable of the port that counted the errors, then replace it.")}
 	case t.sides[local].IsInfiniBand():
 		c.fix = []string{prose.Advice("A link between switches is dropping packets. This lists the ports with errors:"), "ibqueryerrors"}
@@ -80,7 +61,7 @@ func (t *trial) packetLoss() cause {
 func (t *trial) survived() (causes []cause) {
 	if at := t.downEnd(); at >= 0 {
 		causes = append(causes, t.sides[at].on(rules.RDMALinkFlap, probe.Warn, "the link went down during the test, though no write failed"))
-	} else if t.grew(damageCounters) >= fewestErrors && !t.lossy() {
+	} else if t.grew(rdma.Damaged) >= fewestErrors && !t.lossy() {
 		causes = append(causes, t.between(rules.RDMACounterErrors, probe.Warn, "packets arrived damaged during the test"))
 	}
 	for i := range causes {
@@ -144,7 +125,7 @@ func (s *session) slowCause(t *trial, slow []*reading) cause {
 	case hostIsFine:
 		c.what, c.gpuOnly = "only GPU memory is slow, so the fabric is not at fault", true
 		t.blameGPUPath(&c)
-	case t.grew(congestionCounters) > 0:
+	case t.grew(rdma.Congestion) > 0:
 		c.what = "the link is slow because the fabric signals congestion"
 		c.fix = []string{prose.Advice("Other traffic crowds a link on the path, or ECN marks too early. Test again while the fabric is quiet; " +
 			"if it stays slow, raise the switches' ECN thresholds.")}

@@ -2,12 +2,11 @@ package rdmacheck
 
 import (
 	"fmt"
-	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -41,42 +40,16 @@ var (
 // errorKind is a family of counters with one cause.
 type errorKind struct {
 	noun     string
-	counters []string
+	counters rdma.CounterKind
 	// tolerated is the share of packets under which growth is only a remark.
 	tolerated float64
 	advice    string
 }
 
-var errorKinds = []errorKind{{
-	noun: "damaged",
-	counters: []string{
-		"symbol_error", "port_rcv_errors", "port_rcv_remote_physical_errors", "local_link_integrity_errors",
-		"excessive_buffer_overrun_errors", "rx_icrc_encapsulated",
-	},
-	tolerated: 1e-9,
-	advice:    "Clean and reseat the cable at both ends, then replace it or the transceiver.",
-}, {
-	noun: "lost",
-	counters: []string{
-		"port_xmit_discards", "port_rcv_constraint_errors", "port_xmit_constraint_errors",
-		"out_of_sequence", "packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "req_transport_retries_exceeded",
-		"out_of_seq_request", "rcvd_seq_err", "completer_retry_err", "retry_exceeded_err", // Soft-RoCE
-	},
-	tolerated: 1e-5,
-	advice:    "Look for drops on the switch ports of the path. On RoCE, check that the job's traffic class is the lossless one.",
-}}
-
-var (
-	packetCounters = []string{"port_rcv_packets", "port_xmit_packets", "rcvd_pkts", "sent_pkts"}
-	flapCounters   = []string{"link_downed", "link_error_recovery"}
-)
-
-// ceilings holds the values at which InfiniBand's narrow counters stop.
-var ceilings = map[string]uint64{
-	"link_downed": math.MaxUint8, "link_error_recovery": math.MaxUint8,
-	"symbol_error": math.MaxUint16, "port_rcv_errors": math.MaxUint16, "port_rcv_remote_physical_errors": math.MaxUint16,
-	"local_link_integrity_errors": 15, "excessive_buffer_overrun_errors": 15,
-	"port_xmit_discards": math.MaxUint16, "port_rcv_constraint_errors": math.MaxUint8, "port_xmit_constraint_errors": math.MaxUint8,
+var errorKinds = []errorKind{
+	{"damaged", rdma.Damaged | rdma.DamagedElsewhere, 1e-9, "Clean and reseat the cable at both ends, then replace it or the transceiver."},
+	{"lost", rdma.Resent | rdma.Dropped | rdma.Barred, 1e-5,
+		"Look for drops on the switch ports of the path. On RoCE, check that the job's traffic class is the lossless one."},
 }
 
 func needSameBoot(f *check.Facts) *check.Gap {
@@ -130,34 +103,35 @@ func earlierPort(earlier *facts.Node, port facts.Port) *rdma.Port {
 }
 
 func (j judge) saturated(port facts.Port, before *rdma.Port) {
-	for _, name := range slices.Sorted(maps.Keys(ceilings)) {
-		if ceiling := ceilings[name]; before.Counters[name] != ceiling || port.Counters[name] != ceiling {
-			continue
-		}
+	narrow := lists.Filter(rdma.CountersOf(^0), func(c rdma.Counter) bool { return c.Ceiling > 0 })
+	slices.SortFunc(narrow, func(a, b rdma.Counter) int { return strings.Compare(a.Name, b.Name) })
+	for _, counter := range narrow {
 		rule := CounterErrors
-		if slices.Contains(flapCounters, name) {
+		if counter.Kind == rdma.Flap {
 			rule = LinkFlap
 		}
-		j.Skip(rule, name+" has stopped at its maximum; `perfquery -R` resets it", port.Name())
+		if before.Counters[counter.Name] == counter.Ceiling && port.Counters[counter.Name] == counter.Ceiling {
+			j.Skip(rule, counter.Name+" has stopped at its maximum; `perfquery -R` resets it", port.Name())
+		}
 	}
 }
 
 // grown describes the growth of those of the counters that have grown, and returns the largest.
-// One event moves several of them, so their sum would overstate it.
-func grown(growth rdma.Counters, counters []string) (descriptions []string, largest uint64) {
-	for _, name := range counters {
-		if n := growth[name]; n > 0 {
-			descriptions = append(descriptions, fmt.Sprintf("%s +%d", name, n))
-			largest = max(largest, n)
+func grown(growth rdma.Counters, kinds rdma.CounterKind) (descriptions []string, largest uint64) {
+	for _, counter := range rdma.CountersOf(kinds) {
+		if n := growth[counter.Name]; n > 0 {
+			descriptions = append(descriptions, fmt.Sprintf("%s +%d", counter.Name, n))
 		}
 	}
-	return descriptions, largest
+	return descriptions, growth.Largest(kinds)
 }
 
 func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period string) {
 	packets := 0.0
-	for _, name := range packetCounters {
-		packets += float64(growth[name])
+	for _, counter := range rdma.CountersOf(rdma.PacketsSent | rdma.PacketsReceived) {
+		if counter.Driver == "" || counter.Driver == rdma.SoftRoCE { // Other drivers' may repeat InfiniBand's.
+			packets += float64(growth[counter.Name])
+		}
 	}
 	for _, kind := range errorKinds {
 		descriptions, events := grown(growth, kind.counters)
@@ -187,7 +161,7 @@ func carrierLosses(node, earlier *facts.Node, port facts.Port) uint64 {
 }
 
 func (j judge) linkFlaps(port facts.Port, growth rdma.Counters, carrierLosses uint64, period string) {
-	descriptions, flaps := grown(growth, flapCounters)
+	descriptions, flaps := grown(growth, rdma.Flap)
 	if carrierLosses > 0 {
 		descriptions = append(descriptions, fmt.Sprintf("%s's carrier_down_count +%d", port.Netdev, carrierLosses))
 	}
