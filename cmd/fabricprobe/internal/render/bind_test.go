@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/probe"
 )
 
@@ -37,7 +38,7 @@ func TestALargeJobShowsItsFaultyRankWithinThePage(t *testing.T) {
 		}
 	}
 	for line := range strings.Lines(text.String()) {
-		if len(line) > pageWidth+1 {
+		if len(line) > document.TerminalWidth+1 {
 			t.Errorf("too wide: %s", line)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"fabricprobe/internal/prose"
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/probe"
 )
 
@@ -18,14 +18,14 @@ func oneLine(r *probe.Report) string {
 		worst := r.Findings[0]
 		line += " " + worst.Rule
 		if len(worst.Subjects) > 0 {
-			line += " " + truncate(strings.Join(worst.Subjects, ","), lineWidth/3)
+			line += " " + document.Truncate(strings.Join(worst.Subjects, ","), lineWidth/3)
 		}
 		line += ": " + worst.Summary
 		if faults > 1 {
 			more = fmt.Sprintf(" (+%d more)", faults-1)
 		}
 	} else if len(r.Unchecked) > 0 {
-		line += ": " + prose.Count(len(uncheckedRules(r.Unchecked)), "rule") + " not checked: " + r.Unchecked[0].Reason
+		line += ": " + document.UncheckedTally(r) + ": " + r.Unchecked[0].Reason
 	}
-	return truncate(line, lineWidth-len(more)) + more
+	return document.Truncate(line, lineWidth-len(more)) + more
 }

@@ -1,4 +1,4 @@
-// Package render prints reports. Printers read only the report.
+// Package render prints reports. Printers read only the report. Text and HTML both print what package document describes.
 package render
 
 import (
@@ -10,10 +10,13 @@ import (
 	"strconv"
 	"unicode/utf16"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/cmd/fabricprobe/internal/render/metrics"
+	"fabricprobe/cmd/fabricprobe/internal/render/terminal"
 	"fabricprobe/cmd/fabricprobe/internal/render/webpage"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
+	"fabricprobe/probe/rules"
 )
 
 // Formats lists what Write takes, the default first.
@@ -22,19 +25,19 @@ func Formats() []string { return []string{"text", "json", "line", "html", "prome
 // Write prints a settled report in one of the Formats.
 func Write(w io.Writer, report *probe.Report, format string, colour bool) error {
 	if format == "json" {
-		document, err := toJSON(report)
+		encoded, err := toJSON(report)
 		if err != nil {
 			return fmt.Errorf("encoding the report: %w", err)
 		}
-		_, err = w.Write(document)
+		_, err = w.Write(encoded)
 		return err
 	}
 
 	// The other printers get a copy with every string made harmless, so that none of them can forget to.
 	var safe probe.Report
-	document, err := json.Marshal(report)
+	encoded, err := json.Marshal(report)
 	if err == nil {
-		err = json.Unmarshal(document, &safe)
+		err = json.Unmarshal(encoded, &safe)
 	}
 	if err != nil {
 		return fmt.Errorf("copying the report: %w", err)
@@ -45,14 +48,25 @@ func Write(w io.Writer, report *probe.Report, format string, colour bool) error 
 		_, err = fmt.Fprintln(w, oneLine(&safe))
 		return err
 	case "html":
-		return webpage.Write(w, &safe, tally(&safe))
+		return webpage.Write(w, &safe)
 	case "prometheus":
 		return metrics.Write(w, &safe)
 	default:
-		p := newPage(colour)
-		printReport(p, &safe)
-		return p.writeTo(w)
+		_, err = io.WriteString(w, terminal.Report(&safe, colour))
+		return err
 	}
+}
+
+// RuleList prints a line for each rule.
+func RuleList(w io.Writer, all []rules.Rule, colour bool) error {
+	_, err := io.WriteString(w, terminal.Sections(document.RuleList(all), colour))
+	return err
+}
+
+// RuleTexts prints the whole text of each rule.
+func RuleTexts(w io.Writer, chosen []rules.Rule, colour bool) error {
+	_, err := io.WriteString(w, terminal.Sections(document.RuleTexts(chosen), colour))
+	return err
 }
 
 // toJSON also escapes the control characters that JSON allows bare, since people read it in terminals.

@@ -113,7 +113,8 @@ func TestPromtoolPassesEveryMetric(t *testing.T) {
 		t.Fatal(err)
 	}
 	for line := range described {
-		if name, isType := strings.CutPrefix(line, "# TYPE fabricprobe_"); isType && !strings.Contains(string(manual), "`"+strings.Fields(name)[0]+"`") {
+		name, isType := strings.CutPrefix(line, "# TYPE fabricprobe_")
+		if isType && !strings.Contains(string(manual), "`"+strings.Fields(name)[0]+"`") {
 			t.Errorf("docs/formats.md lacks %s", name)
 		}
 	}
@@ -158,8 +159,8 @@ func checkSeries(t *testing.T, out string) {
 // checkPage allows only the elements and attributes that neither run nor fetch anything.
 func checkPage(t *testing.T, out string) {
 	t.Helper()
-	elements := strings.Fields(`html head meta title style body header main nav section h1 h2 h3 p a b i bdi span div code pre ul li details summary
-		table thead tbody tr th td figure figcaption svg g rect line polyline circle text`)
+	elements := strings.Fields(`html head meta title style body header main nav section h1 h2 h3 p a b i bdi span div code pre ul li
+		details summary table thead tbody tr th td figure figcaption svg g rect line polyline circle text`)
 	attributes := strings.Fields(`lang charset http-equiv content name id class title href open role aria-label aria-hidden
 		viewBox preserveAspectRatio x y dy x1 x2 y1 y2 cx cy r width height points text-anchor`)
 	var ids, targets []string
@@ -169,7 +170,8 @@ func checkPage(t *testing.T, out string) {
 		}
 		for _, a := range node.Attr {
 			switch {
-			case !slices.Contains(attributes, a.Key), a.Key != "title" && (strings.Contains(a.Val, "NaN") || strings.Contains(a.Val, "Inf")):
+			case !slices.Contains(attributes, a.Key),
+				a.Key != "title" && (strings.Contains(a.Val, "NaN") || strings.Contains(a.Val, "Inf")):
 				t.Errorf("<%s> has %s=%q", node.Data, a.Key, a.Val)
 			case a.Key == "id":
 				ids = append(ids, "#"+a.Val)

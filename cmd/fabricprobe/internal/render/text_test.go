@@ -63,7 +63,9 @@ Notes
 
 func TestTextWrapsAllButCommands(t *testing.T) {
 	long := strings.Repeat("a few words ", 20) + "end"
-	report := &probe.Report{Findings: []probe.Finding{{Rule: "a.b", Summary: long, Evidence: []string{long}, Fix: []string{"# " + long, "echo " + long}}}}
+	report := &probe.Report{Findings: []probe.Finding{
+		{Rule: "a.b", Summary: long, Evidence: []string{long}, Fix: []string{"# " + long, "echo " + long}},
+	}}
 	for i := range 40 {
 		report.Findings[0].Subjects = append(report.Findings[0].Subjects, fmt.Sprint("mlx5_", i))
 	}
@@ -107,7 +109,9 @@ func TestLine(t *testing.T) {
 		"warn pcie.link-degraded 0000:13:00.0: It is narrow.":             {Findings: mixed.Findings[:1], Unchecked: mixed.Unchecked},
 		"fail rdma.port-down mlx5_0:1,mlx5_1:1: They are down. (+1 more)": mixedReport(),
 
-		"warn a.b " + strings.Repeat("s", 63) + "...: " + strings.Repeat("x", 110) + "... (+1 more)": {Findings: []probe.Finding{long, long}},
+		"warn a.b " + strings.Repeat("s", 63) + "...: " + strings.Repeat("x", 110) + "... (+1 more)": {
+			Findings: []probe.Finding{long, long},
+		},
 	} {
 		equal(t, "line", write(t, report, "line"), want+"\n")
 	}

@@ -34,7 +34,8 @@ func textOf(node *html.Node) string {
 // find returns the elements below root that have that name, class or ID.
 func find(root *html.Node, what string) (found []*html.Node) {
 	for node := range root.Descendants() {
-		if node.Type == html.ElementNode && (node.Data == what || attribute(node, "id") == what || slices.Contains(strings.Fields(attribute(node, "class")), what)) {
+		names := append(strings.Fields(attribute(node, "class")), node.Data, attribute(node, "id"))
+		if node.Type == html.ElementNode && slices.Contains(names, what) {
 			found = append(found, node)
 		}
 	}
@@ -62,13 +63,17 @@ func each(nodes []*html.Node, describe func(*html.Node) string) (described []str
 // heatMap returns each row of a matrix as "text/class | ...".
 func heatMap(section *html.Node) []string {
 	return each(find(find(section, "matrix")[0], "tr")[1:], func(row *html.Node) string {
-		return strings.Join(each(find(row, "td"), func(c *html.Node) string { return strings.TrimSuffix(textOf(c)+"/"+attribute(c, "class"), "/") }), " | ")
+		return strings.Join(each(find(row, "td"), func(c *html.Node) string {
+			return strings.TrimSuffix(textOf(c)+"/"+attribute(c, "class"), "/")
+		}), " | ")
 	})
 }
 
 func crossLink(from, to int, status probe.LinkStatus) probe.Link {
 	return probe.Link{
-		Local: probe.LinkEnd{Host: "a", Device: fmt.Sprint("mlx5_", from), Port: 1}, Remote: probe.LinkEnd{Host: "b", Device: fmt.Sprint("mlx5_", to), Port: 1}, Status: status,
+		Local:  probe.LinkEnd{Host: "a", Device: fmt.Sprint("mlx5_", from), Port: 1},
+		Remote: probe.LinkEnd{Host: "b", Device: fmt.Sprint("mlx5_", to), Port: 1},
+		Status: status,
 	}
 }
 
@@ -77,7 +82,9 @@ func railLink(rail int, status probe.LinkStatus, rates ...float64) probe.Link {
 	link := crossLink(rail, rail, status)
 	link.Rail, link.CeilingGbps = &rail, new(400.0)
 	for i, gbps := range rates {
-		link.Bandwidth = append(link.Bandwidth, probe.Bandwidth{Memory: probe.HostMemory, Direction: probe.Send, Size: 1 << 20 >> (2 * (len(rates) - 1 - i)), QPs: 1, Gbps: gbps})
+		link.Bandwidth = append(link.Bandwidth, probe.Bandwidth{
+			Memory: probe.HostMemory, Direction: probe.Send, Size: 1 << 20 >> (2 * (len(rates) - 1 - i)), QPs: 1, Gbps: gbps,
+		})
 	}
 	return link
 }
@@ -88,7 +95,9 @@ func fleetReport(nodes int) *probe.Report {
 	for rank := range nodes {
 		node := probe.FleetNode{Rank: rank, Host: fmt.Sprint("n", rank), Status: probe.StandingOK}
 		for rail := range 2 {
-			node.Ports = append(node.Ports, probe.FleetPort{Device: fmt.Sprint("mlx5_", rail), Port: 1, Rail: rail, Status: probe.StandingOK, Gbps: new(400.0)})
+			node.Ports = append(node.Ports, probe.FleetPort{
+				Device: fmt.Sprint("mlx5_", rail), Port: 1, Rail: rail, Status: probe.StandingOK, Gbps: new(400.0),
+			})
 		}
 		fleet.Nodes = append(fleet.Nodes, node)
 	}
@@ -106,7 +115,8 @@ func TestPageShowsNamesAsText(t *testing.T) {
 	worst := pageSection(t, report, "finding-1")
 	equal(t, "about", textOf(find(worst, "about")[0]), "rdma.port-down "+name)
 	equal(t, "fix", textOf(find(worst, "pre")[0]), "# Plug them in.\nip link set eth1 up")
-	equal(t, "reasons", each(find(pageSection(t, report, "not-checked"), "prose")[:3], textOf), []string{"Not root.", "pcie.acs-redirect, pcie.ats-off", "a, b"})
+	equal(t, "reasons", each(find(pageSection(t, report, "not-checked"), "td")[:2], textOf),
+		[]string{"Not root.", "(pcie.acs-redirect, pcie.ats-off for a, b)"})
 }
 
 func TestPageMarksFaultsInTheTree(t *testing.T) {
@@ -126,12 +136,14 @@ func TestPageMarksFaultsInTheTree(t *testing.T) {
 	equal(t, "failures", each(find(tree, "is-fail"), lineage), []string{
 		"/10:01.0/11:00.0/12:00.0 pcie.acs-redirect", "/20:01.0/21:00.0/22:01.0/24:00.0 rdma.port-down",
 	})
-	equal(t, "paths", heatMap(pageSection(t, report, "paths"))[2:], []string{"mlx5_0 | PIX*/warn | SYS/faint", "mlx5_1 | SYS*/warn | PIX/heat3"})
+	equal(t, "paths", heatMap(pageSection(t, report, "paths"))[2:],
+		[]string{"mlx5_0 | PIX*/warn | SYS/faint", "mlx5_1 | SYS*/warn | PIX/heat3"})
 }
 
 func TestRailHeatMapAndSweep(t *testing.T) {
 	report := &probe.Report{Command: "pair", Fabric: probe.Fabric{Links: []probe.Link{
-		railLink(0, probe.LinkOK, 100, 200, 400), railLink(1, probe.LinkSlow, 300, 80), railLink(2, probe.LinkOK, 350), railLink(3, probe.LinkUnreachable),
+		railLink(0, probe.LinkOK, 100, 200, 400), railLink(1, probe.LinkSlow, 300, 80),
+		railLink(2, probe.LinkOK, 350), railLink(3, probe.LinkUnreachable),
 		crossLink(0, 1, probe.LinkOK), crossLink(1, 0, probe.LinkUnreachable),
 	}}}
 	equal(t, "heat map", heatMap(pageSection(t, report, "rails")), []string{
@@ -173,7 +185,7 @@ func TestAllRailsAreAddedUp(t *testing.T) {
 	links := []probe.Link{railLink(0, probe.LinkOK, 300), railLink(1, probe.LinkOK, 100), railLink(2, probe.LinkUnreachable)}
 	links[0].Bandwidth[0].AllRails, links[1].Bandwidth[0].AllRails = true, true
 	rows := find(pageSection(t, &probe.Report{Command: "pair", Fabric: probe.Fabric{Links: links}}, "readings"), "tr")
-	equal(t, "sum", each(find(rows[len(rows)-1], "td"), textOf), []string{"send", "host", "1 MiB", "2", "400 Gb/s", "50%", "0"})
+	equal(t, "sum", each(find(rows[len(rows)-1], "td"), textOf), []string{"send", "host", "1 MiB", "2", "400 Gb/s", "50%", "0 pps"})
 }
 
 func TestNodeHeatMap(t *testing.T) {
@@ -184,9 +196,11 @@ func TestNodeHeatMap(t *testing.T) {
 	tiles := pageSection(t, large, "heat-map")
 	equal(t, "tiles", len(find(tiles, "tile")), 300)
 	equal(t, "bad tiles", each(find(tiles, "is-fail"), textOf), []string{"n1", "n2"})
-	parts := pageSection(t, large, "faulty-parts")
-	equal(t, "parts", each(find(parts, "td"), textOf), []string{"n1", "mlx5_1:1", "bad", "80.0 Gb/s", "Slot 7", "n2", "", "missing", "", ""})
-	equal(t, "commands", each(find(parts, "b"), textOf), []string{"--exclude='n[1-2]'", large.Fleet.Drain[0]})
+	tables := find(pageSection(t, large, "fleet"), "table")
+	equal(t, "nodes", each(find(tables[1], "td"), textOf), []string{"1", "n1", "bad", "mlx5_1:1", "2", "n2", "missing", ""})
+	equal(t, "ports", each(find(tables[2], "td"), textOf), []string{"n1", "mlx5_1:1", "bad", "80.0 Gb/s", "Slot 7"})
+	commands := each(find(pageSection(t, large, "bad-nodes"), "b"), textOf)
+	equal(t, "commands", commands, []string{"--exclude='n[1-2]'", large.Fleet.Drain[0]})
 }
 
 func TestRailsAreComparedByRole(t *testing.T) {
@@ -216,13 +230,24 @@ func TestBindingTimeline(t *testing.T) {
 
 func TestEachCommandsPageHasItsPart(t *testing.T) {
 	for command, c := range map[string]struct{ section, phrase string }{
-		"node": {"rdma-ports", "10.0.0.1, GID 3"}, "topo": {"pcie-tree", "Gen5 x16"}, "diff": {"nodes-compared", "mlx5_1:1 · down"},
+		"node": {"rdma-ports", "GID 3 10.0.0.1"}, "topo": {"pcie-tree", "Gen5 x16"}, "diff": {"nodes-compared", "mlx5_1:1  down"},
 		"env": {"job-settings", "GID 7, empty"}, "traffic": {"traffic", "idle"}, "gpu": {"gpu-tests", "0000:23:00.0"},
-		"pair": {"readings", "10.0.0.2"}, "bind": {"timelines", "libeager.so"}, "fleet": {"faulty-parts", "--exclude=n3"},
+		"pair": {"readings", "10.0.0.2"}, "bind": {"timelines", "libeager.so"}, "fleet": {"bad-nodes", "--exclude=n3"},
 	} {
 		if text := textOf(pageSection(t, sample(t, command), c.section)); !strings.Contains(text, c.phrase) {
 			t.Errorf("%s lacks %q in:\n%s", command, c.phrase, text)
 		}
+	}
+}
+
+func TestOnlyThePageHasRoomForEverything(t *testing.T) {
+	node := sample(t, "node")
+	node.Node.Ports[0].Firmware = "28.39.1002"
+	job := &probe.Report{Binding: probe.Binding{Trace: &probe.TraceStats{}, Ranks: make([]probe.Rank, 100)}}
+	job.Ranks[0].Name, job.Ranks[99].PID = "a-program-with-a-long-name", 424242
+	for phrase, report := range map[string]*probe.Report{"28.39.1002": node, job.Ranks[0].Name: job, "424242": job} {
+		equal(t, phrase+" on the page", strings.Contains(write(t, report, "html"), phrase), true)
+		equal(t, phrase+" in text", strings.Contains(write(t, report, "text"), phrase), false)
 	}
 }
 

@@ -3,7 +3,7 @@ package metrics
 import (
 	"fmt"
 
-	"fabricprobe/cmd/fabricprobe/internal/render/linkfault"
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/probe"
 )
 
@@ -15,11 +15,12 @@ func addLinks(s *set, r *probe.Report) {
 	for _, link := range r.Links {
 		l := on(link.Local.Host).and(port(link.Local.Device, link.Local.Port)...).
 			and("remote_host", link.Remote.Host, "remote_device", link.Remote.Device, "remote_port", fmt.Sprint(link.Remote.Port))
-		s.flag(gauge{"link_reachable", "Whether a small write crosses from one port to the other."}, l, link.Status != probe.LinkUnreachable)
+		s.flag(gauge{"link_reachable", "Whether a small write crosses from one port to the other."},
+			l, link.Status != probe.LinkUnreachable)
 		if link.Rail == nil {
 			continue
 		}
-		_, hasFault := linkfault.First(link)
+		_, hasFault := document.FirstFault(link)
 		faulty := link.Status != probe.LinkOK || hasFault
 		if faulty || link.Unjudged == "" {
 			s.flag(gauge{"link_ok", "Whether a rail passed all its tests."}, l, !faulty)
@@ -28,8 +29,9 @@ func addLinks(s *set, r *probe.Report) {
 		s.rate(ceiling, l.and("memory", string(probe.HostMemory)), link.CeilingGbps)
 		s.rate(ceiling, l.and("memory", string(probe.GPUMemory)), link.GPUCeilingGbps)
 		for _, b := range link.Bandwidth {
-			s.rate(gauge{"link_bandwidth_bytes_per_second", "The measured payload rate of RDMA writes."}, l.and("memory", string(b.Memory),
-				"direction", string(b.Direction), "size", fmt.Sprint(b.Size), "qps", fmt.Sprint(b.QPs), "all_rails", fmt.Sprint(b.AllRails)), &b.Gbps)
+			reading := l.and("memory", string(b.Memory), "direction", string(b.Direction),
+				"size", fmt.Sprint(b.Size), "qps", fmt.Sprint(b.QPs), "all_rails", fmt.Sprint(b.AllRails))
+			s.rate(gauge{"link_bandwidth_bytes_per_second", "The measured payload rate of RDMA writes."}, reading, &b.Gbps)
 		}
 		for _, reading := range link.Latency {
 			addLatency(s, l.and("memory", string(reading.Memory), "size", fmt.Sprint(reading.Size)), reading)
@@ -51,7 +53,9 @@ func addFleet(s *set, r *probe.Report) {
 		return
 	}
 	nodes := gauge{"fleet_nodes", "Nodes of each status."}
-	for _, status := range []probe.Standing{probe.StandingOK, probe.StandingBad, probe.StandingSuspect, probe.StandingUntested, probe.StandingMissing} {
+	for _, status := range []probe.Standing{
+		probe.StandingOK, probe.StandingBad, probe.StandingSuspect, probe.StandingUntested, probe.StandingMissing,
+	} {
 		s.put(nodes, with("status", string(status)), 0)
 	}
 	for _, node := range r.Fleet.Nodes {

@@ -15,7 +15,8 @@ func addNode(s *set, r *probe.Report) {
 	}
 	s.put(gauge{"gpus", "GPUs on the PCI bus."}, with(), float64(len(node.GPUs)))
 	for _, component := range slices.Sorted(maps.Keys(node.Versions)) {
-		s.put(gauge{"software_info", "The version of the kernel, a driver or a library. Always 1."}, with("component", component, "version", node.Versions[component]), 1)
+		s.put(gauge{"software_info", "The version of the kernel, a driver or a library. Always 1."},
+			with("component", component, "version", node.Versions[component]), 1)
 	}
 	for _, p := range node.Ports {
 		l := with(port(p.Device, p.Port)...).and("fabric", fmt.Sprint(p.Fabric))
@@ -74,7 +75,8 @@ func addGPUTests(s *set, r *probe.Report) {
 		record(c.From, c.To, c.Status, c.Gbps, c.CeilingGbps)
 	}
 	for _, attempt := range r.Registrations {
-		s.flag(gauge{"gpu_direct_ok", "Whether a NIC could register a GPU's memory."}, with("gpu", attempt.GPU, "device", attempt.Device), attempt.Route != "")
+		s.flag(gauge{"gpu_direct_ok", "Whether a NIC could register a GPU's memory."},
+			with("gpu", attempt.GPU, "device", attempt.Device), attempt.Route != "")
 	}
 }
 
@@ -106,7 +108,8 @@ func addTraffic(s *set, r *probe.Report) {
 		addFlow(s, l.and("direction", string(probe.Send)), p.Sent)
 		addFlow(s, l.and("direction", string(probe.Receive)), p.Received)
 		for _, name := range slices.Sorted(maps.Keys(p.Counters)) {
-			s.put(gauge{"traffic_events", "The growth of a port's error or congestion counter while it was watched."}, l.and("counter", name), float64(p.Counters[name]))
+			s.put(gauge{"traffic_events", "The growth of a port's error or congestion counter while it was watched."},
+				l.and("counter", name), float64(p.Counters[name]))
 		}
 	}
 }

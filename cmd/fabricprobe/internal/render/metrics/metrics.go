@@ -21,7 +21,9 @@ import (
 // Write prints a settled report.
 func Write(w io.Writer, report *probe.Report) error {
 	s := &set{command: report.Command, host: report.Host, families: map[string]*dto.MetricFamily{}, series: map[string]*dto.Gauge{}}
-	for _, add := range []func(*set, *probe.Report){addVerdict, addNode, addTree, addComparison, addLinks, addFleet, addGPUTests, addBinding, addTraffic} {
+	for _, add := range []func(*set, *probe.Report){
+		addVerdict, addNode, addTree, addComparison, addLinks, addFleet, addGPUTests, addBinding, addTraffic,
+	} {
 		add(s, report)
 	}
 	out := bufio.NewWriter(w)
@@ -76,7 +78,8 @@ func (s *set) put(g gauge, l labels, value float64) { *s.at(g, l) = value }
 func (s *set) count(g gauge, l labels) { *s.at(g, l)++ }
 
 func (s *set) flag(g gauge, l labels, value bool) {
-	if s.put(g, l, 0); value {
+	s.put(g, l, 0)
+	if value {
 		s.put(g, l, 1)
 	}
 }
@@ -99,7 +102,8 @@ func addVerdict(s *set, r *probe.Report) {
 		s.put(gauge{"report_timestamp_seconds", "When the report was made."}, with(), float64(r.Time.Unix()))
 	}
 	for _, verdict := range []probe.Verdict{probe.VerdictFail, probe.VerdictWarn, probe.VerdictIncomplete, probe.VerdictPass} {
-		s.flag(gauge{"verdict", "1 for the report's verdict, and 0 for the others."}, with("verdict", string(verdict)), verdict == r.Verdict)
+		s.flag(gauge{"verdict", "1 for the report's verdict, and 0 for the others."},
+			with("verdict", string(verdict)), verdict == r.Verdict)
 	}
 	for _, severity := range []probe.Severity{probe.Fail, probe.Warn, probe.Info} {
 		s.put(gauge{"findings", "Findings of each severity."}, with("severity", string(severity)), float64(r.Count(severity)))
@@ -110,7 +114,8 @@ func addVerdict(s *set, r *probe.Report) {
 			subjects = []string{""}
 		}
 		for _, subject := range subjects {
-			s.count(gauge{"finding", "Findings of a rule that blame a part."}, on(f.Host).and("rule", f.Rule, "severity", string(f.Severity), "subject", subject))
+			s.count(gauge{"finding", "Findings of a rule that blame a part."},
+				on(f.Host).and("rule", f.Rule, "severity", string(f.Severity), "subject", subject))
 		}
 	}
 	for _, u := range r.Unchecked {
