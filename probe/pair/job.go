@@ -7,13 +7,10 @@ import (
 	"slices"
 
 	"fabricprobe/internal/lists"
-	"fabricprobe/probe"
-	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/remote/wire"
-	"fabricprobe/probe/rules"
 )
 
 // job is the NCCL settings that a test borrows. A nil job lends none.
@@ -27,7 +24,7 @@ func (s *session) readJob(ctx context.Context) error {
 	if !s.options.FromEnv {
 		return nil
 	}
-	read, err := jobenv.Read(ctx, jobenv.Options{Launch: s.options.Launch, PID: s.options.PID, NCCLVersion: s.options.NCCLVersion})
+	read, err := readJobEnv(ctx, s.options)
 	s.job = &job{Job: read}
 	return err
 }
@@ -45,7 +42,7 @@ func (s *session) applyJob(ctx context.Context) (err error) {
 			}
 			fabric = node.Fabric(s.options.Fabric)
 		}
-		s.job.settings[at] = s.job.On(ctx, node, fabric)
+		s.job.settings[at] = jobSettings(ctx, s.job.Job, node, fabric)
 		if err := s.job.lendPorts(at, e); err != nil {
 			return err
 		}
@@ -105,18 +102,3 @@ func (s *session) strays(t *trial) bool {
 }
 
 func (j *job) crossesRails() bool { return j != nil && j.settings[local].Link().CrossNIC == 1 }
-
-func (s *session) judgeJob(report *probe.Report) {
-	if s.job == nil {
-		return
-	}
-	nodes := s.job.settings[:]
-	if s.self {
-		nodes = nodes[:1]
-	}
-	envrules.Judge(report, nodes)
-	if s.matched && s.wholeFabric() { // The reach test has shown what the routing tables only suggest.
-		report.Findings = slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == rules.EnvCrossNIC.Name })
-	}
-	report.Notes = slices.Concat(report.Notes, s.job.notes, envrules.Notes(nodes))
-}

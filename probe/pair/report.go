@@ -10,7 +10,6 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/check/suite"
-	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/rules"
 )
@@ -19,7 +18,14 @@ func (s *session) report() *probe.Report {
 	report := probe.NewReport("pair", s.ends[local].host())
 	judged := s.judge(report)
 	s.judgeNodes(report)
-	s.judgeJob(report)
+	if s.job != nil {
+		report.Notes = append(report.Notes, s.job.notes...)
+		nodes := s.job.settings[:]
+		if s.self {
+			nodes = nodes[:1]
+		}
+		judgeJob(report, nodes, s.matched && s.wholeFabric())
+	}
 
 	report.Links = []probe.Link{}
 	if s.matched {
@@ -44,7 +50,7 @@ func (s *session) judgeNodes(report *probe.Report) {
 	if s.self {
 		ends = ends[:1]
 	}
-	var profiles []*compare.Profile
+	var nodes []check.Facts
 	for at, e := range ends {
 		fabric := s.judgedFabric(at)
 		own := probe.NewReport("node", e.host())
@@ -61,13 +67,10 @@ func (s *session) judgeNodes(report *probe.Report) {
 				report.Unchecked = append(report.Unchecked, u)
 			}
 		}
-		profiles = append(profiles, compare.NewProfile(e.node, fabric))
+		nodes = append(nodes, check.Facts{Node: e.node, Fabric: fabric})
 	}
 	if s.wholeFabric() {
-		// The rails that were measured say more than the ones that diff infers.
-		var diff probe.Report
-		compare.Nodes(&diff, profiles)
-		report.Findings, report.Unchecked = append(report.Findings, diff.Findings...), append(report.Unchecked, diff.Unchecked...)
+		compareNodes(report, nodes)
 	}
 }
 
