@@ -13,15 +13,19 @@ import (
 
 // refusedAs gives the words with which each kind of capture that is no source must be refused.
 var refusedAs = map[string]string{
-	"nccl-xml/*":         "an NCCL topology file",
-	"sysfs/*.xml":        "hwloc XML",
-	"sysfs/*.console":    "lstopo",
-	"*/*.lspci.txt":      "plain lspci output",
-	"*/*.lspci-nn.txt":   "plain lspci output",
-	"*/*.lspci-tv.txt":   "lspci -t output",
-	"*/*.numactl-H.txt":  "numactl",
-	"*/*.nvidia-smi.txt": "output of nvidia-smi:",
-	"*/*.topo-m.txt":     "nvidia-smi topo",
+	"nccl-xml/*":           "an NCCL topology file",
+	"sysfs/*.xml":          "hwloc XML",
+	"sysfs/*.console":      "lstopo",
+	"*/*.lspci.txt":        "plain lspci output",
+	"*/*.lspci-nn.txt":     "plain lspci output",
+	"*/*.lspci-tv.txt":     "lspci -t output",
+	"*/*.numactl-H.txt":    "numactl",
+	"*/*.nvidia-smi.txt":   "output of nvidia-smi:",
+	"*/*.topo-m.txt":       "nvidia-smi topo",
+	"*/*.nvidia-smi-q.txt": "text of no known kind",
+	"*/trace-*":            "a binding trace",
+	"jobs/*":               "it holds no sys/ folder",
+	"tickets/*":            "it holds no sys/ folder",
 }
 
 func TestEveryCaptureLoadsWithoutAlarmOrIsRefusedByName(t *testing.T) {
@@ -32,7 +36,7 @@ func TestEveryCaptureLoadsWithoutAlarmOrIsRefusedByName(t *testing.T) {
 	}
 	for _, path := range paths {
 		name := strings.TrimPrefix(path, captures+"/")
-		if strings.HasPrefix(name, "licences/") {
+		if strings.HasPrefix(name, "licences/") || filepath.Base(name) == "README.md" {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
