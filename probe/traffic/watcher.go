@@ -24,6 +24,7 @@ import (
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/rdmadev"
 )
 
 const (
@@ -105,7 +106,7 @@ func (w *watcher) read(ports []facts.Port, everything bool) meter.Reading {
 		readers.Go(func() {
 			defer func() { <-slots }()
 			if everything {
-				counters[i] = rdma.ReadCounters(w.files, port.Device.Name, port.Number)
+				counters[i] = rdmadev.ReadCounters(w.files, port.Device.Name, port.Number)
 			} else {
 				counters[i] = w.readVolume(port)
 			}
@@ -154,8 +155,8 @@ func (w *watcher) finish(job *meter.Job) *probe.Report {
 	time.Sleep(cacheLife)
 	after := *w.node
 	after.Taken = time.Now()
-	after.RDMA, _ = rdma.Read(w.files) // Ports that are missing keep their last reading.
-	after.Network = rdma.ReadNetwork(w.files, after.RDMA)
+	after.RDMA, _ = rdmadev.Read(w.files) // Ports that are missing keep their last reading.
+	after.Network = rdmadev.ReadNetwork(w.files, after.RDMA)
 	w.meter.Add(meter.ReadingOf(&after))
 	w.meter.IPBytes = w.readIPBytes().Since(w.ipBytes)
 	for _, stuck := range w.files.Stuck() {

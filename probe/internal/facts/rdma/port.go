@@ -1,13 +1,8 @@
 package rdma
 
 import (
-	"fmt"
-	"io/fs"
 	"net/netip"
-	"path"
 	"slices"
-	"strconv"
-	"strings"
 )
 
 // Port states and link layers, as sysfs spells them.
@@ -120,134 +115,39 @@ func (p Port) BestGID() (GID, bool) {
 	return best, bestRank >= 0
 }
 
-// ReadPort reads one port's state, rate and tables, without its counters.
-func ReadPort(fsys fs.FS, device string, number int) (Port, error) {
-	dir := openPort(fsys, device, number)
-	if _, err := fs.Stat(fsys, dir.path); err != nil {
-		return Port{}, fmt.Errorf("read port %s: %w", PortName(device, number), err)
-	}
-	port := readPort(dir, number)
-	return port, *dir.first
+// Usage is the evidence that a job is using a port.
+type Usage struct {
+	Holders []Holder `json:"holders,omitempty"`
+	// Gbps is the port's traffic in its busier direction; nil if it counts no bytes.
+	Gbps *float64 `json:"gbps,omitempty"`
+	// Unlisted says why the holders could not be listed.
+	Unlisted string `json:"unlisted,omitempty"`
 }
 
-func openPort(fsys fs.FS, device string, number int) directory {
-	return openDir(fsys, path.Join(deviceClass, device, "ports", strconv.Itoa(number)))
+// Holder is a process with connected QPs on a port. PID is 0 for one in another pid namespace.
+type Holder struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command,omitempty"`
+	QPs     int    `json:"qps"`
 }
 
-func readPort(dir directory, number int) Port {
-	port := Port{
-		Number:    number,
-		State:     stateName(dir.text("state")),
-		PhysState: stateName(dir.text("phys_state")),
-		LinkLayer: dir.text("link_layer"),
-	}
-	// Some drivers refuse to give the rate of a port that is down.
-	port.RateGbps, port.Lanes, port.Speed = parseRate(dir.optional("rate"))
-	if !port.IsEthernet() {
-		port.LID = parseHex(dir.optional("lid"))
-		port.SMLID = parseHex(dir.optional("sm_lid"))
-		port.PKeys, port.PKeySlots = readPKeys(dir)
-	}
-	port.GIDs, port.GIDSlots = readGIDs(dir, port.IsEthernet())
-	if len(port.GIDs) > 0 {
-		port.Netdev = port.GIDs[0].Netdev
-	}
-	port.NoRoCE = port.GIDSlots == 0 && lacksRoCE(dir)
-	return port
-}
+// Counters holds a port's counters and hw_counters by file name. A counter that the driver lacks,
+// or that could not be read, is absent rather than zero.
+type Counters map[string]uint64
 
-// lacksRoCE looks for an Ethernet port with a GID table of no slots. A capture that left the table
-// out has no folder for it.
-func lacksRoCE(dir directory) bool {
-	slots, err := fs.ReadDir(dir.fsys, path.Join(dir.path, "gids"))
-	return err == nil && len(slots) == 0 && dir.optional("link_layer") == Ethernet
-}
-
-// stateName turns "4: ACTIVE" into "ACTIVE".
-func stateName(text string) string {
-	_, name, _ := strings.Cut(text, ": ")
-	return name
-}
-
-// maxRateGbps is far above any port, and keeps sums of rates finite.
-const maxRateGbps = 1e6
-
-// parseRate reads "400 Gb/sec (4X NDR)". Old kernels leave the speed out for SDR.
-func parseRate(text string) (gbps float64, lanes int, speed string) {
-	number, rest, ok := strings.Cut(text, " Gb/sec")
-	gbps, err := strconv.ParseFloat(number, 64)
-	if plausible := gbps >= 0 && gbps <= maxRateGbps; !ok || err != nil || !plausible {
-		return 0, 0, ""
-	}
-	width, speed, _ := strings.Cut(strings.Trim(rest, " ()"), "X")
-	if lanes, err = strconv.Atoi(width); err != nil {
-		return gbps, 0, ""
-	}
-	return gbps, lanes, strings.TrimSpace(speed)
-}
-
-func parseHex(text string) uint32 {
-	n, err := strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 32)
-	if err != nil {
-		return 0
-	}
-	return uint32(n)
-}
-
-func readPKeys(dir directory) (keys []PKey, slots int) {
-	indices := dir.numbered("pkeys")
-	for _, index := range indices {
-		text := dir.optional("pkeys/" + strconv.Itoa(index))
-		if text != "" {
-			slots++
-		}
-		if key := (PKey{Index: index, Key: uint16(parseHex(text) & 0xffff)}); key.Partition() != 0 {
-			keys = append(keys, key)
+// Since returns how much each counter has grown, leaving out those that have not. A counter that
+// went down was reset or has wrapped, so its whole present value is growth.
+func (c Counters) Since(earlier Counters) Counters {
+	growth := Counters{}
+	for name, now := range c {
+		before, known := earlier[name]
+		switch {
+		case !known || now == before || now == 0:
+		case now > before:
+			growth[name] = now - before
+		default:
+			growth[name] = now
 		}
 	}
-	return keys, slots
-}
-
-// maxGIDGap is the longest run of empty slots that is read past. Tables are sparse once addresses
-// have been removed, but the kernel fills the lowest free slot, and some tables have 1,024.
-const maxGIDGap = 256
-
-func readGIDs(dir directory, ethernet bool) (gids []GID, slots int) {
-	indices, lastUsed := dir.numbered("gids"), 0
-	for i, index := range indices {
-		if i-lastUsed > maxGIDGap {
-			break
-		}
-		slot := strconv.Itoa(index)
-		address, err := netip.ParseAddr(dir.optional("gids/" + slot))
-		if err != nil {
-			continue
-		}
-		if slots = len(indices); unusedGID(address) {
-			continue
-		}
-		lastUsed = i
-		gid := GID{Index: index, Address: address.WithZone("").Unmap(), Type: GIDInfiniBand}
-		if ethernet {
-			gid.Type = roceType(dir.optional("gid_attrs/types/" + slot))
-			gid.Netdev = dir.optional("gid_attrs/ndevs/" + slot)
-		}
-		gids = append(gids, gid)
-	}
-	return gids, slots
-}
-
-// unusedGID knows both forms of an empty slot: all zeros, and the default prefix with no GUID.
-func unusedGID(address netip.Addr) bool {
-	return address.IsUnspecified() || address == netip.AddrFrom16([16]byte{0xfe, 0x80})
-}
-
-func roceType(text string) GIDType {
-	switch text {
-	case "RoCE v2":
-		return GIDRoCEv2
-	case "IB/RoCE v1":
-		return GIDRoCEv1
-	}
-	return ""
+	return growth
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
 )
@@ -16,13 +17,13 @@ func describe(name string) (wire.Device, error) {
 		return wire.Device{}, err
 	}
 	defer opened.Close()
-	device := wire.Device{Name: name, Place: rdma.Locate(machine, name), Model: opened.Model(), QueueDepth: opened.QueueDepth()}
+	device := wire.Device{Name: name, Place: rdmadev.Locate(machine, name), Model: opened.Model(), QueueDepth: opened.QueueDepth()}
 	for number := 1; number <= opened.Ports(); number++ {
 		port, err := opened.Port(number)
 		if err != nil {
 			return wire.Device{}, err
 		}
-		inSysfs, _ := rdma.ReadPort(machine, name, number) // A device need have no entry.
+		inSysfs, _ := rdmadev.ReadPort(machine, name, number) // A device need have no entry.
 		device.Ports = append(device.Ports, mergePort(number, port, inSysfs))
 	}
 	return device, nil

@@ -10,6 +10,7 @@ import (
 	"fabricprobe/internal/pending"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/internal/remote/worker"
 	"fabricprobe/verbs"
@@ -50,7 +51,7 @@ func newEngine() wire.Handlers {
 	})
 	wire.Usage.Answer(handlers, func(_ context.Context, request wire.PortRequest) (rdma.Usage, error) {
 		defer readingCounters(request.Device)()
-		return rdma.ReadUsage(machine, request.Device, request.Port), nil
+		return rdmadev.ReadUsage(machine, request.Device, request.Port), nil
 	})
 	wire.State.Answer(handlers, e.state)
 	wire.Open.Answer(handlers, e.open)
@@ -87,7 +88,7 @@ func (e *engine) state(_ context.Context, request wire.PortRequest) (wire.PortSt
 		return wire.PortState{}, toFault(err, device)
 	}
 	defer readingCounters(request.Device)()
-	return wire.PortState{State: port.State, Counters: rdma.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
+	return wire.PortState{State: port.State, Counters: rdmadev.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
 }
 
 func (e *engine) openDevice(name string) (_ *verbs.Device, err error) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"fabricprobe/cuda"
-	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
 )
@@ -29,7 +29,7 @@ type lane struct {
 }
 
 func openLane(device *verbs.Device, gpu *cuda.Device, spec wire.OpenRequest) (*lane, error) {
-	place := rdma.Locate(machine, spec.Device)
+	place := rdmadev.Locate(machine, spec.Device)
 	l := &lane{spec: spec, device: device, gpu: gpuBuffers{device: gpu}, seats: findSeats(place, spec.CPUs)}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	// The provider allocates the queues on the node of the thread that makes them.

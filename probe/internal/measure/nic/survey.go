@@ -9,6 +9,7 @@ import (
 
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -58,7 +59,7 @@ func (a *Agent) survey(ctx context.Context) wire.Inventory {
 				device, err = describeDevice.Ask(ctx, deviceEnd{a, name}, name)
 			}
 			if err != nil {
-				device = wire.Device{Name: name, Place: rdma.Locate(machine, name), Fault: facts.AsFault(err)}
+				device = wire.Device{Name: name, Place: rdmadev.Locate(machine, name), Fault: facts.AsFault(err)}
 			}
 			inventory.Devices[i] = device
 		})

@@ -11,8 +11,8 @@ import (
 	"fabricprobe/internal/deadline"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/rdmadev"
 )
 
 // How long one read may take. A healthy one takes milliseconds, or longer if it wakes its device.
@@ -46,10 +46,10 @@ func gather(ctx context.Context, host, view fs.FS, libraryPath []string) *facts.
 	})
 	readers.Go(func() {
 		var err error
-		if node.RDMA, err = rdma.Read(view); err != nil {
+		if node.RDMA, err = rdmadev.Read(view); err != nil {
 			node.RDMAUnread = err.Error()
 		}
-		if node.Network = rdma.ReadNetwork(view, node.RDMA); ctx.Err() != nil {
+		if node.Network = rdmadev.ReadNetwork(view, node.RDMA); ctx.Err() != nil {
 			node.RDMAUnread = "time ran out while reading the RDMA devices"
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/rdmadev"
 )
 
 // ReadRunning reads the running machine's files, as the job sees them if jobPID is not 0.
@@ -70,7 +71,7 @@ func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
 	if len(seen) > 0 {
 		return nil
 	}
-	names, _ := rdma.Names(host)
+	names, _ := rdmadev.Names(host)
 	var hidden []facts.Blocked
 	for _, name := range names {
 		hidden = append(hidden, facts.Blocked{Device: name, Obstacle: facts.Hidden, Detail: "the job's /sys/class/infiniband does not list it"})
@@ -89,7 +90,7 @@ func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*gu
 	answered := make(chan rdma.Network, 1)
 	go func(network rdma.Network) {
 		network.Netdevs = slices.Clone(network.Netdevs)
-		_ = network.AskKernel(jobPID) // the files' account then stands, marked as not complete
+		_ = rdmadev.AskKernel(&network, jobPID) // the files' account then stands, marked as not complete
 		answered <- network
 	}(node.Network)
 	select {

@@ -1,4 +1,4 @@
-package rdma
+package rdmadev
 
 import (
 	"io/fs"
@@ -8,16 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-)
 
-// Place says where a device sits in the machine. A software device sits where its netdev does.
-type Place struct {
-	PCI       string `json:"pci,omitempty"`        // full address, such as 0000:18:00.0; empty if unknown
-	NUMANode  int    `json:"numa_node"`            // -1 if unknown
-	LocalCPUs string `json:"local_cpus,omitempty"` // a kernel CPU list, such as 0-15,32-47
-	Parent    string `json:"parent,omitempty"`     // the netdev under a Soft-RoCE or Soft-iWARP device
-	VF        bool   `json:"vf,omitempty"`         // an SR-IOV virtual function
-}
+	"fabricprobe/probe/internal/facts/rdma"
+)
 
 // maxStack bounds the walk down stacked interfaces, such as a VLAN on a bond on a port.
 const maxStack = 8
@@ -28,9 +21,9 @@ var pciAddress = sync.OnceValue(func() *regexp.Regexp {
 
 // Locate reads one device's place, and nothing that involves its firmware. A device with no sysfs
 // entry has an unknown place.
-func Locate(fsys fs.FS, device string) Place {
+func Locate(fsys fs.FS, device string) rdma.Place {
 	dir := openDir(fsys, path.Join(deviceClass, device))
-	place := Place{NUMANode: -1, Parent: dir.optional("parent")}
+	place := rdma.Place{NUMANode: -1, Parent: dir.optional("parent")}
 	if place.Parent != "" {
 		dir = lowestNetdev(fsys, place.Parent)
 	}

@@ -1,4 +1,4 @@
-package rdma
+package rdmadev
 
 import (
 	"errors"
@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"fabricprobe/probe/internal/facts/rdma"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -24,20 +26,20 @@ const (
 // AskKernel replaces the addresses and routes that files gave with the running kernel's, and adds
 // the policy rules. It looks into the network namespace of process pid, or its own if pid is 0.
 // After an error the network is unchanged.
-func (n *Network) AskKernel(pid int) error {
+func AskKernel(n *rdma.Network, pid int) error {
 	if pid == 0 {
-		return n.askNetlink()
+		return askNetlink(n)
 	}
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		done <- n.askInNamespaceOf(pid)
+		done <- askInNamespaceOf(n, pid)
 	}()
 	return <-done
 }
 
 // askInNamespaceOf moves the calling thread only if it must, since that takes CAP_SYS_ADMIN.
-func (n *Network) askInNamespaceOf(pid int) error {
+func askInNamespaceOf(n *rdma.Network, pid int) error {
 	theirs, err := netns.GetFromPid(pid)
 	if err != nil {
 		return err
@@ -49,12 +51,12 @@ func (n *Network) askInNamespaceOf(pid int) error {
 	}
 	defer ours.Close()
 	if theirs.Equal(ours) {
-		return n.askNetlink()
+		return askNetlink(n)
 	}
 	if err := netns.Set(theirs); err != nil {
 		return fmt.Errorf("enter the network namespace of process %d: %w", pid, err)
 	}
-	if err := n.askNetlink(); err != nil {
+	if err := askNetlink(n); err != nil {
 		return err
 	}
 	// Any /proc/sys/net shows the namespace of the thread that reads it.
@@ -64,7 +66,7 @@ func (n *Network) askInNamespaceOf(pid int) error {
 	return nil
 }
 
-func (n *Network) askNetlink() error {
+func askNetlink(n *rdma.Network) error {
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return fmt.Errorf("open netlink: %w", err)
@@ -75,17 +77,18 @@ func (n *Network) askNetlink() error {
 	}
 	var dump kernelDump
 	for range dumpAttempts {
-		if dump, err = dumpKernel(handle); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		dump, err = dumpKernel(handle)
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
 	if err != nil {
 		return err
 	}
-	routes := unicastRoutes(dump.routes, n.setAddresses(dump))
-	n.Routes = routes[:min(len(routes), MaxNetworkEntries)]
+	routes := unicastRoutes(dump.routes, setAddresses(n, dump))
+	n.Routes = routes[:min(len(routes), rdma.MaxNetworkEntries)]
 	n.Rules = sourceRules(dump.rules)
-	n.PrefixesAssumed, n.Complete = false, len(routes) <= MaxNetworkEntries
+	n.PrefixesAssumed, n.Complete = false, len(routes) <= rdma.MaxNetworkEntries
 	return nil
 }
 
@@ -116,7 +119,7 @@ func dumpKernel(handle *netlink.Handle) (dump kernelDump, err error) {
 }
 
 // setAddresses returns the interfaces' names by index.
-func (n *Network) setAddresses(dump kernelDump) map[int]string {
+func setAddresses(n *rdma.Network, dump kernelDump) map[int]string {
 	addresses := map[int][]netip.Prefix{}
 	for _, address := range dump.addresses {
 		if prefix := toPrefix(address.IPNet); prefix.IsValid() && !prefix.Addr().IsLinkLocalUnicast() {
@@ -124,7 +127,7 @@ func (n *Network) setAddresses(dump kernelDump) map[int]string {
 		}
 	}
 	// A GID table also names the interfaces of containers, which are in other namespaces.
-	n.Netdevs = slices.DeleteFunc(n.Netdevs, func(netdev Netdev) bool {
+	n.Netdevs = slices.DeleteFunc(n.Netdevs, func(netdev rdma.Netdev) bool {
 		return netdev.MTU == 0 && !slices.ContainsFunc(dump.links, func(link netlink.Link) bool { return link.Attrs().Name == netdev.Name })
 	})
 	names := map[int]string{}
@@ -132,7 +135,7 @@ func (n *Network) setAddresses(dump kernelDump) map[int]string {
 		attrs := link.Attrs()
 		names[attrs.Index] = attrs.Name
 		if n.Netdev(attrs.Name) == nil {
-			n.Netdevs = append(n.Netdevs, Netdev{Name: attrs.Name, OperState: attrs.OperState.String()})
+			n.Netdevs = append(n.Netdevs, rdma.Netdev{Name: attrs.Name, OperState: attrs.OperState.String()})
 		}
 		netdev := n.Netdev(attrs.Name)
 		netdev.MTU = attrs.MTU
@@ -142,8 +145,8 @@ func (n *Network) setAddresses(dump kernelDump) map[int]string {
 	return names
 }
 
-func unicastRoutes(all []netlink.Route, names map[int]string) []Route {
-	var routes []Route
+func unicastRoutes(all []netlink.Route, names map[int]string) []rdma.Route {
+	var routes []rdma.Route
 	for _, route := range all {
 		to := toPrefix(route.Dst)
 		if route.Type != unix.RTN_UNICAST || !to.IsValid() || to.Addr().IsLinkLocalUnicast() {
@@ -155,17 +158,17 @@ func unicastRoutes(all []netlink.Route, names map[int]string) []Route {
 		}
 		for _, hop := range hops {
 			gateway, _ := netip.AddrFromSlice(hop.Gw)
-			routes = append(routes, Route{To: to, Gateway: gateway.Unmap(), Netdev: names[hop.LinkIndex], Table: route.Table})
+			routes = append(routes, rdma.Route{To: to, Gateway: gateway.Unmap(), Netdev: names[hop.LinkIndex], Table: route.Table})
 		}
 	}
 	return routes
 }
 
-func sourceRules(all []netlink.Rule) []Rule {
-	var rules []Rule
+func sourceRules(all []netlink.Rule) []rdma.Rule {
+	var rules []rdma.Rule
 	for _, rule := range all {
 		if from := toPrefix(rule.Src); from.IsValid() || rule.OifName != "" {
-			rules = append(rules, Rule{From: from, Netdev: rule.OifName, Table: rule.Table})
+			rules = append(rules, rdma.Rule{From: from, Netdev: rule.OifName, Table: rule.Table})
 		}
 	}
 	return rules

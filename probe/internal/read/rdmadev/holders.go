@@ -1,4 +1,4 @@
-package rdma
+package rdmadev
 
 import (
 	"cmp"
@@ -11,26 +11,12 @@ import (
 	"syscall"
 	"time"
 
+	"fabricprobe/probe/internal/facts/rdma"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
-
-// Usage is the evidence that a job is using a port.
-type Usage struct {
-	Holders []Holder `json:"holders,omitempty"`
-	// Gbps is the port's traffic in its busier direction; nil if it counts no bytes.
-	Gbps *float64 `json:"gbps,omitempty"`
-	// Unlisted says why the holders could not be listed.
-	Unlisted string `json:"unlisted,omitempty"`
-}
-
-// Holder is a process with connected QPs on a port. PID is 0 for one in another pid namespace.
-type Holder struct {
-	PID     int    `json:"pid"`
-	Command string `json:"command,omitempty"`
-	QPs     int    `json:"qps"`
-}
 
 // From the kernel's rdma_netlink.h and ib_verbs.h.
 const (
@@ -50,8 +36,8 @@ const (
 const trafficWindow = 30 * time.Millisecond
 
 // ReadUsage asks the running kernel who is connected through a port, and how much it carries.
-func ReadUsage(fsys fs.FS, device string, port int) Usage {
-	usage := Usage{Gbps: trafficGbps(fsys, device, port)}
+func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
+	usage := rdma.Usage{Gbps: trafficGbps(fsys, device, port)}
 	// Opening the netlink socket would load the RDMA core on a kernel that has none.
 	if _, err := fs.Stat(fsys, path.Join("sys/class/infiniband", device)); err != nil {
 		usage.Unlisted = "the device has no sysfs entry"
@@ -63,9 +49,9 @@ func ReadUsage(fsys fs.FS, device string, port int) Usage {
 	}
 	for pid, count := range counts {
 		command, _ := fs.ReadFile(fsys, fmt.Sprintf("proc/%d/comm", pid))
-		usage.Holders = append(usage.Holders, Holder{PID: pid, Command: strings.TrimSpace(string(command)), QPs: count})
+		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: strings.TrimSpace(string(command)), QPs: count})
 	}
-	slices.SortFunc(usage.Holders, func(a, b Holder) int { return cmp.Compare(a.PID, b.PID) })
+	slices.SortFunc(usage.Holders, func(a, b rdma.Holder) int { return cmp.Compare(a.PID, b.PID) })
 	return usage
 }
 
