@@ -53,7 +53,7 @@ func lead(ctx context.Context, own *member, port string, options Options) (*prob
 	own.listenHost, rec.address = bound, net.JoinHostPort(own.coordinator, port)
 
 	// A frozen rank's partner gives up first, so that its round is not held up twice.
-	l := &leader{record: rec, gathering: newGathering(own.place, own.secret, 2*nic.Patience(ctx))}
+	l := &leader{record: rec, gathering: newGathering(own.place, own.secret, 2*nic.StallLimit(ctx))}
 	go l.gathering.accept(ctx, listener, config)
 	l.progressf("reading this node")
 	own.probe(ctx)

@@ -24,6 +24,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
@@ -218,7 +219,7 @@ func (m *member) asProbed(ctx context.Context) (context.Context, error) {
 	if m.snapshot == nil {
 		return nil, errors.New("the node has not been described")
 	}
-	return peer.AsProbed(ctx, m.node.Name, m.snapshot), nil
+	return pairtest.AsProbed(ctx, m.node.Name, m.snapshot), nil
 }
 
 // offer starts a server for one test, so that nothing a partner leaves behind reaches the next round.
@@ -235,7 +236,7 @@ func (m *member) offer(ctx context.Context) (listening, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var serving sync.WaitGroup
 	server := peer.Server{Secret: m.secret, Once: true}
-	serving.Go(func() { _ = server.Serve(ctx, listener) }) // The caller reports a far end that is not there.
+	serving.Go(func() { _ = server.Serve(ctx, listener, pairtest.NewLocalEnd) }) // The caller reports a far end that is not there.
 
 	m.mutex.Lock()
 	defer m.mutex.Unlock()

@@ -35,7 +35,7 @@ type Options struct {
 // Test measures the GPUs and judges the results. A call that hangs becomes a finding; an error
 // means that nothing could be judged.
 func Test(ctx context.Context, options Options) (*probe.Report, error) {
-	agent := nic.NewAgent(nic.Patience(ctx))
+	agent := nic.NewAgent(nic.StallLimit(ctx))
 	defer agent.Close()
 	node, err := live.ReadWith(ctx, agent.Survey)
 	if err != nil {

@@ -44,7 +44,7 @@ func testOn(ctx context.Context, t *testing.T, m *machine.Node, config fakegpu.C
 		name, value, _ := strings.Cut(entry, "=")
 		t.Setenv(name, value)
 	}
-	agent := nic.NewAgent(nic.Patience(ctx))
+	agent := nic.NewAgent(nic.StallLimit(ctx))
 	defer agent.Close()
 	agent.Survey(ctx)
 	gpuwork.Survey(ctx).AddTo(node)

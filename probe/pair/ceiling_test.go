@@ -10,8 +10,8 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
-	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
@@ -35,12 +35,12 @@ func switchedNode(host string, number byte) *end {
 		function("0000:03:00.0", "0000:02:00.0", pcie.Endpoint, 0x15b3, 0x0207), function("0000:04:00.0", "0000:02:01.0", pcie.Endpoint, 0x15b3, 0x0207),
 		function("0000:05:00.0", gpuPort, pcie.Endpoint, 0x10de, 0x0302),
 	}}}
-	e := &end{inventory: wire.Inventory{Host: host, Kernel: host}, node: node, tree: node.Tree()}
+	e := &end{inventory: facts.VerbsInventory{Host: host, Kernel: host}, node: node, tree: node.Tree()}
 	for rail, address := range []string{"0000:03:00.0", "0000:04:00.0"} {
 		gid := rdma.GID{Address: netip.AddrFrom4([4]byte{10, 0, byte(rail), number}), Type: rdma.GIDRoCEv2}
 		e.ports = append(e.ports, port{
-			end: e, device: &wire.Device{Name: "mlx5_" + string(rune('0'+rail)), Place: rdma.Place{PCI: address}},
-			Port: &wire.Port{MTU: 4096, Port: rdma.Port{Number: 1, LinkLayer: rdma.Ethernet, RateGbps: 200, GIDs: []rdma.GID{gid}}},
+			end: e, device: &facts.VerbsDevice{Name: "mlx5_" + string(rune('0'+rail)), Place: rdma.Place{PCI: address}},
+			VerbsPort: &facts.VerbsPort{MTU: 4096, Port: rdma.Port{Number: 1, LinkLayer: rdma.Ethernet, RateGbps: 200, GIDs: []rdma.GID{gid}}},
 		})
 	}
 	return e
@@ -59,8 +59,8 @@ func switchedPair() *session {
 
 // read adds a reading of one second, taken twice.
 func (t *trial) read(memory probe.Memory, gbps float64, allRails bool) *reading {
-	flow := wire.Flow{Writes: uint64(gbps * 1e9 / 8 / judgedSize), Elapsed: time.Second}
-	r := &reading{WriteReply: wire.WriteReply{Elapsed: time.Second, Flows: []wire.Flow{flow}}, memory: memory, size: judgedSize, allRails: allRails, other: &gbps}
+	flow := pairrun.Flow{Writes: uint64(gbps * 1e9 / 8 / judgedSize), Elapsed: time.Second}
+	r := &reading{Transfer: pairrun.Transfer{Elapsed: time.Second, Flows: []pairrun.Flow{flow}}, memory: memory, size: judgedSize, allRails: allRails, other: &gbps}
 	t.readings = append(t.readings, r)
 	return r
 }

@@ -13,6 +13,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -174,7 +175,7 @@ func (c *connection) verify(ctx context.Context, sender, size, cells int, seed u
 	return c.damaged(at, size, damage)
 }
 
-func (c *connection) damaged(at, size int, damage wire.Damage) error {
+func (c *connection) damaged(at, size int, damage pairrun.Damage) error {
 	if damage.Wrong == 0 {
 		return nil
 	}

@@ -13,7 +13,6 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/source"
-	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -29,7 +28,7 @@ const maxPorts = 32
 // end is one node of a test, and what it said of itself.
 type end struct {
 	wire.End
-	inventory wire.Inventory
+	inventory facts.VerbsInventory
 	node      *facts.Node
 	tree      *pcie.Tree
 	// chosen names the ports to test, and named is set if a flag chose them for this end alone.
@@ -43,9 +42,9 @@ func (e *end) host() string { return e.inventory.Host }
 
 // port is an active port that libibverbs can open.
 type port struct {
-	*wire.Port
+	*facts.VerbsPort
 	end    *end
-	device *wire.Device
+	device *facts.VerbsDevice
 }
 
 func (p port) name() string { return rdma.PortName(p.device.Name, p.Number) }
@@ -70,7 +69,7 @@ func meet(ctx context.Context, with wire.End) (*end, error) {
 		if e.inventory, err = wire.Survey.Ask(ctx, with, wire.Nothing{}); err != nil {
 			return err
 		}
-		return peer.Usable(e.inventory)
+		return e.inventory.Usable()
 	})
 	group.Go(func() error {
 		snapshot, err := wire.Facts.Ask(ctx, with, wire.Nothing{})
@@ -119,7 +118,7 @@ func (e *end) fabric(names []string) facts.Fabric {
 // isBroken reports whether the name is that of a device whose ports could not be listed.
 func (e *end) isBroken(name string) bool {
 	device, _, _ := strings.Cut(name, ":")
-	return e.inventory.Fault != nil || slices.ContainsFunc(e.inventory.Devices, func(d wire.Device) bool { return d.Name == device && d.Fault != nil })
+	return e.inventory.Fault != nil || slices.ContainsFunc(e.inventory.Devices, func(d facts.VerbsDevice) bool { return d.Name == device && d.Fault != nil })
 }
 
 func (e *end) allPorts() string { return prose.List(facts.PortNames(e.node.Ports(e.tree))) }
@@ -135,7 +134,7 @@ func (e *end) usePorts() error {
 	for i := range e.inventory.Devices {
 		device := &e.inventory.Devices[i]
 		for j := range device.Ports {
-			if p := (port{Port: &device.Ports[j], end: e, device: device}); p.Active() && slices.Contains(e.chosen, p.name()) {
+			if p := (port{VerbsPort: &device.Ports[j], end: e, device: device}); p.Active() && slices.Contains(e.chosen, p.name()) {
 				e.ports = append(e.ports, p)
 			}
 		}
@@ -149,8 +148,8 @@ func (e *end) usePorts() error {
 
 // sameNode reports whether two ends have the same NICs, as when a caller dials its own node.
 func sameNode(a, b *end) bool {
-	return a.inventory.Kernel == b.inventory.Kernel && slices.EqualFunc(a.inventory.Devices, b.inventory.Devices, func(x, y wire.Device) bool {
-		return x.Name == y.Name && slices.EqualFunc(x.Ports, y.Ports, func(p, q wire.Port) bool { return p.LID == q.LID && slices.Equal(p.GIDs, q.GIDs) })
+	return a.inventory.Kernel == b.inventory.Kernel && slices.EqualFunc(a.inventory.Devices, b.inventory.Devices, func(x, y facts.VerbsDevice) bool {
+		return x.Name == y.Name && slices.EqualFunc(x.Ports, y.Ports, func(p, q facts.VerbsPort) bool { return p.LID == q.LID && slices.Equal(p.GIDs, q.GIDs) })
 	})
 }
 

@@ -65,7 +65,7 @@ func (j *judgement) links() {
 	for _, memory := range j.memories() {
 		for _, c := range j.crowded(rails, memory) {
 			switch {
-			case c.together.unstarvedGbps() >= ceilingShare*min(c.alone.gbps(), c.trial.ceiling(memory).gbps) || c.together.Crowded:
+			case c.together.unstarvedGbps() >= ceilingShare*min(c.alone.gbps(), c.trial.ceiling(memory).gbps) || c.together.Oversubscribed:
 				j.skip(rules.PairSlow, c.trial, "with all rails at once, the test's own loops were short of CPU: give it a core for each rail")
 			case c.together.other != nil:
 				j.causes = append(j.causes, c.cause())

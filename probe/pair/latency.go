@@ -44,7 +44,7 @@ func (s *session) pingPong(ctx context.Context, c *connection, size int) error {
 	var replies [2]wire.PingPongReply
 	err := c.atBoth(ctx, size, func(ctx context.Context, at int) (err error) {
 		run := s.timedRun(size, pingPongTime)
-		run.Seed, run.Patience = seeds[at], min(run.Patience+time.Duration(size)*slowestByte, wire.MaxPatience)
+		run.Seed, run.StallLimit = seeds[at], min(run.StallLimit+time.Duration(size)*slowestByte, wire.MaxStallLimit)
 		replies[at], err = wire.PingPong.Ask(ctx, c.end(at), wire.PingPongRequest{
 			Lane: c.lanes[at], Run: run, Leads: at == local, PeerSeed: seeds[1-at], Stretch: s.options.Iterations == 0 && s.options.Duration == 0,
 		})

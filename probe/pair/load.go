@@ -10,6 +10,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -179,8 +180,8 @@ func (s *session) measureSize(ctx context.Context, w *crew, l load, size int) {
 	w.step(func(i int, c *connection) error {
 		return c.atSenders(ctx, size, func(ctx context.Context, at int) (err error) {
 			tuned[i][at], err = wire.Tune.Ask(ctx, c.end(at), wire.TuneRequest{
-				Lane: c.lanes[at], Size: size, Patience: s.patience,
-				Fixed:    wire.Loop{Window: s.options.TxDepth, PostList: s.options.PostList, CQMod: s.options.CQMod},
+				Lane: c.lanes[at], Size: size, StallLimit: s.stallLimit,
+				Fixed:    pairrun.Loop{Window: s.options.TxDepth, PostList: s.options.PostList, CQMod: s.options.CQMod},
 				PortGbps: min(c.trial.sides[local].RateGbps, c.trial.sides[remote].RateGbps),
 			})
 			return err
@@ -222,22 +223,22 @@ func (c *connection) atSenders(ctx context.Context, size int, do func(context.Co
 // timedRun lasts as the user asked, or else for byDefault.
 func (s *session) timedRun(size int, byDefault time.Duration) wire.Run {
 	if s.options.Iterations != 0 {
-		return wire.Run{Size: size, Count: s.options.Iterations, Duration: wire.MaxDuration, Patience: s.patience}
+		return wire.Run{Size: size, Count: s.options.Iterations, Duration: wire.MaxDuration, StallLimit: s.stallLimit}
 	}
-	return wire.Run{Size: size, Count: wire.MaxCount, Duration: cmp.Or(s.options.Duration, byDefault), Patience: s.patience}
+	return wire.Run{Size: size, Count: wire.MaxCount, Duration: cmp.Or(s.options.Duration, byDefault), StallLimit: s.stallLimit}
 }
 
 // write returns the reading even when the payload turns out to be damaged.
 func (s *session) write(ctx context.Context, c *connection, at int, run wire.Run, tuned wire.TuneReply) (*reading, error) {
 	// On a slow link, the first completion of a long burst is late without anything being wrong.
 	burst := time.Duration(max(tuned.Loop.PostList, tuned.Loop.CQMod)) * tuned.Pace
-	run.Patience, run.Seed = min(run.Patience+2*burst, wire.MaxPatience), s.newSeed()
+	run.StallLimit, run.Seed = min(run.StallLimit+2*burst, wire.MaxStallLimit), s.newSeed()
 	reply, err := wire.Write.Ask(ctx, c.end(at), wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: tuned.Loop, Pace: tuned.Pace})
 	if err != nil {
 		return nil, err
 	}
 	c.trial.notePinning(at, reply.Pinning)
-	r := &reading{WriteReply: reply, memory: c.memory, sender: at, size: run.Size, loop: tuned.Loop, relaxed: c.opened[1-at].Relaxed}
+	r := &reading{Transfer: reply.Transfer, memory: c.memory, sender: at, size: run.Size, loop: tuned.Loop, relaxed: c.opened[1-at].Relaxed}
 	r.counted = s.options.Iterations != 0
 	err = c.verify(ctx, at, run.Size, reply.Cells, run.Seed)
 	r.verified = err == nil && run.Seed != 0
@@ -253,7 +254,7 @@ func (c *connection) notePlacement() {
 	}
 }
 
-func (t *trial) notePinning(at int, pinning wire.Pinning) {
+func (t *trial) notePinning(at int, pinning pairrun.Pinning) {
 	all := &t.pinning[at]
 	all.CPUs, all.Far, all.Unpinned = all.CPUs.Union(pinning.CPUs), all.Far || pinning.Far, cmp.Or(all.Unpinned, pinning.Unpinned)
 }

@@ -16,15 +16,15 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/measure/nic"
-	"fabricprobe/probe/internal/remote/peer"
+	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
 // session is one run of the pair test.
 type session struct {
-	options  Options
-	patience time.Duration
-	ends     [2]*end
+	options    Options
+	stallLimit time.Duration
+	ends       [2]*end
 	// self is set when both ends are one node.
 	self     bool
 	job      *job
@@ -49,22 +49,22 @@ func Run(ctx context.Context, far Peer, options Options) (*probe.Report, error) 
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	s := &session{options: options, patience: nic.Patience(ctx)}
+	s := &session{options: options, stallLimit: nic.StallLimit(ctx)}
 	if err := s.readJob(ctx); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	here := peer.NewStation(ctx, s.patience)
+	here := pairtest.NewLocalEnd(ctx, s.stallLimit)
 	defer here.Close()
 
 	var there wire.End
 	if !far.Self {
 		// This node is checked first, so that a caller without RDMA troubles nobody.
-		if inventory := here.Survey(ctx); ctx.Err() == nil && peer.Usable(inventory) != nil {
-			return nil, peer.Usable(inventory)
+		if inventory, err := wire.Survey.Ask(ctx, here, wire.Nothing{}); err == nil && inventory.Usable() != nil {
+			return nil, inventory.Usable()
 		}
-		client, err := far.connect(ctx, s.patience)
+		client, err := far.connect(ctx, s.stallLimit)
 		if err != nil {
 			return nil, err
 		}

@@ -55,7 +55,7 @@ func (p Peer) check() error {
 	return err
 }
 
-func (p Peer) connect(ctx context.Context, patience time.Duration) (*wire.Client, error) {
+func (p Peer) connect(ctx context.Context, stallLimit time.Duration) (*wire.Client, error) {
 	program := cmp.Or(p.Program, "fabricprobe")
 	switch {
 	case p.SSH != "":
@@ -63,13 +63,13 @@ func (p Peer) connect(ctx context.Context, patience time.Duration) (*wire.Client
 		connectTimeout := fmt.Sprintf("-oConnectTimeout=%.0f", wire.HandshakeLimit.Seconds())
 		return peer.Start(ctx, peer.Command{
 			Name: "ssh " + p.SSH, Prefix: []string{"ssh", "-T", connectTimeout, "--", p.SSH}, Program: program, Shell: true,
-		}, patience)
+		}, stallLimit)
 	case len(p.Via) > 0:
-		return peer.Start(ctx, peer.Command{Name: p.Via[0], Prefix: p.Via, Program: program}, patience)
+		return peer.Start(ctx, peer.Command{Name: p.Via[0], Prefix: p.Via, Program: program}, stallLimit)
 	}
 	secret, err := wire.NewSecret(p.Secret)
 	if err != nil {
 		return nil, err
 	}
-	return peer.Dial(ctx, p.Address, secret, patience)
+	return peer.Dial(ctx, p.Address, secret, stallLimit)
 }

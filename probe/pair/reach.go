@@ -9,14 +9,15 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
 const (
 	smallWrite = 8
-	// reachTimeout makes a dead path give its status in about 2 s, and reachPatience is for one that gives none.
-	reachTimeout  = 16
-	reachPatience = 5 * time.Second
+	// reachTimeout makes a dead path give its status in about 2 s, and reachStallLimit is for one that gives none.
+	reachTimeout    = 16
+	reachStallLimit = 5 * time.Second
 	// reachAtOnce keeps within the lanes that an end allows, even when both ends are this node.
 	reachAtOnce = wire.MaxLanes / 4
 )
@@ -73,8 +74,8 @@ func (s *session) reach(ctx context.Context, t *trial) error {
 
 func (s *session) exchange(ctx context.Context, c *connection, size int) error {
 	return c.atBoth(ctx, size, func(ctx context.Context, at int) error {
-		run := wire.Run{Size: size, Count: 1, Duration: wire.MaxDuration, Patience: min(reachPatience, s.patience), Seed: s.newSeed()}
-		one := wire.Loop{Threads: 1, Window: 1, PostList: 1, CQMod: 1}
+		run := wire.Run{Size: size, Count: 1, Duration: wire.MaxDuration, StallLimit: min(reachStallLimit, s.stallLimit), Seed: s.newSeed()}
+		one := pairrun.Loop{Threads: 1, Window: 1, PostList: 1, CQMod: 1}
 		if _, err := wire.Write.Ask(ctx, c.end(at), wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: one}); err != nil {
 			return err
 		}

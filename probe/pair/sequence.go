@@ -9,6 +9,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/remote/wire"
 )
@@ -89,7 +90,7 @@ func askBoth(t *trial, ask func(at int, p port) error) error {
 	return nil
 }
 
-func askState(ctx context.Context, t *trial, into *[2]wire.PortState) error {
+func askState(ctx context.Context, t *trial, into *[2]pairrun.PortState) error {
 	return askBoth(t, func(at int, p port) (err error) {
 		if into[at], err = wire.State.Ask(ctx, p.end, p.request()); into == &t.after {
 			t.events[at] = lists.AddNew(t.events[at], into[at].Events...)

@@ -1,6 +1,7 @@
 package pair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"net"
 	"syscall"
 
+	"fabricprobe/probe/internal/measure/nic"
+	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
 )
@@ -42,7 +45,8 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	if err := peer.CheckThisNode(ctx); err != nil {
+	inventory := nic.Survey(ctx)
+	if err := cmp.Or(context.Cause(ctx), inventory.Usable()); err != nil {
 		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -55,11 +59,11 @@ func Serve(ctx context.Context, options ServeOptions) error {
 		options.Ready(listener.Addr())
 	}
 	server := peer.Server{Secret: secret, Once: options.Once, Log: options.Log}
-	return server.Serve(ctx, listener)
+	return server.Serve(ctx, listener, pairtest.NewLocalEnd)
 }
 
 // ServeStreams is the far end of one test, for a caller that started this process with Peer.SSH or Peer.Via.
 // If this node has no RDMA, it is the caller that says so.
 func ServeStreams(ctx context.Context, in io.Reader, out io.Writer) error {
-	return peer.ServeStreams(ctx, in, out)
+	return peer.ServeStreams(ctx, in, out, pairtest.NewLocalEnd)
 }

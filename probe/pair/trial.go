@@ -7,8 +7,8 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
-	"fabricprobe/probe/internal/remote/wire"
 )
 
 // trial is a path and everything that happened on it: the facts that the rules judge.
@@ -32,7 +32,7 @@ type trial struct {
 
 	usage [2]rdma.Usage
 	// before is after the reach test, and after follows the last test. Either may be empty.
-	before, after [2]wire.PortState
+	before, after [2]pairrun.PortState
 
 	// events are each device's asynchronous events since the reach test.
 	events [2][]string
@@ -44,7 +44,7 @@ type trial struct {
 
 	readings   []*reading
 	latencies  []probe.Latency
-	pinning    [2]wire.Pinning
+	pinning    [2]pairrun.Pinning
 	memoryNode [2]*int
 	// shrunk says what was cut down to fit the memory that could be had.
 	shrunk string
@@ -69,7 +69,7 @@ type failure struct {
 	at     int
 	size   int
 	fault  *facts.Fault
-	damage *wire.Damage
+	damage *pairrun.Damage
 }
 
 func (f *failure) Error() string {
@@ -81,11 +81,11 @@ func (f *failure) Error() string {
 
 // reading is one run of the bandwidth loop at one end.
 type reading struct {
-	wire.WriteReply
+	pairrun.Transfer
 	memory probe.Memory
 	sender int
 	size   int
-	loop   wire.Loop
+	loop   pairrun.Loop
 	// duplex is set if the other end was sending too, and allRails if the other rails were.
 	duplex, allRails  bool
 	relaxed, verified bool
@@ -99,7 +99,7 @@ func (r *reading) gbps() float64 { return r.Gbps(r.size) }
 
 // unstarvedGbps is what the run would have read, had the loop always had a CPU.
 func (r *reading) unstarvedGbps() float64 {
-	return wire.Flow{Writes: r.Writes(), Elapsed: r.Elapsed - r.Starved}.Gbps(r.size)
+	return pairrun.Flow{Writes: r.Writes(), Elapsed: r.Elapsed - r.Starved}.Gbps(r.size)
 }
 
 // like reports whether two readings differ only in the rail or in the company that they ran in.

@@ -19,8 +19,8 @@ type Target struct {
 }
 
 var (
-	openBench = wire.Op[Target, wire.Nothing]{Name: "open", Limit: stepLimit}
-	copyHost  = wire.Op[Target, gpurun.HostCopies]{Name: "copy", Limit: stepLimit}
+	openGPU  = wire.Op[Target, wire.Nothing]{Name: "open", Limit: stepLimit}
+	copyHost = wire.Op[Target, gpurun.HostCopies]{Name: "copy", Limit: stepLimit}
 	// copyPeer gives nil if the first GPU has no direct route to the second.
 	copyPeer = wire.Op[[2]Target, *gpurun.Flow]{Name: "peer copy", Limit: stepLimit}
 )
@@ -40,7 +40,7 @@ func (c *Copier) Prepare(ctx context.Context, targets []Target) error {
 	errs := make([]error, len(targets))
 	var openers sync.WaitGroup
 	for i, target := range targets {
-		openers.Go(func() { _, errs[i] = openBench.Ask(ctx, c.process, target) })
+		openers.Go(func() { _, errs[i] = openGPU.Ask(ctx, c.process, target) })
 	}
 	openers.Wait()
 	for _, err := range errs {

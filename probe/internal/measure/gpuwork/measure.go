@@ -68,14 +68,14 @@ func checkFlow(f *gpurun.Flow, got, want []byte) {
 	}
 }
 
-func (e *engine) copyHost(_ context.Context, target Target) (gpurun.HostCopies, error) {
-	b, err := e.bench(target)
+func (w *workerState) copyHost(_ context.Context, target Target) (gpurun.HostCopies, error) {
+	b, err := w.buffersOn(target)
 	if err != nil {
 		return gpurun.HostCopies{}, toFault(err)
 	}
 	result := gpurun.HostCopies{CPUs: b.cpus}
-	_, before := e.link(target.GPU)
-	if result.ToGPU, result.Link, err = e.upload(b, target.GPU); err != nil {
+	_, before := w.link(target.GPU)
+	if result.ToGPU, result.Link, err = w.upload(b, target.GPU); err != nil {
 		return result, toFault(err)
 	}
 	clear(b.host.Bytes())
@@ -83,15 +83,15 @@ func (e *engine) copyHost(_ context.Context, target Target) (gpurun.HostCopies, 
 	if result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch); err != nil {
 		return result, toFault(err)
 	}
-	checkFlow(&result.FromGPU, b.host.Bytes(), e.pattern())
-	if _, after := e.link(target.GPU); before != nil && after != nil {
+	checkFlow(&result.FromGPU, b.host.Bytes(), w.pattern())
+	if _, after := w.link(target.GPU); before != nil && after != nil {
 		result.Replays = *after - *before
 	}
 	return result, nil
 }
 
-func (e *engine) upload(b *bench, gpu pcie.Address) (flow gpurun.Flow, link gpuinfo.Link, err error) {
-	copy(b.host.Bytes(), e.pattern())
+func (w *workerState) upload(b *buffers, gpu pcie.Address) (flow gpurun.Flow, link gpuinfo.Link, err error) {
+	copy(b.host.Bytes(), w.pattern())
 	var count int
 	upload := func(count int) (time.Duration, error) { return b.target.Upload(b.host, count) }
 	if flow.Gbps, count, err = bestRate(upload, hostBatches, hostBatch); err != nil {
@@ -99,38 +99,38 @@ func (e *engine) upload(b *bench, gpu pcie.Address) (flow gpurun.Flow, link gpui
 	}
 	// This batch is not timed, since asking NVML could disturb it.
 	var reader sync.WaitGroup
-	reader.Go(func() { link, _ = e.link(gpu) })
+	reader.Go(func() { link, _ = w.link(gpu) })
 	_, err = upload(count)
 	reader.Wait()
 	if err != nil {
 		return flow, link, err
 	}
-	return flow, link, e.checkTarget(b, &flow)
+	return flow, link, w.checkTarget(b, &flow)
 }
 
 // checkTarget reads back with another call than those under test.
-func (e *engine) checkTarget(b *bench, flow *gpurun.Flow) error {
+func (w *workerState) checkTarget(b *buffers, flow *gpurun.Flow) error {
 	clear(b.host.Bytes())
 	if _, err := b.target.ReadAt(b.host.Bytes(), 0); err != nil {
 		return err
 	}
-	checkFlow(flow, b.host.Bytes(), e.pattern())
+	checkFlow(flow, b.host.Bytes(), w.pattern())
 	return nil
 }
 
-func (e *engine) link(gpu pcie.Address) (link gpuinfo.Link, replays *int) {
-	if nvml, err := e.nvml(); err == nil {
+func (w *workerState) link(gpu pcie.Address) (link gpuinfo.Link, replays *int) {
+	if nvml, err := w.nvml(); err == nil {
 		link, replays = nvml.Link(string(gpu))
 	}
 	return link, replays
 }
 
-func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow, error) {
-	from, err := e.bench(ends[0])
+func (w *workerState) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow, error) {
+	from, err := w.buffersOn(ends[0])
 	if err != nil {
 		return nil, toFault(err)
 	}
-	to, err := e.bench(ends[1])
+	to, err := w.buffersOn(ends[1])
 	if err != nil {
 		return nil, toFault(err)
 	}
@@ -145,5 +145,5 @@ func (e *engine) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow, erro
 	if flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch); err != nil {
 		return nil, toFault(err)
 	}
-	return flow, toFault(e.checkTarget(to, flow))
+	return flow, toFault(w.checkTarget(to, flow))
 }

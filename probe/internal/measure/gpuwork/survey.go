@@ -126,8 +126,8 @@ func addOffBus(node *facts.Node) {
 	slices.SortFunc(node.PCI.Functions, func(a, b pcie.Function) int { return a.Address.Compare(b.Address) })
 }
 
-func (e *engine) list(context.Context, wire.Nothing) (list listing, _ error) {
-	nvml, err := e.nvml()
+func (w *workerState) list(context.Context, wire.Nothing) (list listing, _ error) {
+	nvml, err := w.nvml()
 	if err == nil {
 		list.Driver = nvml.Driver()
 		list.Count, err = nvml.Count()
@@ -152,8 +152,8 @@ func troubleOf(err error) facts.DriverTrouble {
 	return facts.DriverFailed
 }
 
-func (e *engine) read(_ context.Context, index int) (*gpuinfo.GPU, error) {
-	nvml, err := e.nvml()
+func (w *workerState) read(_ context.Context, index int) (*gpuinfo.GPU, error) {
+	nvml, err := w.nvml()
 	if err != nil {
 		return nil, err
 	}

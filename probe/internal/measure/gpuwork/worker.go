@@ -17,7 +17,7 @@ import (
 
 const gpuWorker worker.Kind = "fabricprobe-gpu"
 
-func init() { gpuWorker.Main(newEngine) }
+func init() { gpuWorker.Main(workerHandlers) }
 
 // stepLimit bounds a step whose calls all return, only slowly.
 const stepLimit = 2 * time.Minute
@@ -26,11 +26,11 @@ var setGrace = wire.Op[time.Duration, wire.Nothing]{Name: "grace", Limit: stepLi
 
 // start returns a worker that is given up on early enough for a finding to come before the deadline of ctx.
 func start(ctx context.Context) (*worker.Process, error) {
-	patience, grace := nic.Patience(ctx), nic.WakeGrace
+	stallLimit, grace := nic.StallLimit(ctx), nic.WakeGrace
 	if deadline, ok := ctx.Deadline(); ok {
-		grace = min(grace, max(time.Until(deadline)*3/4-patience-time.Second, 0).Truncate(time.Second))
+		grace = min(grace, max(time.Until(deadline)*3/4-stallLimit-time.Second, 0).Truncate(time.Second))
 	}
-	process, err := gpuWorker.Start(patience)
+	process, err := gpuWorker.Start(stallLimit)
 	if err != nil {
 		return nil, err
 	}
@@ -41,34 +41,34 @@ func start(ctx context.Context) (*worker.Process, error) {
 	return process, nil
 }
 
-// engine is the inside of a worker.
-type engine struct {
+// workerState is the inside of a worker.
+type workerState struct {
 	grace   atomic.Int64
 	nvml    func() (*cuda.NVML, error)
 	pattern func() []byte
 
-	mutex   sync.Mutex
-	benches map[pcie.Address]*bench
+	mutex  sync.Mutex
+	opened map[pcie.Address]*buffers
 }
 
-func newEngine() wire.Handlers {
+func workerHandlers() wire.Handlers {
 	nic.ShowAllGPUs()
-	e := &engine{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), benches: map[pcie.Address]*bench{}}
+	w := &workerState{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), opened: map[pcie.Address]*buffers{}}
 	handlers := wire.Handlers{}
-	wire.Ping.Answer(handlers, e.pong)
+	wire.Ping.Answer(handlers, w.pong)
 	setGrace.Answer(handlers, func(_ context.Context, grace time.Duration) (wire.Nothing, error) {
-		e.grace.Store(int64(grace))
+		w.grace.Store(int64(grace))
 		return wire.Nothing{}, nil
 	})
-	listGPUs.Answer(handlers, e.list)
-	readGPU.Answer(handlers, e.read)
+	listGPUs.Answer(handlers, w.list)
+	readGPU.Answer(handlers, w.read)
 	findReachable.Answer(handlers, reachable)
-	openBench.Answer(handlers, e.open)
-	copyHost.Answer(handlers, e.copyHost)
-	copyPeer.Answer(handlers, e.copyPeer)
+	openGPU.Answer(handlers, w.open)
+	copyHost.Answer(handlers, w.copyHost)
+	copyPeer.Answer(handlers, w.copyPeer)
 	return handlers
 }
 
-func (e *engine) pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	return nic.GPUPong(time.Duration(e.grace.Load())), nil
+func (w *workerState) pong(context.Context, wire.Nothing) (wire.Pong, error) {
+	return nic.GPUPong(time.Duration(w.grace.Load())), nil
 }

@@ -63,8 +63,8 @@ func Read(ctx context.Context, pid int) (*facts.Node, error) {
 
 // ReadWith is Read for a caller that has its own account of libibverbs. It calls survey while the
 // files are being read.
-func ReadWith(ctx context.Context, survey func(context.Context) wire.Inventory) (*facts.Node, error) {
-	surveyed := make(chan wire.Inventory, 1)
+func ReadWith(ctx context.Context, survey func(context.Context) facts.VerbsInventory) (*facts.Node, error) {
+	surveyed := make(chan facts.VerbsInventory, 1)
 	go func() { surveyed <- survey(ctx) }()
 	node, err := readWithGPUs(ctx, 0)
 	inventory := <-surveyed
@@ -92,7 +92,7 @@ func askWorker(ctx context.Context, jobPID int) (*facts.Node, error) {
 		// The rest is for handing in what was read.
 		request.Within = min(maxLiveRead, time.Until(deadline)*4/5)
 	}
-	process, err := readWorker.Start(wire.DefaultPatience)
+	process, err := readWorker.Start(wire.DefaultStallLimit)
 	if err != nil {
 		return nil, err
 	}

@@ -5,11 +5,10 @@ import (
 
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
-	"fabricprobe/probe/internal/remote/wire"
 )
 
 // mergeSurvey adds what libibverbs said, in process surveyorPID, to what the files did.
-func mergeSurvey(node *facts.Node, survey wire.Inventory, surveyorPID int) {
+func mergeSurvey(node *facts.Node, survey facts.VerbsInventory, surveyorPID int) {
 	if fault := survey.Fault; fault != nil {
 		// On a kernel without RDMA, a library that lists nothing is right, whatever error it gives.
 		if !noteStuck(node, "", fault) && (fault.Kind != facts.FaultCallFailed || len(node.RDMA) > 0) {
@@ -18,7 +17,7 @@ func mergeSurvey(node *facts.Node, survey wire.Inventory, surveyorPID int) {
 		return
 	}
 	for _, device := range node.RDMA {
-		if !slices.ContainsFunc(survey.Devices, func(d wire.Device) bool { return d.Name == device.Name }) {
+		if !slices.ContainsFunc(survey.Devices, func(d facts.VerbsDevice) bool { return d.Name == device.Name }) {
 			block(node, device.Name, facts.NoProvider, "libibverbs does not list it")
 		}
 	}
@@ -57,7 +56,7 @@ func block(node *facts.Node, device string, obstacle facts.Obstacle, detail stri
 }
 
 // addWithoutSysfs adds a device that only libibverbs knows. It lists only the slots in use.
-func addWithoutSysfs(node *facts.Node, surveyed wire.Device) {
+func addWithoutSysfs(node *facts.Node, surveyed facts.VerbsDevice) {
 	device := rdma.Device{Name: surveyed.Name, Place: surveyed.Place, Model: surveyed.Model}
 	for _, port := range surveyed.Ports {
 		port.GIDSlots, port.PKeySlots = max(len(port.GIDs), 1), max(len(port.PKeys), 1)

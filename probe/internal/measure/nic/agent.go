@@ -19,11 +19,11 @@ import (
 
 // Agent is a wire.End for this node. It serves one caller, and must be closed.
 type Agent struct {
-	patience time.Duration
-	handlers wire.Handlers
+	wire.Handlers
+	stallLimit time.Duration
 
 	surveyed  sync.Once
-	inventory wire.Inventory
+	inventory facts.VerbsInventory
 
 	mutex     sync.Mutex
 	closed    bool
@@ -37,19 +37,16 @@ type Agent struct {
 // surveyor is the key of the worker that does the survey. The first device to need a worker takes it over.
 const surveyor = ""
 
-// NewAgent returns an agent that gives up on a verbs call after patience.
-func NewAgent(patience time.Duration) *Agent {
-	a := &Agent{patience: patience, handlers: wire.Handlers{}, workers: map[string]*worker.Process{}, laneBytes: map[wire.Lane]int{}}
-	a.opening = map[wire.Lane]bool{}
-	wire.Survey.Answer(a.handlers, func(ctx context.Context, _ wire.Nothing) (wire.Inventory, error) {
-		return a.Survey(ctx), context.Cause(ctx)
-	})
-	wire.Open.Answer(a.handlers, a.open)
-	wire.Close.Answer(a.handlers, a.closeLane)
+// NewAgent returns an agent that gives up on a verbs call after stallLimit.
+func NewAgent(stallLimit time.Duration) *Agent {
+	a := &Agent{stallLimit: stallLimit, Handlers: wire.Handlers{}, workers: map[string]*worker.Process{}}
+	a.laneBytes, a.opening = map[wire.Lane]int{}, map[wire.Lane]bool{}
+	wire.Open.Answer(a.Handlers, a.open)
+	wire.Close.Answer(a.Handlers, a.closeLane)
 	for _, op := range []string{
 		wire.Usage.Name, wire.State.Name, wire.Connect.Name, wire.Tune.Name, wire.Write.Name, wire.Check.Name, wire.PingPong.Name,
 	} {
-		a.handlers[op] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
+		a.Handlers[op] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
 			var lane wire.Lane
 			if err := json.Unmarshal(body, &lane); err != nil {
 				return nil, err
@@ -60,18 +57,13 @@ func NewAgent(patience time.Duration) *Agent {
 	return a
 }
 
-// Patience returns how long to wait for what may be stuck, so that a finding comes before the deadline of ctx.
-func Patience(ctx context.Context) time.Duration {
-	longest := deadline.Shorten(wire.DefaultPatience)
+// StallLimit returns how long to wait for what may be stuck, so that a finding comes before the deadline of ctx.
+func StallLimit(ctx context.Context) time.Duration {
+	longest := deadline.Shorten(wire.DefaultStallLimit)
 	if end, ok := ctx.Deadline(); ok {
-		return max(min(time.Until(end).Round(time.Second)/2, longest), wire.MinPatience)
+		return max(min(time.Until(end).Round(time.Second)/2, longest), wire.MinStallLimit)
 	}
 	return longest
-}
-
-// Call implements wire.End.
-func (a *Agent) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
-	return a.handlers.Call(ctx, op, body)
 }
 
 func (a *Agent) open(ctx context.Context, request wire.OpenRequest) (wire.OpenReply, error) {
@@ -81,7 +73,8 @@ func (a *Agent) open(ctx context.Context, request wire.OpenRequest) (wire.OpenRe
 	reply, err := wire.Open.Ask(ctx, deviceEnd{a, request.Device}, request)
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	if delete(a.opening, request.Lane); err != nil {
+	delete(a.opening, request.Lane)
+	if err != nil {
 		delete(a.laneBytes, request.Lane)
 	}
 	return reply, err
@@ -149,18 +142,19 @@ func (d deviceEnd) Call(ctx context.Context, op string, body json.RawMessage) (j
 func (a *Agent) workerFor(device string) (process *worker.Process, err error) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	switch spare := a.workers[surveyor]; {
+	switch idle := a.workers[surveyor]; {
 	case a.closed:
 		return nil, errors.New("the session is over")
 	case a.workers[device] != nil:
 		return a.workers[device], nil
 	case device != surveyor && !slices.Contains(a.devices, device):
 		return nil, facts.Faultf(facts.FaultRefused, "the survey found no device %q", device)
-	case spare != nil && spare.Alive():
-		process = spare
+	case idle != nil && idle.Alive():
+		process = idle
 		delete(a.workers, surveyor)
 	default:
-		if process, err = verbsWorker.Start(a.patience); err != nil {
+		process, err = verbsWorker.Start(a.stallLimit)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
 )
@@ -18,16 +19,17 @@ func (l *lane) write(ctx context.Context, request wire.WriteRequest) (wire.Write
 	if err := pattern(request.Seed).fill(l.source, used); err != nil {
 		return wire.WriteReply{}, err
 	}
-	return l.stream(ctx, request.Run, request.Loop, request.Pace)
+	transfer, err := l.stream(ctx, request.Run, request.Loop, request.Pace)
+	return wire.WriteReply{Transfer: transfer}, err
 }
 
 // stream runs the bandwidth loop, with the QPs dealt out among its threads.
-func (l *lane) stream(ctx context.Context, run wire.Run, loop wire.Loop, pace time.Duration) (wire.WriteReply, error) {
+func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace time.Duration) (pairrun.Transfer, error) {
 	stream := verbs.Stream{
 		Size: run.Size, Window: loop.Window, PostList: loop.PostList, CQMod: loop.CQMod,
 		Cells: int(min(uint64(min(wire.Cells(run.Size), loop.PostList)), run.Count)), CellStride: wire.CellStride,
-		Count: run.Count, Duration: run.Duration, Patience: run.Patience,
-		Cover: max(pace, 0) * time.Duration(loop.Window), Polite: l.seats.crowded,
+		Count: run.Count, Duration: run.Duration, Patience: run.StallLimit,
+		Cover: max(pace, 0) * time.Duration(loop.Window), Polite: l.threads.oversubscribed,
 	}
 	threads := min(loop.Threads, len(l.qps))
 	flows := make([][]verbs.Flow, threads)
@@ -40,39 +42,39 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop wire.Loop, pace ti
 	ctx, stopOthers := context.WithCancelCause(ctx)
 	defer stopOthers(nil)
 	results := make([][]verbs.FlowResult, threads)
-	pinning, err := l.seats.run(threads, func(thread int) (err error) {
+	pinning, err := l.threads.run(threads, func(thread int) (err error) {
 		if results[thread], err = stream.Run(ctx, flows[thread]); err != nil {
 			stopOthers(err)
 		}
 		return err
 	})
 	if err != nil {
-		return wire.WriteReply{}, stalledFor(err, run.Patience)
+		return pairrun.Transfer{}, stalledFor(err, run.StallLimit)
 	}
 
-	reply := wire.WriteReply{Cells: stream.Cells, Inline: flows[0][0].Inlines(run.Size), Pinning: pinning}
+	reply := pairrun.Transfer{Cells: stream.Cells, Inline: flows[0][0].Inlines(run.Size), Pinning: pinning}
 	start, end := results[0][0].Start, results[0][0].End
 	for i := range l.qps {
 		result := results[i%threads][i/threads]
 		start, end = min(start, result.Start), max(end, result.End)
 		reply.Starved = max(reply.Starved, result.Starved)
-		reply.Flows = append(reply.Flows, wire.Flow{Writes: result.Writes, Elapsed: max(result.End-result.Start, 1)})
+		reply.Flows = append(reply.Flows, pairrun.Flow{Writes: result.Writes, Elapsed: max(result.End-result.Start, 1)})
 	}
 	reply.Elapsed = max(end-start, 1)
 	reply.Starved = min(reply.Starved, reply.Elapsed-1)
 	return reply, nil
 }
 
-func stalledFor(err error, patience time.Duration) error {
+func stalledFor(err error, stallLimit time.Duration) error {
 	if errors.Is(err, verbs.ErrStalled) {
-		return fmt.Errorf("%w for %v", err, patience.Round(100*time.Millisecond))
+		return fmt.Errorf("%w for %v", err, stallLimit.Round(100*time.Millisecond))
 	}
 	return err
 }
 
-func (l *lane) check(_ context.Context, request wire.CheckRequest) (wire.Damage, error) {
+func (l *lane) check(_ context.Context, request wire.CheckRequest) (pairrun.Damage, error) {
 	if l.target == nil || request.Size > l.spec.MaxSize {
-		return wire.Damage{}, errors.New("the lane has no target of that size")
+		return pairrun.Damage{}, errors.New("the lane has no target of that size")
 	}
 	var spans []span
 	for slot := range l.spec.Slots {

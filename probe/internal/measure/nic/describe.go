@@ -4,24 +4,24 @@ import (
 	"cmp"
 	"slices"
 
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/rdmadev"
-	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
 )
 
 // describe runs in a worker. What libibverbs says is what a test can use, so sysfs only adds to it.
-func describe(name string) (wire.Device, error) {
+func describe(name string) (facts.VerbsDevice, error) {
 	opened, err := verbs.Open(name)
 	if err != nil {
-		return wire.Device{}, err
+		return facts.VerbsDevice{}, err
 	}
 	defer opened.Close()
-	device := wire.Device{Name: name, Place: rdmadev.Locate(machine, name), Model: opened.Model(), QueueDepth: opened.QueueDepth()}
+	device := facts.VerbsDevice{Name: name, Place: rdmadev.Locate(machine, name), Model: opened.Model(), QueueDepth: opened.QueueDepth()}
 	for number := 1; number <= opened.Ports(); number++ {
 		port, err := opened.Port(number)
 		if err != nil {
-			return wire.Device{}, err
+			return facts.VerbsDevice{}, err
 		}
 		inSysfs, _ := rdmadev.ReadPort(machine, name, number) // A device need have no entry.
 		device.Ports = append(device.Ports, mergePort(number, port, inSysfs))
@@ -29,8 +29,8 @@ func describe(name string) (wire.Device, error) {
 	return device, nil
 }
 
-func mergePort(number int, port verbs.Port, inSysfs rdma.Port) wire.Port {
-	merged := wire.Port{Port: inSysfs, MTU: port.MTU, MaxMessage: port.MaxMessage, NeedsGRH: port.NeedsGRH}
+func mergePort(number int, port verbs.Port, inSysfs rdma.Port) facts.VerbsPort {
+	merged := facts.VerbsPort{Port: inSysfs, MTU: port.MTU, MaxMessage: port.MaxMessage, NeedsGRH: port.NeedsGRH}
 	merged.Number, merged.State, merged.LID = number, port.State, uint32(port.LID)
 	merged.RateGbps = cmp.Or(inSysfs.RateGbps, port.RateGbps)
 	merged.LinkLayer = rdma.InfiniBand

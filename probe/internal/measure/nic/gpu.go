@@ -37,17 +37,17 @@ func GPUPong(grace time.Duration) wire.Pong {
 }
 
 // openGPU returns nil for no address. A GPU stays open for the worker's life, since opening one is slow.
-func (e *engine) openGPU(address pcie.Address) (*cuda.Device, error) {
-	e.opening.Lock()
-	defer e.opening.Unlock()
-	if address != "" && e.gpus[address] == nil {
+func (w *workerState) openGPU(address pcie.Address) (*cuda.Device, error) {
+	w.opening.Lock()
+	defer w.opening.Unlock()
+	if address != "" && w.gpus[address] == nil {
 		gpu, err := cuda.Open(string(address))
 		if err != nil {
 			return nil, gpuFault(err)
 		}
-		e.gpus[address] = gpu
+		w.gpus[address] = gpu
 	}
-	return e.gpus[address], nil
+	return w.gpus[address], nil
 }
 
 func gpuFault(err error) *facts.Fault {

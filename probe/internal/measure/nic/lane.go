@@ -14,10 +14,10 @@ import (
 
 // lane is one end's QPs and buffers for one test.
 type lane struct {
-	spec   wire.OpenRequest
-	device *verbs.Device
-	seats  seats
-	qps    []*verbs.QP
+	spec    wire.OpenRequest
+	device  *verbs.Device
+	threads threadCPUs
+	qps     []*verbs.QP
 	// source is nil on a lane that does not send, and target on one that does not receive.
 	source, target *verbs.Buffer
 	peer           verbs.Remote
@@ -30,10 +30,10 @@ type lane struct {
 
 func openLane(device *verbs.Device, gpu *cuda.Device, spec wire.OpenRequest) (*lane, error) {
 	place := rdmadev.Locate(machine, spec.Device)
-	l := &lane{spec: spec, device: device, gpu: gpuBuffers{device: gpu}, seats: findSeats(place, spec.CPUs)}
+	l := &lane{spec: spec, device: device, gpu: gpuBuffers{device: gpu}, threads: findThreadCPUs(place, spec.CPUs)}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	// The provider allocates the queues on the node of the thread that makes them.
-	if _, err := l.seats.run(1, func(int) error { return l.allocate(place.NUMANode) }); err != nil {
+	if _, err := l.threads.run(1, func(int) error { return l.allocate(place.NUMANode) }); err != nil {
 		return nil, errors.Join(err, l.close())
 	}
 	return l, nil

@@ -32,24 +32,24 @@ func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (repl
 	// Messages end where the target does, so that every size is watched at the same byte.
 	start := l.spec.TargetBytes() - request.Size
 	flow := verbs.Flow{QP: l.qps[0], Source: l.source, Target: verbs.Remote{Address: l.peer.Address + uint64(start), Key: l.peer.Key}}
-	game, err := verbs.NewPingPong(flow, request.Size, l.target, request.Patience)
+	loop, err := verbs.NewPingPong(flow, request.Size, l.target, request.StallLimit)
 	if err != nil {
 		return reply, err
 	}
-	defer game.Close()
-	if l.seats.crowded {
-		game.BePolite()
+	defer loop.Close()
+	if l.threads.oversubscribed {
+		loop.BePolite()
 	}
 
-	pinning, err := l.seats.run(1, func(int) (err error) {
+	pinning, err := l.threads.run(1, func(int) (err error) {
 		if !request.Leads {
-			return game.Echo(ctx)
+			return loop.Echo(ctx)
 		}
-		reply, err = lead(ctx, game, request)
+		reply, err = lead(ctx, loop, request)
 		return err
 	})
 	if err != nil {
-		return reply, stalledFor(err, request.Patience)
+		return reply, stalledFor(err, request.StallLimit)
 	}
 	reply.Pinning = pinning
 	if request.PeerSeed != 0 {
@@ -62,21 +62,21 @@ func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (repl
 	return reply, err
 }
 
-func lead(ctx context.Context, game *verbs.PingPong, request wire.PingPongRequest) (wire.PingPongReply, error) {
+func lead(ctx context.Context, loop *verbs.PingPong, request wire.PingPongRequest) (wire.PingPongReply, error) {
 	// The first round also waits for the echo to start.
-	if err := game.Lead(ctx, warmUpRounds, warmUpTime, func(time.Duration) {}); err != nil {
+	if err := loop.Lead(ctx, warmUpRounds, warmUpTime, func(time.Duration) {}); err != nil {
 		return wire.PingPongReply{}, err
 	}
 	trips := newRoundTrips()
-	if err := game.Lead(ctx, request.Count, request.Duration, trips.record); err != nil {
+	if err := loop.Lead(ctx, request.Count, request.Duration, trips.record); err != nil {
 		return wire.PingPongReply{}, err
 	}
 	if samples := uint64(trips.histogram.TotalCount()); request.Stretch && samples < fewestSamples {
-		if err := game.Lead(ctx, fewestSamples-samples, max(longestRun-request.Duration, 0), trips.record); err != nil {
+		if err := loop.Lead(ctx, fewestSamples-samples, max(longestRun-request.Duration, 0), trips.record); err != nil {
 			return wire.PingPongReply{}, err
 		}
 	}
-	return trips.summary(), game.Finish(ctx)
+	return trips.summary(), loop.Finish(ctx)
 }
 
 // roundTrips takes the same memory however long the run. Percentiles are good to 0.1%, and the extremes exact.

@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"fabricprobe/probe/internal/remote/wire"
+	"fabricprobe/probe/internal/facts/pairrun"
 )
 
 // chunkBytes is how much pattern is made at a time, so that large buffers cost no memory beside them.
@@ -47,7 +47,7 @@ type span struct {
 
 // inspect holds spans of a buffer against the pattern. A write is acknowledged before the receiving
 // NIC has put it in memory, so a difference counts only if it is still there a moment later.
-func (seed pattern) inspect(buffer io.ReaderAt, spans []span) (wire.Damage, error) {
+func (seed pattern) inspect(buffer io.ReaderAt, spans []span) (pairrun.Damage, error) {
 	const settle = 50 * time.Millisecond
 	damage, err := seed.compare(buffer, spans)
 	if err != nil || damage.Wrong == 0 {
@@ -57,7 +57,7 @@ func (seed pattern) inspect(buffer io.ReaderAt, spans []span) (wire.Damage, erro
 	return seed.compare(buffer, spans)
 }
 
-func (seed pattern) compare(buffer io.ReaderAt, spans []span) (damage wire.Damage, err error) {
+func (seed pattern) compare(buffer io.ReaderAt, spans []span) (damage pairrun.Damage, err error) {
 	size := min(spans[0].length, chunkBytes)
 	got, want := make([]byte, size), make([]byte, size)
 	for _, s := range spans {
@@ -75,7 +75,8 @@ func (seed pattern) compare(buffer io.ReaderAt, spans []span) (damage wire.Damag
 				if got[i] == want[i] {
 					continue
 				}
-				if damage.Wrong++; damage.Wrong == 1 {
+				damage.Wrong++
+				if damage.Wrong == 1 {
 					damage.Slot, damage.Offset, damage.Got, damage.Want = s.slot, done+i, got[i], want[i]
 				}
 			}

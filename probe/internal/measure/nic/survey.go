@@ -18,22 +18,22 @@ var machine = os.DirFS("/")
 
 // Survey asks libibverbs for this node's devices and ports. Whatever fails
 // (a missing library, a device that will not open, a call that is stuck) is a Fault in the result.
-func Survey(ctx context.Context) wire.Inventory {
-	agent := NewAgent(Patience(ctx))
+func Survey(ctx context.Context) facts.VerbsInventory {
+	agent := NewAgent(StallLimit(ctx))
 	defer agent.Close()
 	return agent.Survey(ctx)
 }
 
 // Survey is like the function of that name. An agent surveys once, and must before it opens a lane.
-func (a *Agent) Survey(ctx context.Context) wire.Inventory {
+func (a *Agent) Survey(ctx context.Context) facts.VerbsInventory {
 	a.surveyed.Do(func() { a.inventory = a.survey(ctx) })
 	return a.inventory
 }
 
-func (a *Agent) survey(ctx context.Context) wire.Inventory {
+func (a *Agent) survey(ctx context.Context) facts.VerbsInventory {
 	host, _ := os.Hostname()
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	inventory := wire.Inventory{Host: host, Kernel: strings.TrimSpace(string(bootID))}
+	inventory := facts.VerbsInventory{Host: host, Kernel: strings.TrimSpace(string(bootID))}
 
 	shared, err := a.workerFor(surveyor)
 	var names []string
@@ -49,7 +49,7 @@ func (a *Agent) survey(ctx context.Context) wire.Inventory {
 	a.devices = names
 	a.mutex.Unlock()
 
-	inventory.Devices = make([]wire.Device, len(names))
+	inventory.Devices = make([]facts.VerbsDevice, len(names))
 	var group sync.WaitGroup
 	for i, name := range names {
 		group.Go(func() {
@@ -59,7 +59,7 @@ func (a *Agent) survey(ctx context.Context) wire.Inventory {
 				device, err = describeDevice.Ask(ctx, deviceEnd{a, name}, name)
 			}
 			if err != nil {
-				device = wire.Device{Name: name, Place: rdmadev.Locate(machine, name), Fault: facts.AsFault(err)}
+				device = facts.VerbsDevice{Name: name, Place: rdmadev.Locate(machine, name), Fault: facts.AsFault(err)}
 			}
 			inventory.Devices[i] = device
 		})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -31,7 +32,7 @@ type tuner struct {
 	qps     int
 	depth   int
 	cpus    int
-	try     func(wire.Run, wire.Loop) (wire.WriteReply, error)
+	try     func(wire.Run, pairrun.Loop) (pairrun.Transfer, error)
 }
 
 func (l *lane) tune(ctx context.Context, request wire.TuneRequest) (wire.TuneReply, error) {
@@ -39,8 +40,8 @@ func (l *lane) tune(ctx context.Context, request wire.TuneRequest) (wire.TuneRep
 		return wire.TuneReply{}, err
 	}
 	return tuner{
-		request: request, qps: len(l.qps), depth: l.spec.Depth, cpus: len(l.seats.cpus),
-		try: func(run wire.Run, loop wire.Loop) (wire.WriteReply, error) { return l.stream(ctx, run, loop, 0) },
+		request: request, qps: len(l.qps), depth: l.spec.Depth, cpus: len(l.threads.cpus),
+		try: func(run wire.Run, loop pairrun.Loop) (pairrun.Transfer, error) { return l.stream(ctx, run, loop, 0) },
 	}.tune()
 }
 
@@ -82,19 +83,19 @@ func (t tuner) findWindow() (window int, pace time.Duration, err error) {
 func (t tuner) round(window int, pace time.Duration) (time.Duration, error) {
 	const slowestByte = time.Microsecond // 8 Mb/s
 	pace = cmp.Or(pace, time.Duration(t.request.Size*t.qps)*slowestByte)
-	loop := shapeLoop(t.request.Size, window, t.depth, wire.Loop{})
-	patience := min(t.request.Patience+pace*time.Duration(loop.CQMod), wire.MaxPatience)
-	reply, err := t.try(wire.Run{Size: t.request.Size, Count: uint64(window), Duration: wire.MaxDuration, Patience: patience}, loop)
+	loop := shapeLoop(t.request.Size, window, t.depth, pairrun.Loop{})
+	stallLimit := min(t.request.StallLimit+pace*time.Duration(loop.CQMod), wire.MaxStallLimit)
+	reply, err := t.try(wire.Run{Size: t.request.Size, Count: uint64(window), Duration: wire.MaxDuration, StallLimit: stallLimit}, loop)
 	return reply.Elapsed, err
 }
 
 // findThreads adds threads while the port is not full and they help.
-func (t tuner) findThreads(loop wire.Loop) (int, error) {
+func (t tuner) findThreads(loop pairrun.Loop) (int, error) {
 	const full, worthwhile = 0.9, 1.1
 	most := min(t.qps, t.cpus, maxThreads)
 	best, bestGbps := 1, 0.0
 	for loop.Threads = 1; most > 1; loop.Threads = min(2*loop.Threads, most) {
-		reply, err := t.try(wire.Run{Size: t.request.Size, Count: wire.MaxCount, Duration: threadTrial, Patience: t.request.Patience}, loop)
+		reply, err := t.try(wire.Run{Size: t.request.Size, Count: wire.MaxCount, Duration: threadTrial, StallLimit: t.request.StallLimit}, loop)
 		if err != nil {
 			return 0, err
 		}
@@ -112,11 +113,11 @@ func (t tuner) findThreads(loop wire.Loop) (int, error) {
 
 // shapeLoop fills in the settings that are not fixed. A burst is a quarter of the window, so that the
 // NIC has work while the next is posted.
-func shapeLoop(size, window, depth int, fixed wire.Loop) wire.Loop {
+func shapeLoop(size, window, depth int, fixed pairrun.Loop) pairrun.Loop {
 	window = cmp.Or(fixed.Window, max(window, 2*fixed.PostList, 2*fixed.CQMod))
 	window = min(window, depth)
 	burst := max(min(window/4, burstBytes/size), 1)
-	loop := wire.Loop{
+	loop := pairrun.Loop{
 		Threads:  1,
 		Window:   window,
 		PostList: min(cmp.Or(fixed.PostList, min(burst, bestPostList)), window),

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -15,7 +16,7 @@ func TestEveryShapeFitsItsWindowAndKeepsWhatWasFixed(t *testing.T) {
 	maybe := func(most int) int { return random.IntN(2) * (1 + random.IntN(most)) }
 	for range 20000 {
 		depth := 1 + random.IntN(600)
-		fixed := wire.Loop{Window: depth * random.IntN(2), PostList: maybe(depth), CQMod: maybe(2 * depth)}
+		fixed := pairrun.Loop{Window: depth * random.IntN(2), PostList: maybe(depth), CQMod: maybe(2 * depth)}
 		loop := shapeLoop(1<<random.IntN(24), 1+random.IntN(depth), depth, fixed)
 		fits := min(loop.PostList, loop.CQMod) >= 1 && max(loop.PostList, loop.CQMod) <= loop.Window && loop.Window <= depth &&
 			(loop.CQMod <= loop.PostList || loop.CQMod%loop.PostList == 0)
@@ -31,10 +32,10 @@ func TestEveryShapeFitsItsWindowAndKeepsWhatWasFixed(t *testing.T) {
 func model(delay time.Duration, gbps, perThread float64, size, qps int) tuner {
 	return tuner{
 		request: wire.TuneRequest{Size: size, PortGbps: gbps}, qps: qps, depth: 512, cpus: 32,
-		try: func(run wire.Run, loop wire.Loop) (wire.WriteReply, error) {
+		try: func(run wire.Run, loop pairrun.Loop) (pairrun.Transfer, error) {
 			perSecond := min(gbps*1e9/8/float64(size), perThread*float64(loop.Threads))
 			writes := min(float64(run.Count)*float64(qps), perSecond*run.Duration.Seconds())
-			return wire.WriteReply{Flows: []wire.Flow{{Writes: uint64(writes)}}, Elapsed: delay + time.Duration(writes/perSecond*1e9)}, nil
+			return pairrun.Transfer{Flows: []pairrun.Flow{{Writes: uint64(writes)}}, Elapsed: delay + time.Duration(writes/perSecond*1e9)}, nil
 		},
 	}
 }

@@ -37,8 +37,8 @@ type Command struct {
 	Shell bool
 }
 
-// Start talks to the far end over the command's standard streams. The client is lost if the far end is silent for patience.
-func Start(ctx context.Context, command Command, patience time.Duration) (*wire.Client, error) {
+// Start talks to the far end over the command's standard streams. The client is lost if the far end is silent for stallLimit.
+func Start(ctx context.Context, command Command, stallLimit time.Duration) (*wire.Client, error) {
 	name, program := command.Name, command.Program
 	if rest, home := strings.CutPrefix(program, "~/"); command.Shell && home {
 		program = "~/" + safetext.Shell(rest)
@@ -61,7 +61,7 @@ func Start(ctx context.Context, command Command, patience time.Duration) (*wire.
 		_ = c.Close()
 		return nil, fmt.Errorf("%s: %w", name, c.explain(err, banner, command.Program))
 	}
-	return greet(ctx, name, c, patience)
+	return greet(ctx, name, c, stallLimit)
 }
 
 // child is a running command, as a stream.

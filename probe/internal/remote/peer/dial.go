@@ -51,8 +51,8 @@ func CheckHost(host string) error {
 	return nil
 }
 
-// Dial reaches a server at HOST[:PORT]. The client is lost if the server is silent for patience.
-func Dial(ctx context.Context, address string, secret wire.Secret, patience time.Duration) (*wire.Client, error) {
+// Dial reaches a server at HOST[:PORT]. The client is lost if the server is silent for stallLimit.
+func Dial(ctx context.Context, address string, secret wire.Secret, stallLimit time.Duration) (*wire.Client, error) {
 	address, err := HostPort(address)
 	if err != nil {
 		return nil, err
@@ -76,13 +76,13 @@ func Dial(ctx context.Context, address string, secret wire.Secret, patience time
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
-	return greet(ctx, address, conn, patience)
+	return greet(ctx, address, conn, stallLimit)
 }
 
 // greet agrees on a version, and starts the heartbeat.
-func greet(ctx context.Context, name string, stream io.ReadWriteCloser, patience time.Duration) (*wire.Client, error) {
+func greet(ctx context.Context, name string, stream io.ReadWriteCloser, stallLimit time.Duration) (*wire.Client, error) {
 	client := wire.NewClient(stream)
-	reply, err := wire.Hello.Ask(ctx, client, wire.HelloRequest{Versions: wire.Spoken(), Patience: patience})
+	reply, err := wire.Hello.Ask(ctx, client, wire.HelloRequest{Versions: wire.Spoken(), StallLimit: stallLimit})
 	if err == nil {
 		err = wire.CheckChosen(reply.Version)
 	}
@@ -93,6 +93,6 @@ func greet(ctx context.Context, name string, stream io.ReadWriteCloser, patience
 		}
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	go client.Watch(patience, nil)
+	go client.Watch(stallLimit, nil)
 	return client, nil
 }

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// maxStrangers bounds the connections that have not been given their turn. One more pushes out the
+	// maxWaiting bounds the connections that have not been given their turn. One more pushes out the
 	// oldest, so that silent ones cannot keep a real caller away.
-	maxStrangers = 128
+	maxWaiting = 128
 	// turnWait lets a caller in that comes just as the last one's workers are being ended.
 	turnWait = 1500 * time.Millisecond
 	// acceptPause follows a failure to accept, such as running out of descriptors.
@@ -35,12 +35,12 @@ type Server struct {
 	tls  *tls.Config
 	turn chan struct{} // holds a token while a test runs
 
-	mutex     sync.Mutex
-	strangers []net.Conn
+	mutex   sync.Mutex
+	waiting []net.Conn
 }
 
 // Serve closes the listener, and returns nil, when ctx ends. Nothing that a caller does stops it.
-func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
+func (s *Server) Serve(ctx context.Context, listener net.Listener, newEnd NewEnd) (err error) {
 	defer listener.Close()
 	if s.tls, err = wire.NewServerTLS(); err != nil {
 		return err
@@ -56,9 +56,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			s.notice(conn)
+			s.addWaiting(conn)
 			callers.Go(func() {
-				if s.serveCaller(ctx, conn) && s.Once {
+				if s.serveCaller(ctx, conn, newEnd) && s.Once {
 					stop()
 				}
 			})
@@ -72,41 +72,41 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	}
 }
 
-func (s *Server) notice(conn net.Conn) {
+func (s *Server) addWaiting(conn net.Conn) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if len(s.strangers) == maxStrangers {
-		_ = s.strangers[0].Close()
-		s.strangers = slices.Delete(s.strangers, 0, 1)
+	if len(s.waiting) == maxWaiting {
+		_ = s.waiting[0].Close()
+		s.waiting = slices.Delete(s.waiting, 0, 1)
 	}
-	s.strangers = append(s.strangers, conn)
+	s.waiting = append(s.waiting, conn)
 }
 
-func (s *Server) forget(conn net.Conn) {
+func (s *Server) dropWaiting(conn net.Conn) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.strangers = slices.DeleteFunc(s.strangers, func(other net.Conn) bool { return other == conn })
+	s.waiting = slices.DeleteFunc(s.waiting, func(other net.Conn) bool { return other == conn })
 }
 
 // serveCaller reports whether the caller had its turn.
-func (s *Server) serveCaller(ctx context.Context, raw net.Conn) (admitted bool) {
+func (s *Server) serveCaller(ctx context.Context, raw net.Conn, newEnd NewEnd) (admitted bool) {
 	defer raw.Close()
 	logf := func(format string, args ...any) {
 		if s.Log != nil && ctx.Err() == nil {
 			s.Log(raw.RemoteAddr().String() + ": " + fmt.Sprintf(format, args...))
 		}
 	}
-	defer s.forget(raw)
+	defer s.dropWaiting(raw)
 	conn, err := wire.SecureServer(ctx, raw, s.tls, s.Secret)
 	if err != nil {
 		logf("turned away: %v", err)
 		return false
 	}
-	session := &session{admit: func() error {
+	session := &session{newEnd: newEnd, admit: func() error {
 		select {
 		case s.turn <- struct{}{}:
 			admitted = true
-			s.forget(raw)
+			s.dropWaiting(raw)
 			logf("test started")
 			return nil
 		case <-time.After(turnWait):

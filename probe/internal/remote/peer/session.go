@@ -1,3 +1,5 @@
+// Package peer joins the two ends of a pair test: it serves this node to a caller, and reaches a
+// far end over the network or over a command's standard streams.
 package peer
 
 import (
@@ -15,14 +17,24 @@ import (
 // callerSilence is how long a caller may send nothing, not even a heartbeat, before it loses its turn.
 const callerSilence = 15 * time.Second
 
+// End is this node's part in one test.
+type End interface {
+	wire.End
+	Close()
+}
+
+// NewEnd makes the End for a caller, which says how long a verbs call may be stuck.
+type NewEnd func(ctx context.Context, stallLimit time.Duration) End
+
 // session is the far end of one caller's test. Until a good hello it answers nothing else.
 type session struct {
 	// admit claims the node for this caller, or says why not.
-	admit func() error
+	admit  func() error
+	newEnd NewEnd
 
-	mutex   sync.Mutex
-	station *Station
-	over    bool
+	mutex sync.Mutex
+	end   End
+	over  bool
 }
 
 // serve returns once the caller has gone and everything that it held is released.
@@ -33,28 +45,27 @@ func (s *session) serve(ctx context.Context, stream io.ReadWriter) error {
 
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.over = true; s.station != nil {
-		s.station.Close()
+	s.over = true
+	if s.end != nil {
+		s.end.Close()
 	}
 	return err
 }
 
 func (s *session) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
 	s.mutex.Lock()
-	station := s.station
+	end := s.end
 	s.mutex.Unlock()
-	handlers := wire.Handlers{}
 	switch {
 	case op == wire.Hello.Name:
-		wire.Hello.Answer(handlers, s.hello)
-	case station == nil:
+		return wire.Hello.Handler(s.hello)(ctx, body)
+	case end == nil:
 		return nil, errors.New("a session starts with hello")
 	case op == wire.Ping.Name:
-		wire.Ping.Answer(handlers, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
+		return wire.Ping.Handler(func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })(ctx, body)
 	default:
-		return station.Call(ctx, op, body)
+		return end.Call(ctx, op, body)
 	}
-	return handlers.Call(ctx, op, body)
 }
 
 func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.HelloReply, error) {
@@ -65,22 +76,22 @@ func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.He
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.station != nil || s.over {
+	if s.end != nil || s.over {
 		return reply, errors.New("a session has one hello")
 	}
 	if err := s.admit(); err != nil {
 		return reply, err
 	}
-	s.station = NewStation(ctx, min(max(request.Patience, wire.MinPatience), wire.MaxPatience))
+	s.end = s.newEnd(ctx, min(max(request.StallLimit, wire.MinStallLimit), wire.MaxStallLimit))
 	return reply, nil
 }
 
 // ServeStreams is the far end for the one caller that started this process, and so needs no secret.
-func ServeStreams(ctx context.Context, in io.Reader, out io.Writer) error {
+func ServeStreams(ctx context.Context, in io.Reader, out io.Writer, newEnd NewEnd) error {
 	if err := wire.Greet(out); err != nil {
 		return err
 	}
-	s := &session{admit: func() error { return nil }}
+	s := &session{newEnd: newEnd, admit: func() error { return nil }}
 	return s.serve(ctx, struct {
 		io.Reader
 		io.Writer

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"time"
 
-	"fabricprobe/affinity"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -19,7 +19,7 @@ var (
 	Connect  = Op[ConnectRequest, Nothing]{"connect", stepLimit}
 	Tune     = Op[TuneRequest, TuneReply]{"tune", runLimit}
 	Write    = Op[WriteRequest, WriteReply]{"write", runLimit}
-	Check    = Op[CheckRequest, Damage]{"check", stepLimit}
+	Check    = Op[CheckRequest, pairrun.Damage]{"check", stepLimit}
 	PingPong = Op[PingPongRequest, PingPongReply]{"ping-pong", runLimit}
 	Close    = Op[Lane, Nothing]{"close", stepLimit}
 )
@@ -131,21 +131,13 @@ func ValidMTU(name string, mtu int) error {
 	return nil
 }
 
-// Loop is how the bandwidth loop drives its QPs.
-type Loop struct {
-	Threads  int `json:"threads"`
-	Window   int `json:"window"`
-	PostList int `json:"post_list"`
-	CQMod    int `json:"cq_mod"`
-}
-
 // Run is what every timed request holds.
 type Run struct {
 	Size int `json:"size"`
 	// It ends after Count writes on each QP or after Duration, whichever is first.
-	Count    uint64        `json:"count"`
-	Duration time.Duration `json:"duration_ns"`
-	Patience time.Duration `json:"patience_ns"`
+	Count      uint64        `json:"count"`
+	Duration   time.Duration `json:"duration_ns"`
+	StallLimit time.Duration `json:"patience_ns"`
 	// Seed gives the payload's pattern. Zero leaves the buffer as it is.
 	Seed uint64 `json:"seed,omitempty,string"`
 }
@@ -153,28 +145,28 @@ type Run struct {
 // Validate holds the request to its limits.
 func (r Run) Validate() error {
 	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("count", r.Count, 1, MaxCount),
-		Within("duration", r.Duration, 1, MaxDuration), Within("patience", r.Patience, MinPatience, MaxPatience))
+		Within("duration", r.Duration, 1, MaxDuration), Within("patience", r.StallLimit, MinStallLimit, MaxStallLimit))
 }
 
 // TuneRequest warms a lane up, and finds the settings that the caller left at zero.
 type TuneRequest struct {
 	Lane
-	Size     int           `json:"size"`
-	Fixed    Loop          `json:"fixed"`
-	PortGbps float64       `json:"port_gbps"`
-	Patience time.Duration `json:"patience_ns"`
+	Size       int           `json:"size"`
+	Fixed      pairrun.Loop  `json:"fixed"`
+	PortGbps   float64       `json:"port_gbps"`
+	StallLimit time.Duration `json:"patience_ns"`
 }
 
 // Validate holds the request to its limits.
 func (r TuneRequest) Validate() error {
-	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("patience", r.Patience, MinPatience, MaxPatience),
+	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("patience", r.StallLimit, MinStallLimit, MaxStallLimit),
 		Within("window", r.Fixed.Window, 0, MaxDepth), Within("post list", r.Fixed.PostList, 0, MaxPostList),
 		Within("CQ moderation", r.Fixed.CQMod, 0, MaxDepth))
 }
 
 // TuneReply holds the settings to measure with.
 type TuneReply struct {
-	Loop Loop `json:"loop"`
+	Loop pairrun.Loop `json:"loop"`
 	// Pace is how long one write on every QP took at best.
 	Pace time.Duration `json:"pace_ns"`
 }
@@ -183,7 +175,7 @@ type TuneReply struct {
 type WriteRequest struct {
 	Lane
 	Run
-	Loop Loop `json:"loop"`
+	Loop pairrun.Loop `json:"loop"`
 	// Pace is what tuning found, if anything. It lets the loop tell when it was starved of CPU.
 	Pace time.Duration `json:"pace_ns,omitempty"`
 }
@@ -194,23 +186,7 @@ func (r WriteRequest) Validate() error {
 }
 
 // WriteReply is what the bandwidth loop did.
-type WriteReply struct {
-	// Elapsed runs from the first post to the last completion.
-	Elapsed time.Duration `json:"elapsed_ns"`
-	Flows   []Flow        `json:"flows"`
-	// Starved is how much of it the link sat idle for want of CPU.
-	Starved time.Duration `json:"starved_ns,omitempty"`
-	// Cells is how many places of each slot were written.
-	Cells  int  `json:"cells"`
-	Inline bool `json:"inline"`
-	Pinning
-}
-
-// Flow is what one QP did.
-type Flow struct {
-	Writes  uint64        `json:"writes"`
-	Elapsed time.Duration `json:"elapsed_ns"`
-}
+type WriteReply struct{ pairrun.Transfer }
 
 // Validate keeps a reply from making a rate infinite.
 func (r WriteReply) Validate() error {
@@ -220,17 +196,6 @@ func (r WriteReply) Validate() error {
 		}
 	}
 	return cmp.Or(Within("the number of QPs", len(r.Flows), 1, MaxQPs), Within("the time starved", r.Starved, 0, r.Elapsed-1))
-}
-
-// Pinning says where a loop ran.
-type Pinning struct {
-	CPUs affinity.Set `json:"cpus,omitzero"`
-	// Far is set when the process may use no free CPU next to the NIC.
-	Far bool `json:"far,omitempty"`
-	// Crowded is set when the node ran more loops than it has CPUs for.
-	Crowded bool `json:"crowded,omitempty"`
-	// Unpinned says why a thread was not, or did not stay, on its CPU.
-	Unpinned string `json:"unpinned,omitempty"`
 }
 
 // CheckRequest holds a lane's target against what the peer's Write should have left there.
@@ -246,16 +211,6 @@ func (r CheckRequest) Validate() error {
 	return cmp.Or(Within("size", r.Size, 1, MaxSize), Within("cells", r.Cells, 1, Cells(r.Size)))
 }
 
-// Damage counts the bytes that are wrong, and describes the first.
-type Damage struct {
-	Checked int  `json:"checked"`
-	Wrong   int  `json:"wrong"`
-	Slot    int  `json:"slot,omitempty"`
-	Offset  int  `json:"offset,omitempty"`
-	Got     byte `json:"got,omitempty"`
-	Want    byte `json:"want,omitempty"`
-}
-
 // PingPongRequest plays one end of the latency loop. The leader's Run says when it ends.
 type PingPongRequest struct {
 	Lane
@@ -269,30 +224,12 @@ type PingPongRequest struct {
 
 // PingPongReply holds the leader's round trips, and each end's check of what it received.
 type PingPongReply struct {
-	Samples uint64        `json:"samples,omitempty"`
-	Min     time.Duration `json:"min_ns,omitempty"`
-	P50     time.Duration `json:"p50_ns,omitempty"`
-	P99     time.Duration `json:"p99_ns,omitempty"`
-	P999    time.Duration `json:"p999_ns,omitempty"`
-	Max     time.Duration `json:"max_ns,omitempty"`
-	Damage  Damage        `json:"damage"`
-	Pinning
-}
-
-// Writes returns the writes of all QPs.
-func (r WriteReply) Writes() (total uint64) {
-	for _, flow := range r.Flows {
-		total += flow.Writes
-	}
-	return total
-}
-
-// Gbps returns the rate of the payload, if each write was of that size.
-func (r WriteReply) Gbps(size int) float64 {
-	return Flow{Writes: r.Writes(), Elapsed: r.Elapsed}.Gbps(size)
-}
-
-// Gbps returns the rate of the payload, if each write was of that size.
-func (f Flow) Gbps(size int) float64 {
-	return float64(f.Writes) * float64(size) * 8 / float64(f.Elapsed.Nanoseconds())
+	Samples uint64         `json:"samples,omitempty"`
+	Min     time.Duration  `json:"min_ns,omitempty"`
+	P50     time.Duration  `json:"p50_ns,omitempty"`
+	P99     time.Duration  `json:"p99_ns,omitempty"`
+	P999    time.Duration  `json:"p999_ns,omitempty"`
+	Max     time.Duration  `json:"max_ns,omitempty"`
+	Damage  pairrun.Damage `json:"damage"`
+	pairrun.Pinning
 }

@@ -24,13 +24,13 @@ const (
 	// MaxDuration bounds one measurement, and MaxSession all of a caller's together.
 	MaxDuration = 10 * time.Minute
 	MaxSession  = 12 * time.Hour
-	// MinPatience and MaxPatience bound how long a wait may go without progress.
-	MinPatience = time.Second
-	MaxPatience = 2 * time.Minute
+	// MinStallLimit and MaxStallLimit bound how long a wait may go without progress.
+	MinStallLimit = time.Second
+	MaxStallLimit = 2 * time.Minute
 )
 
-// DefaultPatience is how long a call may be stuck, a peer silent or a link still.
-const DefaultPatience = 10 * time.Second
+// DefaultStallLimit is how long a call may be stuck, a peer silent or a link still.
+const DefaultStallLimit = 10 * time.Second
 
 // Within returns an error that names the value if it lies outside low to high.
 func Within[T cmp.Ordered](name string, value, low, high T) error {

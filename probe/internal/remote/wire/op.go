@@ -68,9 +68,14 @@ func (h Handlers) Call(ctx context.Context, op string, body json.RawMessage) (js
 	return handler(ctx, body)
 }
 
-// Answer adds the handler for op. It sees only requests that are within their limits.
+// Answer adds the handler for op.
 func (op Op[Request, Reply]) Answer(handlers Handlers, handle func(context.Context, Request) (Reply, error)) {
-	handlers[op.Name] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
+	handlers[op.Name] = op.Handler(handle)
+}
+
+// Handler wraps handle, which then sees only requests that are within their limits.
+func (op Op[Request, Reply]) Handler(handle func(context.Context, Request) (Reply, error)) Handler {
+	return func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
 		var request Request
 		if err := decode(body, &request); err != nil {
 			return nil, fmt.Errorf("bad %s request: %w", op.Name, err)

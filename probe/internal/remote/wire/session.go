@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -20,11 +21,11 @@ const (
 var (
 	Hello  = Op[HelloRequest, HelloReply]{"hello", HandshakeLimit}
 	Ping   = Op[Nothing, Pong]{"ping", stepLimit}
-	Survey = Op[Nothing, Inventory]{"survey", stepLimit}
+	Survey = Op[Nothing, facts.VerbsInventory]{"survey", stepLimit}
 	// Facts gives the node's snapshot.
 	Facts = Op[Nothing, json.RawMessage]{"facts", stepLimit}
 	Usage = Op[PortRequest, rdma.Usage]{"usage", stepLimit}
-	State = Op[PortRequest, PortState]{"state", stepLimit}
+	State = Op[PortRequest, pairrun.PortState]{"state", stepLimit}
 )
 
 // Versions is the range of protocol versions that a build offers.
@@ -56,8 +57,8 @@ func CheckChosen(version int) error {
 // HelloRequest opens a session.
 type HelloRequest struct {
 	Versions
-	// Patience is how long the far end lets a verbs call be stuck.
-	Patience time.Duration `json:"patience_ns"`
+	// StallLimit is how long the far end lets a verbs call be stuck.
+	StallLimit time.Duration `json:"patience_ns"`
 }
 
 // HelloReply names the version that the session uses.
@@ -72,44 +73,6 @@ type Pong struct {
 	For    time.Duration `json:"for_ns,omitempty"`
 	// Grace is the extra time allowed to a call that is slow even when all is well.
 	Grace time.Duration `json:"grace_ns,omitempty"`
-}
-
-// Inventory is what an end can test with.
-type Inventory struct {
-	Host string `json:"host"`
-	// Kernel is the boot ID. Ends that share it share their CPUs.
-	Kernel  string   `json:"kernel,omitempty"`
-	Devices []Device `json:"devices"`
-	// Fault says why the devices could not be listed.
-	Fault *facts.Fault `json:"fault,omitempty"`
-}
-
-// Device is an RDMA device as libibverbs sees it.
-type Device struct {
-	Name string `json:"name"`
-	rdma.Place
-	// Model is equal for devices of one kind.
-	Model      string `json:"model,omitempty"`
-	QueueDepth int    `json:"queue_depth,omitempty"`
-	Ports      []Port `json:"ports,omitempty"`
-	// Fault says why the device could not be opened or queried.
-	Fault *facts.Fault `json:"fault,omitempty"`
-}
-
-// Port adds what only libibverbs knows to a port's facts.
-type Port struct {
-	rdma.Port
-	MTU        int  `json:"mtu"`
-	MaxMessage int  `json:"max_message"`
-	NeedsGRH   bool `json:"needs_grh,omitempty"`
-}
-
-// PortState is a port at one moment.
-type PortState struct {
-	State    string        `json:"state"`
-	Counters rdma.Counters `json:"counters,omitempty"`
-	// Events are the device's asynchronous events since they were last told.
-	Events []string `json:"events,omitempty"`
 }
 
 // PortRequest names a port.

@@ -51,8 +51,8 @@ type Process struct {
 	exited  chan struct{}
 }
 
-// Start starts a worker, and kills it if it reports a call that has lasted for patience.
-func (k Kind) Start(patience time.Duration) (*Process, error) {
+// Start starts a worker, and kills it if it reports a call that has lasted for stallLimit.
+func (k Kind) Start(stallLimit time.Duration) (*Process, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, fmt.Errorf("starting a worker: %w", err)
@@ -77,7 +77,7 @@ func (k Kind) Start(patience time.Duration) (*Process, error) {
 		close(p.exited)
 	}()
 	go func() {
-		p.client.Watch(max(patience, wire.DefaultPatience), func(pong wire.Pong) error { return stuck(pong, patience) })
+		p.client.Watch(max(stallLimit, wire.DefaultStallLimit), func(pong wire.Pong) error { return stuck(pong, stallLimit) })
 		_ = p.command.Process.Kill()
 	}()
 	return p, nil
@@ -97,14 +97,15 @@ func socketPair() (net.Conn, *os.File, error) {
 	return conn, far, nil
 }
 
-func stuck(pong wire.Pong, patience time.Duration) error {
-	if patience < wire.DefaultPatience { // A deadline is near, and the finding must come before it.
-		pong.Grace = min(pong.Grace, patience/2)
+func stuck(pong wire.Pong, stallLimit time.Duration) error {
+	if stallLimit < wire.DefaultStallLimit { // A deadline is near, and the finding must come before it.
+		pong.Grace = min(pong.Grace, stallLimit/2)
 	}
-	if patience += pong.Grace; pong.For < patience {
+	stallLimit += pong.Grace
+	if pong.For < stallLimit {
 		return nil
 	}
-	fault := facts.Faultf(facts.FaultStuck, "%s did not return within %v", pong.Call, patience)
+	fault := facts.Faultf(facts.FaultStuck, "%s did not return within %v", pong.Call, stallLimit)
 	fault.Call, fault.Device = pong.Call, pong.Device
 	return fault
 }

@@ -9,16 +9,17 @@ import (
 	"sync"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
-// seats are the CPUs that a lane's threads take, the best first. With none, threads are not pinned.
-type seats struct {
+// threadCPUs are the CPUs that a lane's threads take, the best first. With none, threads are not pinned.
+type threadCPUs struct {
 	cpus []int
 	near affinity.Set // empty if unknown
-	// crowded is set when there are more loops than CPUs.
-	crowded bool
+	// oversubscribed is set when there are more loops than CPUs.
+	oversubscribed bool
 }
 
 var topology = sync.OnceValue(func() affinity.Topology {
@@ -26,13 +27,13 @@ var topology = sync.OnceValue(func() affinity.Topology {
 	return t
 })
 
-func findSeats(place rdma.Place, share wire.Share) seats {
+func findThreadCPUs(place rdma.Place, share wire.Share) threadCPUs {
 	allowed, err := affinity.OfThread(os.Getpid())
 	if share.Of == 0 || err != nil {
-		return seats{}
+		return threadCPUs{}
 	}
 	near, _ := affinity.ParseList(place.LocalCPUs)
-	return seats{cpus: chooseCPUs(allowed, near, topology(), share), near: near, crowded: allowed.Len() < share.Of}
+	return threadCPUs{cpus: chooseCPUs(allowed, near, topology(), share), near: near, oversubscribed: allowed.Len() < share.Of}
 }
 
 // chooseCPUs deals out the allowed CPUs that are near, one for each core before any sibling, and the
@@ -66,31 +67,32 @@ func coresFirst(cpus affinity.Set, t affinity.Topology) []int {
 	return append(cores, siblings...)
 }
 
-// run calls work on that many threads, each on its own seat, starting them together. The first error wins.
-func (s seats) run(threads int, work func(thread int) error) (wire.Pinning, error) {
-	pinning := wire.Pinning{Crowded: s.crowded}
+// run calls work on that many threads, each on its own CPU, starting them together. The first error wins.
+func (s threadCPUs) run(threads int, work func(thread int) error) (pairrun.Pinning, error) {
+	pinning := pairrun.Pinning{Oversubscribed: s.oversubscribed}
 	var firstErr error
 	var mutex sync.Mutex
-	var seated, done sync.WaitGroup
-	seated.Add(threads)
+	var pinned, done sync.WaitGroup
+	pinned.Add(threads)
 	for thread := range threads {
 		done.Go(func() {
 			runtime.LockOSThread() // It is never unlocked, so the pinned thread ends with this goroutine.
-			var seat affinity.Set
+			var cpu affinity.Set
 			if len(s.cpus) > 0 {
-				seat = affinity.Of(s.cpus[thread%len(s.cpus)])
+				cpu = affinity.Of(s.cpus[thread%len(s.cpus)])
 			}
-			trouble := pin(seat)
-			seated.Done()
-			seated.Wait()
+			trouble := pin(cpu)
+			pinned.Done()
+			pinned.Wait()
 			err := work(thread)
-			trouble = cmp.Or(trouble, checkPinned(seat))
+			trouble = cmp.Or(trouble, checkPinned(cpu))
 
 			mutex.Lock()
 			defer mutex.Unlock()
 			firstErr = cmp.Or(firstErr, err)
-			if pinning.Unpinned = cmp.Or(pinning.Unpinned, trouble); trouble == "" {
-				pinning.CPUs = pinning.CPUs.Union(seat)
+			pinning.Unpinned = cmp.Or(pinning.Unpinned, trouble)
+			if trouble == "" {
+				pinning.CPUs = pinning.CPUs.Union(cpu)
 			}
 		})
 	}
@@ -99,20 +101,20 @@ func (s seats) run(threads int, work func(thread int) error) (wire.Pinning, erro
 	return pinning, firstErr
 }
 
-func pin(seat affinity.Set) (trouble string) {
-	if seat.IsZero() {
+func pin(cpu affinity.Set) (trouble string) {
+	if cpu.IsZero() {
 		return ""
 	}
-	if err := affinity.BindThread(0, seat); err != nil {
-		return fmt.Sprintf("pinning to CPU %v failed: %v", seat, err)
+	if err := affinity.BindThread(0, cpu); err != nil {
+		return fmt.Sprintf("pinning to CPU %v failed: %v", cpu, err)
 	}
-	return checkPinned(seat)
+	return checkPinned(cpu)
 }
 
 // checkPinned reads the mask back, since a call that succeeds may not take, and a cpuset can undo it.
-func checkPinned(seat affinity.Set) (trouble string) {
-	if mask, err := affinity.OfThread(0); err == nil && !seat.IsZero() && mask != seat {
-		return fmt.Sprintf("the thread was pinned to CPU %v, yet its mask is %v", seat, mask)
+func checkPinned(cpu affinity.Set) (trouble string) {
+	if mask, err := affinity.OfThread(0); err == nil && !cpu.IsZero() && mask != cpu {
+		return fmt.Sprintf("the thread was pinned to CPU %v, yet its mask is %v", cpu, mask)
 	}
 	return ""
 }

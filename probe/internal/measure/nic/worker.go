@@ -9,6 +9,8 @@ import (
 	"fabricprobe/cuda"
 	"fabricprobe/internal/pending"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
@@ -18,16 +20,16 @@ import (
 
 const verbsWorker worker.Kind = "fabricprobe-nic"
 
-func init() { verbsWorker.Main(newEngine) }
+func init() { verbsWorker.Main(workerHandlers) }
 
 // The survey's steps, which only an agent asks of its worker.
 var (
-	listDevices    = wire.Op[wire.Nothing, []string]{Name: "list", Limit: 2 * wire.DefaultPatience}
-	describeDevice = wire.Op[string, wire.Device]{Name: "describe", Limit: 2 * wire.DefaultPatience}
+	listDevices    = wire.Op[wire.Nothing, []string]{Name: "list", Limit: 2 * wire.DefaultStallLimit}
+	describeDevice = wire.Op[string, facts.VerbsDevice]{Name: "describe", Limit: 2 * wire.DefaultStallLimit}
 )
 
-// engine is the inside of a worker. It holds the lanes of one device.
-type engine struct {
+// workerState is the inside of a worker. It holds the lanes of one device.
+type workerState struct {
 	opening sync.Mutex
 	device  *verbs.Device
 	gpus    map[pcie.Address]*cuda.Device
@@ -36,16 +38,16 @@ type engine struct {
 	lanes map[int]*lane
 }
 
-func newEngine() wire.Handlers {
+func workerHandlers() wire.Handlers {
 	ShowAllGPUs()
-	e := &engine{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
+	w := &workerState{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, pong)
 	listDevices.Answer(handlers, func(context.Context, wire.Nothing) ([]string, error) {
 		names, err := verbs.DeviceNames()
 		return names, toFault(err, nil)
 	})
-	describeDevice.Answer(handlers, func(_ context.Context, name string) (wire.Device, error) {
+	describeDevice.Answer(handlers, func(_ context.Context, name string) (facts.VerbsDevice, error) {
 		device, err := describe(name)
 		return device, toFault(err, nil)
 	})
@@ -53,14 +55,14 @@ func newEngine() wire.Handlers {
 		defer readingCounters(request.Device)()
 		return rdmadev.ReadUsage(machine, request.Device, request.Port), nil
 	})
-	wire.State.Answer(handlers, e.state)
-	wire.Open.Answer(handlers, e.open)
-	wire.Close.Answer(handlers, e.close)
-	wire.Connect.Answer(handlers, onLane(e, (*lane).connect))
-	wire.Tune.Answer(handlers, onLane(e, (*lane).tune))
-	wire.Write.Answer(handlers, onLane(e, (*lane).write))
-	wire.Check.Answer(handlers, onLane(e, (*lane).check))
-	wire.PingPong.Answer(handlers, onLane(e, (*lane).pingPong))
+	wire.State.Answer(handlers, w.state)
+	wire.Open.Answer(handlers, w.open)
+	wire.Close.Answer(handlers, w.close)
+	wire.Connect.Answer(handlers, onLane(w, (*lane).connect))
+	wire.Tune.Answer(handlers, onLane(w, (*lane).tune))
+	wire.Write.Answer(handlers, onLane(w, (*lane).write))
+	wire.Check.Answer(handlers, onLane(w, (*lane).check))
+	wire.PingPong.Answer(handlers, onLane(w, (*lane).pingPong))
 	return handlers
 }
 
@@ -78,34 +80,34 @@ func pong(context.Context, wire.Nothing) (wire.Pong, error) {
 	return GPUPong(WakeGrace), nil
 }
 
-func (e *engine) state(_ context.Context, request wire.PortRequest) (wire.PortState, error) {
-	device, err := e.openDevice(request.Device)
+func (w *workerState) state(_ context.Context, request wire.PortRequest) (pairrun.PortState, error) {
+	device, err := w.openDevice(request.Device)
 	if err != nil {
-		return wire.PortState{}, toFault(err, nil)
+		return pairrun.PortState{}, toFault(err, nil)
 	}
 	port, err := device.Port(request.Port)
 	if err != nil {
-		return wire.PortState{}, toFault(err, device)
+		return pairrun.PortState{}, toFault(err, device)
 	}
 	defer readingCounters(request.Device)()
-	return wire.PortState{State: port.State, Counters: rdmadev.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
+	return pairrun.PortState{State: port.State, Counters: rdmadev.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
 }
 
-func (e *engine) openDevice(name string) (_ *verbs.Device, err error) {
-	e.opening.Lock()
-	defer e.opening.Unlock()
-	if e.device == nil {
-		e.device, err = verbs.Open(name)
+func (w *workerState) openDevice(name string) (_ *verbs.Device, err error) {
+	w.opening.Lock()
+	defer w.opening.Unlock()
+	if w.device == nil {
+		w.device, err = verbs.Open(name)
 	}
-	return e.device, err
+	return w.device, err
 }
 
-func (e *engine) open(_ context.Context, request wire.OpenRequest) (wire.OpenReply, error) {
-	device, err := e.openDevice(request.Device)
+func (w *workerState) open(_ context.Context, request wire.OpenRequest) (wire.OpenReply, error) {
+	device, err := w.openDevice(request.Device)
 	if err != nil {
 		return wire.OpenReply{}, toFault(err, nil)
 	}
-	gpu, err := e.openGPU(request.GPU)
+	gpu, err := w.openGPU(request.GPU)
 	if err != nil {
 		return wire.OpenReply{}, err
 	}
@@ -113,17 +115,17 @@ func (e *engine) open(_ context.Context, request wire.OpenRequest) (wire.OpenRep
 	if err != nil {
 		return wire.OpenReply{}, toFault(err, device)
 	}
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	e.lanes[request.ID] = l
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.lanes[request.ID] = l
 	return l.description(), nil
 }
 
-func (e *engine) close(_ context.Context, name wire.Lane) (wire.Nothing, error) {
-	e.mutex.Lock()
-	l := e.lanes[name.ID]
-	delete(e.lanes, name.ID)
-	e.mutex.Unlock()
+func (w *workerState) close(_ context.Context, name wire.Lane) (wire.Nothing, error) {
+	w.mutex.Lock()
+	l := w.lanes[name.ID]
+	delete(w.lanes, name.ID)
+	w.mutex.Unlock()
 	if l == nil {
 		return wire.Nothing{}, nil
 	}
@@ -134,12 +136,12 @@ var errLaneClosed = errors.New("the lane is not open")
 
 // onLane makes a handler that has its lane to itself, and is stopped when the lane is closed.
 func onLane[Request interface{ LaneID() int }, Reply any](
-	e *engine, handle func(*lane, context.Context, Request) (Reply, error),
+	w *workerState, handle func(*lane, context.Context, Request) (Reply, error),
 ) func(context.Context, Request) (Reply, error) {
 	return func(_ context.Context, request Request) (reply Reply, err error) {
-		e.mutex.Lock()
-		l := e.lanes[request.LaneID()]
-		e.mutex.Unlock()
+		w.mutex.Lock()
+		l := w.lanes[request.LaneID()]
+		w.mutex.Unlock()
 		if l == nil {
 			return reply, errLaneClosed
 		}

@@ -13,8 +13,8 @@ import (
 	"fabricprobe/probe/internal/remote/wire"
 )
 
-// bench is an open GPU with the buffers that its tests need. The worker's end frees them.
-type bench struct {
+// buffers holds an open GPU and the memory that its tests need. The worker's end frees them.
+type buffers struct {
 	opened sync.Once
 	err    error
 
@@ -25,23 +25,23 @@ type bench struct {
 	cpus           affinity.Set
 }
 
-func (e *engine) open(_ context.Context, target Target) (wire.Nothing, error) {
-	_, err := e.bench(target)
+func (w *workerState) open(_ context.Context, target Target) (wire.Nothing, error) {
+	_, err := w.buffersOn(target)
 	return wire.Nothing{}, toFault(err)
 }
 
-func (e *engine) bench(target Target) (*bench, error) {
-	e.mutex.Lock()
-	if e.benches[target.GPU] == nil {
-		e.benches[target.GPU] = &bench{}
+func (w *workerState) buffersOn(target Target) (*buffers, error) {
+	w.mutex.Lock()
+	if w.opened[target.GPU] == nil {
+		w.opened[target.GPU] = &buffers{}
 	}
-	b := e.benches[target.GPU]
-	e.mutex.Unlock()
-	b.opened.Do(func() { b.err = b.open(target, e.pattern) })
+	b := w.opened[target.GPU]
+	w.mutex.Unlock()
+	b.opened.Do(func() { b.err = b.open(target, w.pattern) })
 	return b, b.err
 }
 
-func (b *bench) open(target Target, pattern func() []byte) (err error) {
+func (b *buffers) open(target Target, pattern func() []byte) (err error) {
 	if b.device, err = cuda.Open(string(target.GPU)); err != nil {
 		return err
 	}
