@@ -33,7 +33,7 @@ func (b *builder) binding(r *probe.Report) {
 		title = "Processes"
 	}
 	b.section("Binding", title)
-	b.table(Grid, each(ranks, func(rank probe.Rank) row { return rankRow(rank, cpus) }))
+	b.table(Grid, lists.Map(ranks, func(rank probe.Rank) row { return rankRow(rank, cpus) }))
 	if more := len(r.Ranks) - len(ranks); more > 0 {
 		b.paragraph(Faint, "and "+prose.Count(more, "other")+"; --json has them all")
 	}
@@ -108,7 +108,7 @@ func (b *builder) timelines(ranks []probe.Rank, cpus int) {
 			return
 		}
 		b.section("Timelines", "Timeline of "+RankName(rank)).Folded = len(shown) >= timelinesShown
-		b.table(Labelled, each(rank.Timeline, func(step probe.MaskChange) row {
+		b.table(Labelled, lists.Map(rank.Timeline, func(step probe.MaskChange) row {
 			return row{
 				left("", fmt.Sprintf("%.2f s: ", step.Seconds)).terminalOnly(),
 				right("Time", fmt.Sprintf("%.3f s", step.Seconds)).pageOnly(), right("Thread", step.TID).pageOnly(),

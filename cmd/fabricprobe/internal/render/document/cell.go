@@ -69,7 +69,7 @@ func cell[T content](value T) Cell {
 func toned[T ~string](tone Tone, text T) Cell { return Cell{Text: string(text), Tone: tone} }
 
 func joined(parts ...Cell) Cell {
-	return Cell{Text: strings.Join(each(parts, func(c Cell) string { return c.Text }), ""), Parts: parts}
+	return Cell{Text: strings.Join(lists.Map(parts, func(c Cell) string { return c.Text }), ""), Parts: parts}
 }
 
 // joinNonEmpty leaves out what the report does not say.

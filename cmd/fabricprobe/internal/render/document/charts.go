@@ -50,19 +50,19 @@ func (b *builder) chartsOfSweeps(topic string, charts []Chart) {
 }
 
 func bandwidthChart(title string, link probe.Link) Chart {
-	names, series := groupBy(link.Bandwidth, seriesName)
-	return Chart{Title: title, Unit: "Gb/s", Curves: each(names, func(name string) Curve {
-		samples := each(series[name], func(b probe.Bandwidth) Sample { return Sample{b.Size, b.Gbps} })
-		return Curve{name, orZero(ceilingOf(link, series[name][0])), samples}
+	series := lists.GroupBy(link.Bandwidth, seriesName)
+	return Chart{Title: title, Unit: "Gb/s", Curves: lists.Map(series, func(readings []probe.Bandwidth) Curve {
+		samples := lists.Map(readings, func(b probe.Bandwidth) Sample { return Sample{b.Size, b.Gbps} })
+		return Curve{seriesName(readings[0]), orZero(ceilingOf(link, readings[0])), samples}
 	})}
 }
 
 func latencyChart(title string, readings []probe.Latency) Chart {
 	chart := Chart{Title: title, Unit: "µs", Logarithmic: true}
-	memories, series := groupBy(readings, func(l probe.Latency) string { return l.Memory.Name() + " memory" })
-	for _, memory := range memories {
-		medians := each(series[memory], func(l probe.Latency) Sample { return Sample{l.Size, l.P50Us} })
-		tails := each(series[memory], func(l probe.Latency) Sample { return Sample{l.Size, l.P99Us} })
+	for _, series := range lists.GroupBy(readings, func(l probe.Latency) probe.Memory { return l.Memory }) {
+		memory := series[0].Memory.Name() + " memory"
+		medians := lists.Map(series, func(l probe.Latency) Sample { return Sample{l.Size, l.P50Us} })
+		tails := lists.Map(series, func(l probe.Latency) Sample { return Sample{l.Size, l.P99Us} })
 		chart.Curves = append(chart.Curves, Curve{Name: "p50, " + memory, Samples: medians}, Curve{Name: "p99, " + memory, Samples: tails})
 	}
 	return chart

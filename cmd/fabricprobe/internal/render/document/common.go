@@ -3,6 +3,7 @@ package document
 import (
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/rules"
@@ -28,7 +29,7 @@ func UncheckedTally(r *probe.Report) string {
 }
 
 func uncheckedRules(unchecked []probe.Unchecked) []string {
-	return distinct(each(unchecked, func(u probe.Unchecked) string { return u.Rule }))
+	return distinct(lists.Map(unchecked, func(u probe.Unchecked) string { return u.Rule }))
 }
 
 // unchecked groups by reason, since one cause (not root, no driver) usually stops many rules.
@@ -36,18 +37,16 @@ func (b *builder) unchecked(r *probe.Report) {
 	if len(r.Unchecked) == 0 {
 		return
 	}
-	reasons, groups := groupBy(r.Unchecked, func(u probe.Unchecked) string {
-		return when(u.Host != r.Host && u.Host != "", u.Host+": ") + u.Reason
-	})
+	reason := func(u probe.Unchecked) string { return when(u.Host != r.Host && u.Host != "", u.Host+": ") + u.Reason }
 	b.section("Not checked", "Not checked")
-	b.table(Labelled, each(reasons, func(reason string) row {
+	b.table(Labelled, lists.Map(lists.GroupBy(r.Unchecked, reason), func(group []probe.Unchecked) row {
 		var subjects []string
-		for _, u := range groups[reason] {
+		for _, u := range group {
 			subjects = append(subjects, u.Subjects...)
 		}
-		what := strings.Join(uncheckedRules(groups[reason]), ", ")
+		what := strings.Join(uncheckedRules(group), ", ")
 		what += when(len(subjects) > 0, " for "+b.medium.List(distinct(subjects)))
-		return row{bullet, left("Reason", reason), left("Rules", toned(Faint, "("+what+")"))}
+		return row{bullet, left("Reason", reason(group[0])), left("Rules", toned(Faint, "("+what+")"))}
 	}))
 }
 
@@ -56,7 +55,7 @@ func (b *builder) ignored(r *probe.Report) {
 		return
 	}
 	b.section("Ignored", "Ignored")
-	b.table(Labelled, each(r.Ignored, func(f probe.Finding) row {
+	b.table(Labelled, lists.Map(r.Ignored, func(f probe.Finding) row {
 		return row{
 			bullet, left("Finding", f.Rule+": "+f.Summary),
 			left("Node", when(f.Host != r.Host, f.Host)).pageOnly(), left("Parts", b.medium.List(f.Subjects)).pageOnly(),
@@ -67,7 +66,7 @@ func (b *builder) ignored(r *probe.Report) {
 func (b *builder) notes(r *probe.Report) {
 	if len(r.Notes) > 0 {
 		b.section("Notes", "Notes")
-		b.table(Labelled, each(r.Notes, func(note string) row { return row{bullet, left("", note)} }))
+		b.table(Labelled, lists.Map(r.Notes, func(note string) row { return row{bullet, left("", note)} }))
 	}
 }
 
@@ -75,7 +74,7 @@ func (b *builder) notes(r *probe.Report) {
 func RuleList(all []rules.Rule) []Section {
 	b := &builder{medium: Terminal}
 	b.section("", "")
-	b.table(Grid, each(all, func(rule rules.Rule) row {
+	b.table(Grid, lists.Map(all, func(rule rules.Rule) row {
 		return row{left("rule", toned(Strong, rule.Name)), left("fires when", rule.Title)}
 	}))
 	return b.sections

@@ -37,14 +37,14 @@ func (b *builder) comparedNodes(c probe.Comparison) {
 	} else {
 		b.railsOfOddGroups(c.Groups[0], c.Groups[1:])
 	}
-	values, groups := groupBy(c.Groups, func(group probe.NodeGroup) string { return group.NCCLIBHCA })
-	values, _ = limited(b, lists.Filter(values, func(value string) bool { return value != "" }), groupsShown)
-	if len(values) > 0 {
+	withList := lists.Filter(c.Groups, func(group probe.NodeGroup) bool { return group.NCCLIBHCA != "" })
+	byList, _ := limited(b, lists.GroupBy(withList, func(group probe.NodeGroup) string { return group.NCCLIBHCA }), groupsShown)
+	if len(byList) > 0 {
 		b.section(comparedTopic, "For each node's /etc/nccl.conf")
 	}
-	for _, value := range values {
-		hosts := each(groups[value], func(group probe.NodeGroup) []string { return group.Hosts })
-		b.code(b.medium.List(slices.Concat(hosts...)), Plain, "NCCL_IB_HCA="+value)
+	for _, groups := range byList {
+		hosts := lists.Map(groups, func(group probe.NodeGroup) []string { return group.Hosts })
+		b.code(b.medium.List(slices.Concat(hosts...)), Plain, "NCCL_IB_HCA="+groups[0].NCCLIBHCA)
 	}
 }
 
@@ -142,7 +142,7 @@ func (b *builder) railsOfAllGroups(groups []probe.NodeGroup) {
 	}
 	for i, group := range groups {
 		columns = append(columns, titled(fmt.Sprintf("Group %d: %s", i+1, b.firstHost(group))))
-		ports := each(group.Rails, func(rail probe.Rail) string { return when(rail.Rail == nil, rail.Port) })
+		ports := lists.Map(group.Rails, func(rail probe.Rail) string { return when(rail.Rail == nil, rail.Port) })
 		further = append(further, joinNonEmpty(", ", ports...))
 	}
 	if strings.Join(further, "") != "" {

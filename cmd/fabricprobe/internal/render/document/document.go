@@ -125,25 +125,4 @@ func (m Medium) List(items []string) string {
 	return strings.Join(items[:limit], ", ") + " and " + prose.Count(len(items)-limit, "other")
 }
 
-// groupBy returns the keys in the order in which they first appear, and the items of each.
-func groupBy[T any, K comparable](items []T, keyOf func(T) K) (keys []K, groups map[K][]T) {
-	groups = map[K][]T{}
-	for _, item := range items {
-		key := keyOf(item)
-		if groups[key] == nil {
-			keys = append(keys, key)
-		}
-		groups[key] = append(groups[key], item)
-	}
-	return keys, groups
-}
-
-func each[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
-}
-
 func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -18,14 +19,14 @@ func (b *builder) env(r *probe.Report) {
 		where := when(len(r.Env) > 1 || len(group.Hosts) > 1 || b.onPage(), " on "+b.medium.List(group.Hosts))
 		if settingsDiffer || i == 0 {
 			b.section(envTopic, "Settings"+when(settingsDiffer, where))
-			b.table(Annotated, each(group.Settings, settingRow))
+			b.table(Annotated, lists.Map(group.Settings, settingRow))
 			if len(group.Settings) == 0 {
 				b.paragraph(Plain, "No NCCL or UCX variable is set.")
 			}
 		}
 		if len(group.Ports) > 0 {
 			b.section(envTopic, "Ports and GIDs that the job would take"+where)
-			b.table(Grid, each(group.Ports, b.envPortRow))
+			b.table(Grid, lists.Map(group.Ports, b.envPortRow))
 		}
 		if b.onPage() {
 			b.paragraph(Faint, fmt.Sprintf("The settings%s were judged as NCCL %s would take them.", where, group.NCCLVersion))

@@ -3,7 +3,6 @@ package document
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -30,15 +29,16 @@ func (b *builder) fleet(r *probe.Report) {
 			ports = append(ports, hostPort{port, &node})
 		}
 	}
-	_, rails := groupBy(ports, func(port hostPort) int { return port.Rail })
+	rails := lists.GroupBy(ports, func(port hostPort) int { return port.Rail })
+	slices.SortFunc(rails, func(x, y []hostPort) int { return cmp.Compare(x[0].Rail, y[0].Rail) })
 	b.section("Fleet", fleetTally(fleet))
 	if slices.ContainsFunc(ports, measured) {
-		b.table(Grid, each(slices.Sorted(maps.Keys(rails)), func(rail int) row { return railSpreadRow(rail, rails[rail]) }))
+		b.table(Grid, lists.Map(rails, railSpreadRow))
 	}
 	b.failedNodes(fleet.Nodes)
 	if b.onPage() {
 		b.faultyPorts(ports)
-		b.fleetHeatMap(fleet.Nodes, ports, slices.Sorted(maps.Keys(rails)))
+		b.fleetHeatMap(fleet.Nodes, ports, rails)
 	}
 	if c := orZero(r.Comparison); len(c.Groups) > 1 || b.onPage() {
 		b.comparedNodes(c)
@@ -48,15 +48,17 @@ func (b *builder) fleet(r *probe.Report) {
 func measured(port hostPort) bool { return port.Gbps != nil }
 
 func fleetTally(fleet *probe.Fleet) string {
-	_, nodes := groupBy(fleet.Nodes, func(node probe.FleetNode) probe.Standing { return node.Status })
 	order := []probe.Standing{probe.StandingOK, probe.StandingBad, probe.StandingMissing, probe.StandingSuspect, probe.StandingUntested}
-	counts := each(order, func(s probe.Standing) string { return when(len(nodes[s]) > 0, fmt.Sprintf("%d %s", len(nodes[s]), s)) })
+	counts := lists.Map(order, func(s probe.Standing) string {
+		count := len(lists.Filter(fleet.Nodes, func(node probe.FleetNode) bool { return node.Status == s }))
+		return when(count > 0, fmt.Sprintf("%d %s", count, s))
+	})
 	tests := fmt.Sprintf(" (%s in %s)", prose.Count(fleet.Tests, "pair test"), prose.Count(fleet.Rounds, "round"))
 	return prose.Count(len(fleet.Nodes), "node") + ": " + joinNonEmpty(", ", counts...) + when(fleet.Rounds > 0, tests)
 }
 
 // railSpreadRow shows the spread of a rail's ports, each at its best test.
-func railSpreadRow(rail int, ports []hostPort) row {
+func railSpreadRow(ports []hostPort) row {
 	var fastest, median, slowest, host string
 	if sorted := lists.Filter(ports, measured); len(sorted) > 0 {
 		slices.SortStableFunc(sorted, func(a, b hostPort) int { return cmp.Compare(*a.Gbps, *b.Gbps) })
@@ -65,7 +67,7 @@ func railSpreadRow(rail int, ports []hostPort) row {
 	}
 	ok := lists.Filter(ports, func(port hostPort) bool { return port.Status == probe.StandingOK })
 	return row{
-		right("Rail", rail), right("Ports ok", fmt.Sprintf("%d of %d", len(ok), len(ports))),
+		right("Rail", ports[0].Rail), right("Ports ok", fmt.Sprintf("%d of %d", len(ok), len(ports))),
 		right("Fastest", fastest), right("Median", median), right("Slowest", slowest), left("On", host),
 	}
 }
@@ -79,8 +81,8 @@ func (b *builder) failedNodes(nodes []probe.FleetNode) {
 		return
 	}
 	b.emptyLine()
-	b.table(Grid, each(failed, func(node probe.FleetNode) row {
-		ports := each(node.Ports, func(port probe.FleetPort) string {
+	b.table(Grid, lists.Map(failed, func(node probe.FleetNode) row {
+		ports := lists.Map(node.Ports, func(port probe.FleetPort) string {
 			return when(port.Status == probe.StandingBad || port.Status == probe.StandingDown, port.PortName())
 		})
 		return row{
@@ -121,19 +123,19 @@ func (b *builder) faultyPorts(ports []hostPort) {
 	}
 }
 
-func (b *builder) fleetHeatMap(nodes []probe.FleetNode, ports []hostPort, rails []int) {
+func (b *builder) fleetHeatMap(nodes []probe.FleetNode, ports []hostPort, rails [][]hostPort) {
 	const nodesInFigures = 64
-	best := slices.Max(append(each(ports, func(port hostPort) float64 { return orZero(port.Gbps) }), 0))
+	best := slices.Max(append(lists.Map(ports, func(port hostPort) float64 { return orZero(port.Gbps) }), 0))
 	layout, about := Matrix, "A port shows the slower direction of its best test."
 	if len(nodes) > nodesInFigures {
 		layout, about = Tiles, about+" Each tile is a node, with its rails from left to right."
 	}
 	b.section("Heat map", "")
 	b.paragraph(Plain, about)
-	b.table(layout, each(nodes, func(node probe.FleetNode) row {
+	b.table(layout, lists.Map(nodes, func(node probe.FleetNode) row {
 		fields := row{left("", node.Host), left("Node", toned(standingTone(node.Status), node.Status))}
 		for _, rail := range rails[:min(len(rails), matrixSide-1)] {
-			fields = append(fields, left(fmt.Sprint("Rail ", rail), fleetHeatCell(node, rail, best)))
+			fields = append(fields, left(fmt.Sprint("Rail ", rail[0].Rail), fleetHeatCell(node, rail[0].Rail, best)))
 		}
 		return fields
 	}))
@@ -141,11 +143,10 @@ func (b *builder) fleetHeatMap(nodes []probe.FleetNode, ports []hostPort, rails 
 }
 
 func fleetHeatCell(node probe.FleetNode, rail int, best float64) Cell {
-	i := slices.IndexFunc(node.Ports, func(port probe.FleetPort) bool { return port.Rail == rail })
-	if i < 0 {
+	port, found := lists.Find(node.Ports, func(port probe.FleetPort) bool { return port.Rail == rail })
+	if !found {
 		return when(node.Status == probe.StandingMissing, Cell{Tone: Bad, Hint: "missing"})
 	}
-	port := node.Ports[i]
 	c := Cell{Text: string(port.Status), Tone: cmp.Or(standingTone(port.Status), Good), Hint: port.PortName() + " " + string(port.Status)}
 	if port.Gbps != nil {
 		c.Text, c.PageTone = prose.Rate(*port.Gbps), when(port.Status == probe.StandingOK, heat(*port.Gbps, best))

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"fabricprobe/internal/lists"
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -14,7 +15,7 @@ const gpuTopic = "GPU tests"
 func (b *builder) gpuTests(r *probe.Report) {
 	if len(r.HostCopies) > 0 {
 		b.section(gpuTopic, "Copies with pinned host memory")
-		b.table(Grid, each(r.HostCopies, hostCopyRow))
+		b.table(Grid, lists.Map(r.HostCopies, hostCopyRow))
 	}
 	names := map[string]string{}
 	for _, test := range r.HostCopies {
@@ -23,7 +24,7 @@ func (b *builder) gpuTests(r *probe.Report) {
 	b.peerCopies(r.HostCopies, r.PeerCopies)
 	if len(r.Registrations) > 0 {
 		b.section(gpuTopic, "GPUDirect RDMA registration")
-		b.table(Grid, each(r.Registrations, func(test probe.Registration) row {
+		b.table(Grid, lists.Map(r.Registrations, func(test probe.Registration) row {
 			return row{
 				left("GPU", cmp.Or(names[test.GPU], test.GPU)), left("NIC", test.Device).cutTo(32), left("Path", test.Class),
 				left("Route", toned(when(test.Route == "", Bad), cmp.Or(test.Route, "none"))),
@@ -32,8 +33,8 @@ func (b *builder) gpuTests(r *probe.Report) {
 	}
 }
 
-// gigabytes gives Gb/s in GB/s, the unit that people know GPU copies by.
-func gigabytes(gbps float64) string { return when(gbps != 0, fmt.Sprintf("%.1f GB/s", gbps/8)) }
+// copyRate is blank for a copy that was not measured.
+func copyRate(gbps float64) string { return when(gbps != 0, prose.CopyRate(gbps)) }
 
 func copyTone(status probe.CopyStatus) Tone {
 	switch status {
@@ -52,7 +53,7 @@ func hostCopyRow(test probe.HostCopy) row {
 	result := string(test.Status) + when(ceiling > 0 && test.LimitedBy != test.GPU, "; ceiling set by "+test.LimitedBy)
 	return row{
 		left("GPU", test.Name), left("PCI", test.GPU), left("Link", test.Link),
-		right("To GPU", gigabytes(test.ToGPUGbps)), right("From GPU", gigabytes(test.FromGPUGbps)), right("Ceiling", gigabytes(ceiling)),
+		right("To GPU", copyRate(test.ToGPUGbps)), right("From GPU", copyRate(test.FromGPUGbps)), right("Ceiling", copyRate(ceiling)),
 		right("Share", ofCeiling(min(test.ToGPUGbps, test.FromGPUGbps), &ceiling, cmp.Or(tone, Good))),
 		left("Result", toned(tone, result)), left("CPUs", test.CPUs).pageOnly(),
 	}
@@ -70,15 +71,15 @@ func (b *builder) peerCopies(gpus []probe.HostCopy, tests []probe.PeerCopy) {
 	b.section(gpuTopic, "Copies between GPUs, in GB/s from row to column")
 	const perTable = 8
 	for _, chunk := range chunks(b, gpus, perTable) {
-		columns := each(chunk, func(gpu probe.HostCopy) Column { return Column{Title: gpu.Name, Right: true} })
-		b.matrix(each(gpus, func(gpu probe.HostCopy) string { return gpu.Name }), columns, func(from, to int) Cell {
+		columns := lists.Map(chunk, func(gpu probe.HostCopy) Column { return Column{Title: gpu.Name, Right: true} })
+		b.matrix(lists.Map(gpus, func(gpu probe.HostCopy) string { return gpu.Name }), columns, func(from, to int) Cell {
 			return peerCell(between[[2]string{gpus[from].GPU, chunk[to].GPU}], best)
 		})
 	}
 	b.heatLegend(toned(Warning, "slow"), toned(Bad, "failed"))
 	if routed := lists.Filter(tests, func(test probe.PeerCopy) bool { return test.Gbps > 0 && test.Route != "" }); len(routed) > 0 {
-		routes := each(routed, func(test probe.PeerCopy) string {
-			return test.Route + when(test.CeilingGbps != nil, " (ceiling "+known(test.CeilingGbps, gigabytes)+")")
+		routes := lists.Map(routed, func(test probe.PeerCopy) string {
+			return test.Route + when(test.CeilingGbps != nil, " (ceiling "+known(test.CeilingGbps, copyRate)+")")
 		})
 		b.paragraph(Plain, "By "+b.medium.List(distinct(routes))+".")
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -17,7 +18,7 @@ func (b *builder) node(r *probe.Report) {
 	}
 	if len(r.Node.Ports) > 0 {
 		b.section("RDMA ports", "RDMA ports (* fabric)")
-		b.table(Grid, each(r.Node.Ports, portRow))
+		b.table(Grid, lists.Map(r.Node.Ports, portRow))
 	}
 	b.gpus(r.Node)
 	b.machine(r.Node)
@@ -107,7 +108,7 @@ func (b *builder) machine(node *probe.Node) {
 			rows = append(rows, labelled(toned(Faint, fmt.Sprintf("%-10s", name)), text))
 		}
 	}
-	versions := each(slices.Sorted(maps.Keys(node.Versions)), func(name string) string { return name + " " + node.Versions[name] })
+	versions := lists.Map(slices.Sorted(maps.Keys(node.Versions)), func(name string) string { return name + " " + node.Versions[name] })
 	fact("Host", joinNonEmpty(", ",
 		node.Product, strings.NewReplacer("bare-metal", "bare metal", "vm", "virtual machine").Replace(node.Platform),
 		when(node.CPUs > 0, prose.Count(node.CPUs, "CPU")), when(node.NUMANodes > 0, prose.Count(node.NUMANodes, "NUMA node")),
@@ -116,7 +117,7 @@ func (b *builder) machine(node *probe.Node) {
 	fact("NICs", countModels(node.NICs))
 	fact("NVIDIA", when(b.onPage(), known(node.NVIDIA, driverName)))
 	fact("Software", strings.Join(slices.Concat(versions, node.PeerMemory, node.NetPlugins), ", "))
-	fact("Limits", strings.Join(each(node.Limits, processLimits), "; "))
+	fact("Limits", strings.Join(lists.Map(node.Limits, processLimits), "; "))
 	if len(rows) > 0 {
 		b.section("Machine", "Machine")
 		b.table(Labelled, rows)
@@ -125,8 +126,9 @@ func (b *builder) machine(node *probe.Node) {
 
 // countModels returns such as "8 x H100 (Gen5 x16)".
 func countModels(devices []probe.PCIDevice) string {
-	kinds, groups := groupBy(devices, func(d probe.PCIDevice) string { return d.Model + when(d.Link != "", " ("+d.Link+")") })
-	return strings.Join(each(kinds, func(kind string) string { return fmt.Sprintf("%d x %s", len(groups[kind]), kind) }), ", ")
+	kind := func(d probe.PCIDevice) string { return d.Model + when(d.Link != "", " ("+d.Link+")") }
+	count := func(alike []probe.PCIDevice) string { return fmt.Sprintf("%d x %s", len(alike), kind(alike[0])) }
+	return strings.Join(lists.Map(lists.GroupBy(devices, kind), count), ", ")
 }
 
 func processLimits(process probe.ProcessLimits) string {

@@ -74,11 +74,11 @@ func plus(a, b *float64) *float64 { return when(a != nil && b != nil, new(orZero
 
 // bandwidth adds a table of the link's readings. A terminal gets a sweep over sizes as bars instead.
 func (b *builder) bandwidth(link probe.Link, tone Tone) {
-	names, series := groupBy(link.Bandwidth, seriesName)
+	series := lists.GroupBy(link.Bandwidth, seriesName)
 	otherSize := func(reading probe.Bandwidth) bool { return reading.Size != link.Bandwidth[0].Size }
-	if !b.onPage() && len(names) > 0 && slices.ContainsFunc(series[names[0]], otherSize) {
-		for _, name := range names {
-			b.sweep(series[name], ceilingOf(link, series[name][0]))
+	if !b.onPage() && len(series) > 0 && slices.ContainsFunc(series[0], otherSize) {
+		for _, readings := range series {
+			b.sweep(readings, ceilingOf(link, readings[0]))
 		}
 		return
 	}
@@ -125,11 +125,11 @@ func loopFlags(b probe.Bandwidth) string {
 // sweep shows bandwidth by size. Dots fill each bar up to the ceiling.
 func (b *builder) sweep(series []probe.Bandwidth, ceiling *float64) {
 	const barWidth = 40
-	top := slices.Max(append(each(series, func(reading probe.Bandwidth) float64 { return reading.Gbps }), orZero(ceiling)))
+	top := slices.Max(append(lists.Map(series, func(reading probe.Bandwidth) float64 { return reading.Gbps }), orZero(ceiling)))
 	length := func(gbps float64) int { return when(gbps > 0, int(math.Round(gbps/top*barWidth))) }
 	title := seriesName(series[0]) + ", " + prose.Count(series[0].QPs, "QP")
 	b.emptyLine()
-	b.table(Grid, each(series, func(reading probe.Bandwidth) row {
+	b.table(Grid, lists.Map(series, func(reading probe.Bandwidth) row {
 		filled := length(reading.Gbps)
 		dots := strings.Repeat("·", max(length(orZero(ceiling))-filled, 0))
 		return row{
@@ -145,7 +145,7 @@ func (b *builder) latency(readings []probe.Latency) {
 		b.emptyLine()
 	}
 	micros := func(title string, us float64) field { return right(title, prose.Figure(us)+" µs") }
-	b.table(Grid, each(readings, func(l probe.Latency) row {
+	b.table(Grid, lists.Map(readings, func(l probe.Latency) row {
 		return row{
 			left("latency", "half trip"), left("memory", l.Memory.Name()), right("size", size(l.Size)), micros("min", l.MinUs),
 			micros("p50", l.P50Us), micros("p99", l.P99Us), micros("p99.9", l.P999Us), micros("max", l.MaxUs), right("samples", l.Samples),

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/clipperhouse/displaywidth"
+
+	"fabricprobe/internal/lists"
 )
 
 // TerminalWidth is the number of columns that text fits.
@@ -136,7 +138,7 @@ func titled(title string) Column { return Column{Title: title} }
 // Width returns the columns that text takes on a terminal, without its colour codes.
 func Width(text string) int { return displaywidth.Options{ControlSequences: true}.String(text) }
 
-func widest(texts []string) int { return slices.Max(append(each(texts, Width), 0)) }
+func widest(texts []string) int { return slices.Max(append(lists.Map(texts, Width), 0)) }
 
 // Truncate cuts plain text to at most that many columns.
 func Truncate(text string, columns int) string {

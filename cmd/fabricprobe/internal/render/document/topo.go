@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 )
 
@@ -43,14 +44,14 @@ func (b *builder) paths(t *Topology) {
 	b.section("Paths", "Paths")
 	const namesWidth = 24
 	name := func(f *probe.PCIFunction) string { return f.Name }
-	names := each(devices, name)
+	names := lists.Map(devices, name)
 	if !b.onPage() {
-		names = each(names, func(name string) string { return Truncate(name, namesWidth-4) })
+		names = lists.Map(names, func(name string) string { return Truncate(name, namesWidth-4) })
 	}
-	cellWidth := max(len("NODE*"), widest(each(columns, name))) + 2
+	cellWidth := max(len("NODE*"), widest(lists.Map(columns, name))) + 2
 	var shown strings.Builder
 	for _, chunk := range chunks(b, columns, max(1, (TerminalWidth-namesWidth)/cellWidth)) {
-		b.matrix(names, each(each(chunk, name), titled), func(i, j int) Cell {
+		b.matrix(names, lists.Map(lists.Map(chunk, name), titled), func(i, j int) Cell {
 			c := t.pathCell(devices[i], chunk[j])
 			shown.WriteString(c.Text + " ")
 			return c

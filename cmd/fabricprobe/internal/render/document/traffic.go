@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -39,8 +40,8 @@ func (b *builder) portTraffic(ports []probe.PortTraffic) {
 		}
 		return float64(orZero(port.Sent.Packets)) + float64(orZero(port.Received.Packets))
 	}
-	busiest := slices.Max(append(each(ports, volume), 1))
-	b.table(Grid, each(ports, func(port probe.PortTraffic) row {
+	busiest := slices.Max(append(lists.Map(ports, volume), 1))
+	b.table(Grid, lists.Map(ports, func(port probe.PortTraffic) row {
 		sentPeak, receivedPeak := port.Sent.PeakGbps, port.Received.PeakGbps
 		peak := when(sentPeak != nil || receivedPeak != nil, bitRate(max(orZero(sentPeak), orZero(receivedPeak))))
 		bar := cell(when(!b.onPage(), strings.Repeat("#", int(barWidth*volume(port)/busiest+0.5))))
@@ -62,7 +63,7 @@ func (b *builder) portTraffic(ports []probe.PortTraffic) {
 func (b *builder) grownCounters(ports []probe.PortTraffic) {
 	var rows []row
 	for _, port := range ports {
-		grown := each(slices.Sorted(maps.Keys(port.Counters)), func(name string) string {
+		grown := lists.Map(slices.Sorted(maps.Keys(port.Counters)), func(name string) string {
 			return fmt.Sprintf("%s+%d", name, port.Counters[name])
 		})
 		if len(grown) > 0 {

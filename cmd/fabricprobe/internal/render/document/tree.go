@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 )
 
@@ -68,14 +69,15 @@ type NUMAGroup struct {
 
 // Groups returns the top of the tree.
 func (t *Topology) Groups() []NUMAGroup {
-	titles, tops := groupBy(t.Below[""], func(top *probe.PCIFunction) string {
+	title := func(top *probe.PCIFunction) string {
 		if top.NUMA == nil {
 			return "No NUMA node"
 		}
 		return fmt.Sprint("NUMA node ", *top.NUMA)
-	})
-	return each(titles, func(title string) NUMAGroup {
-		return NUMAGroup{when(len(titles) > 1 || tops[title][0].NUMA != nil, title), tops[title]}
+	}
+	groups := lists.GroupBy(t.Below[""], title)
+	return lists.Map(groups, func(tops []*probe.PCIFunction) NUMAGroup {
+		return NUMAGroup{when(len(groups) > 1 || tops[0].NUMA != nil, title(tops[0])), tops}
 	})
 }
 

@@ -2,6 +2,7 @@ package webpage
 
 import (
 	"fabricprobe/cmd/fabricprobe/internal/render/document"
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
 
@@ -20,7 +21,7 @@ type span struct {
 // newStrip returns nil for a cell that has only text.
 func newStrip(c document.Cell) *strip {
 	if c.Bar != nil {
-		return &strip{"bar", 100, []span{{Length: tenths(100 * min(max(c.Bar.Share, 0), 1)), Tone: c.Bar.Tone}}}
+		return &strip{"bar", 100, []span{{Length: prose.Tenths(100 * min(max(c.Bar.Share, 0), 1)), Tone: c.Bar.Tone}}}
 	}
 	if len(c.CPUs) == 0 {
 		return nil

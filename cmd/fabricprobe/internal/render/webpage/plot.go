@@ -121,14 +121,12 @@ func (p *plot) draw(curve document.Curve) {
 }
 
 func (p *plot) x(power float64) float64 {
-	return tenths(plotLeft + (power-p.left)/(p.right-p.left)*(plotRight-plotLeft))
+	return prose.Tenths(plotLeft + (power-p.left)/(p.right-p.left)*(plotRight-plotLeft))
 }
 
 func (p *plot) y(value float64) float64 {
 	if p.Logarithmic {
 		value = math.Log10(value)
 	}
-	return tenths(plotBottom - min((value-p.floor)/(p.top-p.floor), 1)*(plotBottom-plotTop))
+	return prose.Tenths(plotBottom - min((value-p.floor)/(p.top-p.floor), 1)*(plotBottom-plotTop))
 }
-
-func tenths(x float64) float64 { return math.Round(x*10) / 10 }
