@@ -86,20 +86,20 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 	case given("from"):
 		return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return replayTrace(ctx, f.from, options) })
 	case len(command) > 0:
-		return a.wrap(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return binding.Run(ctx, command, options) })
+		return a.wrapJob(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return binding.Run(ctx, command, options) })
 	}
 
-	outliveSIGTERM()
+	catchSIGTERM()
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the program at once.
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
-	options.Started = func(noCalls string) {
+	options.Started = func(whyPolling string) {
 		if f.duration > 0 {
 			time.AfterFunc(time.Duration(f.duration), cancel)
 		}
-		announceAudit(noCalls, f)
+		announceAudit(whyPolling, f)
 	}
 	if f.watch {
 		return a.bindWatch(ctx, f.cgroup, options)
@@ -133,11 +133,13 @@ func (f *bindFlags) check(given func(string) bool, command []string) error {
 
 func (f *bindFlags) options(given func(string) bool) (options binding.Options, err error) {
 	if given("expect") {
-		if options.Expect, err = binding.ParseExpect(f.expect); err != nil {
+		options.Expect, err = binding.ParseExpect(f.expect)
+		if err != nil {
 			return options, fmt.Errorf("--expect: %w", err)
 		}
 	}
-	if options.Save, err = expandHost(f.save); err != nil || !f.sudo {
+	options.Save, err = expandHost(f.save)
+	if err != nil || !f.sudo {
 		return options, err
 	}
 	self, err := os.Executable()
@@ -148,9 +150,9 @@ func (f *bindFlags) options(given func(string) bool) (options binding.Options, e
 	return options, nil
 }
 
-func announceAudit(noCalls string, f *bindFlags) {
-	if noCalls != "" {
-		fmt.Fprintln(os.Stderr, "fabricprobe: only polling /proc.", safetext.Terminal(noCalls))
+func announceAudit(whyPolling string, f *bindFlags) {
+	if whyPolling != "" {
+		fmt.Fprintln(os.Stderr, "fabricprobe: only polling /proc.", safetext.Terminal(whyPolling))
 	}
 	if f.watch {
 		fmt.Fprintln(os.Stderr, "fabricprobe: watching for jobs; Ctrl-C stops")
@@ -164,14 +166,14 @@ func announceAudit(noCalls string, f *bindFlags) {
 func (a *app) bindWatch(ctx context.Context, cgroup string, options binding.Options) error {
 	toFile := a.output.path != "" && a.output.path != "-"
 	streams := !toFile && (a.output.format == "text" || a.output.format == "line")
-	aside := *a
-	aside.output.path, aside.output.format = "", "text"
+	toStderr := *a
+	toStderr.output.path, toStderr.output.format = "", "text"
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var printErr error
 	options.JobEnded = func(job *probe.Report, total func() *probe.Report) {
-		printer, stream := &aside, os.Stderr
+		printer, stream := &toStderr, os.Stderr
 		if streams {
 			printer, stream = a, os.Stdout
 		}
@@ -194,22 +196,24 @@ func (a *app) bindWatch(ctx context.Context, cgroup string, options binding.Opti
 	if !streams || total.Trace.Jobs == 0 {
 		return errors.Join(err, a.emit(total, os.Stdout))
 	}
-	aside.output.format = "line"
+	toStderr.output.format = "line"
 	fmt.Fprintf(os.Stderr, "fabricprobe: over %s: ", prose.Count(total.Trace.Jobs, "job"))
-	err = errors.Join(err, aside.emit(total, os.Stderr))
-	a.status = max(a.status, aside.status)
+	err = errors.Join(err, toStderr.emit(total, os.Stderr))
+	a.status = max(a.status, toStderr.status)
 	return err
 }
 
 func replayTrace(ctx context.Context, path string, options binding.Options) (report *probe.Report, err error) {
 	file := os.Stdin
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
 	}
-	if report, err = binding.Replay(ctx, file, options); err != nil {
+	report, err = binding.Replay(ctx, file, options)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	return report, nil

@@ -22,7 +22,7 @@ func newDiffCommand(a *app) *cobra.Command {
 		Example:     "  srun --ntasks-per-node=1 fabricprobe node --save %h.json\n  fabricprobe diff *.json",
 		Annotations: map[string]string{argumentsAreFiles: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options.Sources, options.Fabric = args, a.fabricPorts(cmd, options.Fabric)
+			options.Sources = args
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Diff(ctx, options) })
 		},
 	}

@@ -28,7 +28,6 @@ func newEnvCommand(a *app) *cobra.Command {
 			if err := refuseBlank(cmd, "launch", "pid", "nccl-version"); err != nil {
 				return err
 			}
-			options.Fabric = a.fabricPorts(cmd, options.Fabric)
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return env.Check(ctx, options) })
 		},
 	}

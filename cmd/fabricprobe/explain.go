@@ -18,9 +18,10 @@ func init() { commands = append(commands, newExplainCommand) }
 
 func newExplainCommand(*app) *cobra.Command {
 	return &cobra.Command{
-		Use:               "explain [RULE|AREA]",
-		Short:             "Say what a rule checks, why it matters and how to fix it",
-		Long:              "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\nof its rules. With no argument it lists every rule.",
+		Use:   "explain [RULE|AREA]",
+		Short: "Say what a rule checks, why it matters and how to fix it",
+		Long: "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\n" +
+			"of its rules. With no argument it lists every rule.",
 		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable",
 		ValidArgsFunction: completeRule,
 		Args:              cobra.MaximumNArgs(1),

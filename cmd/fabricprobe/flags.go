@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"fabricprobe/probe"
 )
 
 // durationFlag is a positive time. A bare number is seconds, as in perftest.
@@ -112,4 +114,22 @@ func (s *sizeFlag) Set(text string) error {
 	}
 	*s = sizeFlag(n << shift)
 	return nil
+}
+
+// addFabricFlag adds --fabric. Without it, ports become the site file's before the command runs.
+func addFabricFlag(cmd *cobra.Command, ports *[]string) {
+	cmd.Flags().StringSliceVar(ports, "fabric", nil, "the `LIST` of ports that jobs use, such as mlx5_0,mlx5_1:1")
+}
+
+func addMemoryFlag(cmd *cobra.Command, choice *string) {
+	addChoiceFlag(cmd, choice, "memory", "where the buffers are; auto tests the host's, then a free GPU's",
+		"auto", string(probe.HostMemory), string(probe.GPUMemory))
+}
+
+// chosenMemory is empty for auto.
+func chosenMemory(choice string) probe.Memory {
+	if choice == "auto" {
+		return ""
+	}
+	return probe.Memory(choice)
 }

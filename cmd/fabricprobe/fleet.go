@@ -54,7 +54,8 @@ func newFleetCommand(a *app) *cobra.Command {
 func (f *fleetFlags) add(cmd *cobra.Command) {
 	o, flags := &f.options, cmd.Flags()
 	o.JoinWait = fleet.DefaultJoinWait
-	flags.StringVar(&o.Coordinator, "coordinator", "", "rank 0's `HOST[:PORT]`, where the launcher names none; :PORT alone changes the port")
+	flags.StringVar(&o.Coordinator, "coordinator", "",
+		"rank 0's `HOST[:PORT]`, where the launcher names none; :PORT alone changes the port")
 	flags.Var((*durationFlag)(&o.JoinWait), "join-wait", "go on without the ranks that have not joined by then")
 	addSecretFlag(cmd, &f.secretFile)
 	flags.BoolVar(&o.Passive, "passive", false, "only probe and compare the nodes, and send no RDMA")
@@ -68,8 +69,7 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&o.TrafficClass, "tclass", 0, "the traffic class `N`")
 	flags.Var(indexFlag{&o.PKeyIndex}, "pkey-index", "the pkey index to test with")
 	flags.VarP(countFlag[int]{&o.QPs}, "qps", "q", "the number of QPs, up to 128")
-	addChoiceFlag(cmd, &f.memory, "memory", "where the buffers are; auto tests the host's, then a free GPU's",
-		"auto", string(probe.HostMemory), string(probe.GPUMemory))
+	addMemoryFlag(cmd, &f.memory)
 	flags.Float64Var(&o.MinGbps, "min-gbps", 0, "fail a link under `GBPS`, in place of 80% of its ceiling")
 	flags.BoolVar(&o.Force, "force", false, "load ports and GPUs that a job is using")
 }
@@ -79,20 +79,19 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 		return err
 	}
 	o, site := f.options, a.output.site
-	if o.Secret, err = readSecret(f.secretFile); err != nil {
+	o.Secret, err = readSecret(f.secretFile)
+	if err != nil {
 		return err
 	}
-	if f.memory != "auto" {
-		o.Memory = probe.Memory(f.memory)
-	}
-	o.Fabric, o.Ignore = a.fabricPorts(cmd, o.Fabric), a.output.ignores
-	o.ExpectGPUs, o.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
+	o.Memory = chosenMemory(f.memory)
+	o.Ignore, o.ExpectGPUs, o.ExpectPorts = a.output.ignores, site.Expect.GPUs, site.Expect.Ports
 
 	var report *probe.Report
-	err = a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
+	err = a.runUntilStopped(cmd.Context(), func(ctx context.Context) (err error) {
 		show, wipe := progressLine()
 		defer wipe()
-		if o.Progress = show; f.progress && !isTerminal(os.Stderr) {
+		o.Progress = show
+		if f.progress && !isTerminal(os.Stderr) {
 			o.Progress = progressLog()
 		}
 		report, err = fleet.Run(ctx, o)

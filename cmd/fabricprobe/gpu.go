@@ -30,7 +30,6 @@ func newGPUCommand(a *app) *cobra.Command {
 			if cmd.Flags().Changed("gpu") && len(options.GPUs) == 0 {
 				return errors.New("--gpu cannot be empty")
 			}
-			options.Fabric = a.fabricPorts(cmd, options.Fabric)
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
 				show, wipe := progressLine()
 				defer wipe()

@@ -51,7 +51,7 @@ func addHelp(root *cobra.Command) {
 			check = cobra.ArbitraryArgs
 		}
 		cmd.Args = func(cmd *cobra.Command, args []string) error {
-			return cmp.Or(refuseSlips(cmd, args), argumentError(cmd, args, check(cmd, args)))
+			return cmp.Or(refuseMistakes(cmd, args), argumentError(cmd, args, check(cmd, args)))
 		}
 	}
 }
@@ -69,7 +69,8 @@ func argumentError(cmd *cobra.Command, args []string, err error) error {
 	case err == nil:
 		return nil
 	case strings.HasPrefix(err.Error(), "unknown command") && cmd.Flags().Lookup("from") != nil:
-		return fmt.Errorf("%s takes no argument, and was given %q; a snapshot or capture goes after --from: see `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
+		return fmt.Errorf("%s takes no argument, and was given %q; a snapshot or capture goes after --from: see `%s --help`",
+			cmd.Name(), args[0], cmd.CommandPath())
 	case strings.HasPrefix(err.Error(), "unknown command"):
 		return fmt.Errorf("%s takes no argument, and was given %q; see `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
 	case strings.Contains(err.Error(), "arg(s)"):

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// refuseSlips catches command lines that parse, but would write a file that nobody meant.
-func refuseSlips(cmd *cobra.Command, args []string) (err error) {
+// refuseMistakes catches command lines that parse, but would write a file that nobody meant.
+func refuseMistakes(cmd *cobra.Command, args []string) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if i := slices.IndexFunc(flagValues(flag), func(value string) bool { return isFlag(cmd, value) }); i >= 0 {
 			err = fmt.Errorf("--%s needs a value, and is followed by %s", flag.Name, flagValues(flag)[i])
@@ -90,4 +90,14 @@ func sameFile(a, b string) bool {
 		return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 	}
 	return same(a, b) || filepath.Base(a) == filepath.Base(b) && same(filepath.Dir(a), filepath.Dir(b))
+}
+
+// refuseBlank catches a flag given an unset shell variable, which would quietly mean "not given".
+func refuseBlank(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == flag.DefValue {
+			return fmt.Errorf("--%s cannot be %q", name, flag.DefValue)
+		}
+	}
+	return nil
 }

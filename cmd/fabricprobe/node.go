@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -30,16 +29,16 @@ func newNodeCommand(a *app) *cobra.Command {
 			"  fabricprobe node --like good.json --timeout 20 --format line",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err = refuseBlank(cmd, "from", "save", "like", "since", "pid"); err != nil {
+			if err := refuseBlank(cmd, "from", "save", "like", "since", "pid"); err != nil {
 				return err
 			}
 			for _, path := range []*string{&options.Save, &options.Since} {
-				if *path, err = expandHost(*path); err != nil {
+				*path, err = expandHost(*path)
+				if err != nil {
 					return err
 				}
 			}
 			site := a.output.site
-			options.Fabric = a.fabricPorts(cmd, options.Fabric)
 			options.ExpectGPUs, options.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Inspect(ctx, options) })
 		},
@@ -53,26 +52,4 @@ func newNodeCommand(a *app) *cobra.Command {
 	addFabricFlag(cmd, &options.Fabric)
 	a.addReportFlags(cmd)
 	return cmd
-}
-
-func addFabricFlag(cmd *cobra.Command, ports *[]string) {
-	cmd.Flags().StringSliceVar(ports, "fabric", nil, "the `LIST` of ports that jobs use, such as mlx5_0,mlx5_1:1")
-}
-
-// fabricPorts returns those of --fabric, or else the site file's.
-func (a *app) fabricPorts(cmd *cobra.Command, fromFlag []string) []string {
-	if cmd.Flags().Changed("fabric") {
-		return fromFlag
-	}
-	return a.output.site.Fabric
-}
-
-// refuseBlank catches a flag given an unset shell variable, which would quietly mean "not given".
-func refuseBlank(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == flag.DefValue {
-			return fmt.Errorf("--%s cannot be %q", name, flag.DefValue)
-		}
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"fabricprobe/cmd/fabricprobe/internal/render"
@@ -47,18 +48,22 @@ func (a *app) addReportFlags(cmd *cobra.Command) {
 		cobra.CheckErr(flags.SetAnnotation(name, reportFlag, []string{}))
 	}
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", completeRule))
-	cmd.PreRunE = func(*cobra.Command, []string) error { return o.prepare(flags.Changed("format")) }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return o.prepare(flags) }
 }
 
-func (o *outputFlags) prepare(formatGiven bool) (err error) {
+func (o *outputFlags) prepare(flags *pflag.FlagSet) (err error) {
 	if o.json {
-		if formatGiven && o.format != "json" {
+		if flags.Changed("format") && o.format != "json" {
 			return fmt.Errorf("--json and --format %s contradict each other", o.format)
 		}
 		o.format = "json"
 	}
-	if o.site, err = site.Load(o.configPath); err != nil {
+	o.site, err = site.Load(o.configPath)
+	if err != nil {
 		return err
+	}
+	if fabric := flags.Lookup("fabric"); fabric != nil && !fabric.Changed {
+		cobra.CheckErr(fabric.Value.(pflag.SliceValue).Replace(o.site.Fabric))
 	}
 	fromSite, err := parseIgnores(o.site.Ignore)
 	if err != nil {
@@ -72,7 +77,8 @@ func (o *outputFlags) prepare(formatGiven bool) (err error) {
 	if o.path == "" || o.path == "-" {
 		return nil
 	}
-	if o.path, err = expandHost(o.path); err != nil {
+	o.path, err = expandHost(o.path)
+	if err != nil {
 		return err
 	}
 	return atomicfile.Check(o.path)

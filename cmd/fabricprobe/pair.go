@@ -44,7 +44,6 @@ func newPairCommand(a *app) *cobra.Command {
 			if err := f.resolve(cmd, args); err != nil {
 				return err
 			}
-			f.options.Fabric = a.fabricPorts(cmd, f.options.Fabric)
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
 				show, wipe := progressLine()
 				defer wipe()
@@ -100,8 +99,7 @@ func (f *pairFlags) addTestFlags(cmd *cobra.Command) {
 	flags.VarP(countFlag[int]{&o.TxDepth}, "tx-depth", "t", "the writes in flight on each QP")
 	flags.VarP(countFlag[int]{&o.PostList}, "post-list", "l", "the writes in one post")
 	flags.VarP(countFlag[int]{&o.CQMod}, "cq-mod", "Q", "the writes for one completion")
-	addChoiceFlag(cmd, &f.memory, "memory", "where the buffers are; auto tests the host's, then a free GPU's",
-		"auto", string(probe.HostMemory), string(probe.GPUMemory))
+	addMemoryFlag(cmd, &f.memory)
 	flags.StringVar(&o.GPU, "gpu", "", "use this `GPU`, by number or PCI address, and not each NIC's nearest")
 	flags.Float64Var(&o.MinGbps, "min-gbps", 0, "fail a rail under `GBPS`, in place of 80% of its ceiling")
 	flags.BoolVar(&f.verify, "verify", true, "check the payload at the receiver")
@@ -116,16 +114,19 @@ func (f *pairFlags) addJobFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.NCCLVersion, "nccl-version", "", "with --from-env, assume the NCCL release `VERSION`")
 }
 
-func (f *pairFlags) resolve(cmd *cobra.Command, args []string) (err error) {
-	if err := refuseBlank(cmd, "ssh", "via", "remote-path", "token-file", "device", "remote-device", "gpu", "launch", "nccl-version"); err != nil {
+func (f *pairFlags) resolve(cmd *cobra.Command, args []string) error {
+	err := refuseBlank(cmd, "ssh", "via", "remote-path", "token-file", "device", "remote-device", "gpu", "launch", "nccl-version")
+	if err != nil {
 		return err
 	}
-	if f.peer.Via, err = shellquote.Split(f.via); err != nil {
+	f.peer.Via, err = shellquote.Split(f.via)
+	if err != nil {
 		return fmt.Errorf("--via: %w", err)
 	}
 	if len(args) == 1 {
 		f.peer.Address = args[0]
-		if f.peer.Secret, err = readSecret(f.secretFile); err != nil {
+		f.peer.Secret, err = readSecret(f.secretFile)
+		if err != nil {
 			return err
 		}
 	}
@@ -136,9 +137,7 @@ func (f *pairFlags) resolve(cmd *cobra.Command, args []string) (err error) {
 	for _, test := range f.tests {
 		o.Tests = append(o.Tests, pair.Test(test))
 	}
-	if o.SkipVerify = !f.verify; f.memory != "auto" {
-		o.Memory = probe.Memory(f.memory)
-	}
+	o.SkipVerify, o.Memory = !f.verify, chosenMemory(f.memory)
 	switch {
 	case f.bidirectional && f.direction != "auto":
 		return errors.New("give --bidirectional or --direction, not both")

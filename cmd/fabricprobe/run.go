@@ -12,13 +12,13 @@ import (
 	"fabricprobe/probe"
 )
 
-// windDown is how long a job may take to hand in what it has, once it has been told to stop.
-const windDown = 2 * time.Second
+// stopGrace is how long a job may take to hand in what it has, once it has been told to stop.
+const stopGrace = 2 * time.Second
 
 // report runs a job under --timeout and Ctrl-C, prints its report and sets the exit status.
 func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Report, error)) error {
 	var report *probe.Report
-	err := a.bounded(ctx, func(ctx context.Context) (err error) {
+	err := a.runUntilStopped(ctx, func(ctx context.Context) (err error) {
 		report, err = job(ctx)
 		return err
 	})
@@ -28,13 +28,14 @@ func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Repo
 	return a.emit(report, os.Stdout)
 }
 
-// wrap runs a job that owns standard output, and whose own status wins.
-func (a *app) wrap(ctx context.Context, job func(context.Context) (*probe.Report, int, error)) error {
+// wrapJob runs a job that owns standard output, and whose own status wins.
+func (a *app) wrapJob(ctx context.Context, job func(context.Context) (*probe.Report, int, error)) error {
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
 	report, status, err := job(ctx)
-	outliveSIGTERM()
-	if a.status = status; report != nil {
+	catchSIGTERM()
+	a.status = status
+	if report != nil {
 		err = errors.Join(err, a.emit(report, os.Stderr))
 	}
 	if err != nil && status != exitOK {
@@ -44,10 +45,10 @@ func (a *app) wrap(ctx context.Context, job func(context.Context) (*probe.Report
 	return err
 }
 
-// bounded runs work until it ends, --timeout passes or a signal comes. Work that then fails to
-// wind down, being stuck in a system call, is left behind.
-func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
-	outliveSIGTERM()
+// runUntilStopped runs work until it ends, --timeout passes or a signal comes. Work that then fails to
+// stop, being stuck in a system call, is left behind.
+func (a *app) runUntilStopped(ctx context.Context, work func(context.Context) error) error {
+	catchSIGTERM()
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := a.withTimeout(ctx)
@@ -64,13 +65,13 @@ func (a *app) bounded(ctx context.Context, work func(context.Context) error) err
 	select {
 	case err := <-done:
 		return err
-	case <-time.After(windDown):
+	case <-time.After(stopGrace):
 		return context.Cause(ctx)
 	}
 }
 
-// outliveSIGTERM keeps a repeat from cutting the report off. At its time limit Slurm sends several.
-func outliveSIGTERM() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) }
+// catchSIGTERM keeps a repeat from cutting the report off. At its time limit Slurm sends several.
+func catchSIGTERM() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) }
 
 // withTimeout applies --timeout alone, for a command that handles signals itself.
 func (a *app) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {

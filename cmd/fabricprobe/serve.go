@@ -37,7 +37,7 @@ func newServeCommand(a *app) *cobra.Command {
 			}
 			// A caller that goes away must show as a failed write, so that the workers are still ended.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-			return a.bounded(cmd.Context(), func(ctx context.Context) error {
+			return a.runUntilStopped(cmd.Context(), func(ctx context.Context) error {
 				if stdio {
 					return serveStdio(ctx, cmd.Flags().Changed("listen") || secretFile != "")
 				}
@@ -58,13 +58,15 @@ func serveStdio(ctx context.Context, networkFlags bool) error {
 	case networkFlags:
 		return errors.New("--stdio uses no network and no secret, so it cannot go with --listen or --token-file")
 	case term.IsTerminal(int(os.Stdin.Fd())) || term.IsTerminal(int(os.Stdout.Fd())):
-		return errors.New("serve --stdio cannot run on a terminal, which would damage its messages: drop -t from the command that starts it")
+		return errors.New("serve --stdio cannot run on a terminal, which would damage its messages: " +
+			"drop -t from the command that starts it")
 	}
 	return pair.ServeStreams(ctx, os.Stdin, os.Stdout)
 }
 
 func serveNetwork(ctx context.Context, options pair.ServeOptions, secretFile string) (err error) {
-	if options.Secret, err = readSecret(secretFile); err != nil {
+	options.Secret, err = readSecret(secretFile)
+	if err != nil {
 		return err
 	}
 	prefix := ""

@@ -24,7 +24,6 @@ func newTopoCommand(a *app) *cobra.Command {
 			if err := refuseBlank(cmd, "from"); err != nil {
 				return err
 			}
-			options.Fabric = a.fabricPorts(cmd, options.Fabric)
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Topo(ctx, options) })
 		},
 	}

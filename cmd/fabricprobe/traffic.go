@@ -54,7 +54,7 @@ func (a *app) traffic(cmd *cobra.Command, f *trafficFlags, command []string) err
 		return err
 	}
 	options := f.options
-	options.Fabric, options.Interval = a.fabricPorts(cmd, options.Fabric), time.Duration(f.interval)
+	options.Interval = time.Duration(f.interval)
 	switch {
 	case f.since != "" && (len(command) > 0 || f.duration != 0 || f.interval != 0):
 		return errors.New("--since does not wait, so it takes no command, --duration or --interval")
@@ -67,7 +67,7 @@ func (a *app) traffic(cmd *cobra.Command, f *trafficFlags, command []string) err
 	case len(command) > 0 && f.duration != 0:
 		return errors.New("a command is measured until it ends; --timeout bounds it")
 	case len(command) > 0:
-		return a.wrap(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return traffic.Run(ctx, command, options) })
+		return a.wrapJob(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return traffic.Run(ctx, command, options) })
 	}
 	duration, live := time.Duration(f.duration), render.NewLiveTraffic(os.Stderr, wantsColour(os.Stderr))
 	if isTerminal(os.Stderr) {
