@@ -30,10 +30,12 @@ func ParseList(text string) (Set, error) {
 
 func parseRange(item string) (first, last int, err error) {
 	from, to, isRange := strings.Cut(item, "-")
-	if first, err = parseCPU(from); err != nil || !isRange {
+	first, err = parseCPU(from)
+	if err != nil || !isRange {
 		return first, first, err
 	}
-	if last, err = parseCPU(to); err != nil {
+	last, err = parseCPU(to)
+	if err != nil {
 		return 0, 0, err
 	}
 	if last < first {

@@ -62,7 +62,8 @@ func start(options Options, limit limits) (*Tracer, error) {
 	defer restore()
 	var tracer *Tracer
 	for _, hooks := range usableHooks(limit) {
-		if tracer, err = load(options, hooks, maskBytes, limit.ringBytes); err == nil {
+		tracer, err = load(options, hooks, maskBytes, limit.ringBytes)
+		if err == nil {
 			return tracer, nil
 		}
 	}
@@ -96,7 +97,7 @@ func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32) (*T
 	programs := []string{"on_exit", hooks.exit, hooks.entry, "on_exec", "on_move", "on_fork"}
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return !slices.Contains(programs, name) })
 	sizeMaps(spec, options, maskBytes, ringBytes)
-	if err = configure(spec, options, maskBytes); err != nil {
+	if err := configure(spec, options, maskBytes); err != nil {
 		return nil, err
 	}
 	collection, err := ebpf.NewCollection(spec)
@@ -104,11 +105,12 @@ func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32) (*T
 		return nil, err
 	}
 	t := &Tracer{collection: collection, method: hooks.method, maskBytes: maskBytes}
-	if t.ring, err = ringbuf.NewReader(collection.Maps["events"]); err != nil {
+	t.ring, err = ringbuf.NewReader(collection.Maps["events"])
+	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	for _, name := range programs {
-		if err = t.attach(collection.Programs[name], hooks.tracepoints[name]); err != nil {
+		if err := t.attach(collection.Programs[name], hooks.tracepoints[name]); err != nil {
 			return nil, errors.Join(fmt.Errorf("attach %s: %w", name, err), t.Close())
 		}
 	}

@@ -38,7 +38,8 @@ func liftMemlock() (wholly bool, restore func()) {
 	set := func(soft, hard uint64) bool {
 		return unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: soft, Max: hard}) == nil
 	}
-	if wholly = set(unix.RLIM_INFINITY, unix.RLIM_INFINITY); !wholly {
+	wholly = set(unix.RLIM_INFINITY, unix.RLIM_INFINITY)
+	if !wholly {
 		set(before.Max, before.Max)
 	}
 	return wholly, func() {

@@ -14,7 +14,8 @@ import (
 
 // syscallTracepoints returns the IDs of the tracepoints on sched_setaffinity's entry and exit.
 func syscallTracepoints() (entry, exit uint64, err error) {
-	if entry, exit, err = readTracepoints("/sys/kernel/tracing"); err == nil {
+	entry, exit, err = readTracepoints("/sys/kernel/tracing")
+	if err == nil {
 		return entry, exit, nil
 	}
 	// Root can read tracefs through a mount that is attached to no folder, so no one else sees it.
@@ -23,7 +24,7 @@ func syscallTracepoints() (entry, exit uint64, err error) {
 		return 0, 0, err
 	}
 	defer unix.Close(context)
-	if err = unix.FsconfigCreate(context); err != nil {
+	if err := unix.FsconfigCreate(context); err != nil {
 		return 0, 0, err
 	}
 	mount, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_RDONLY)

@@ -102,7 +102,8 @@ func checkVerifierEffort(t *testing.T, tracer *Tracer) {
 			t.Fatal(err)
 		}
 		walked, _ := info.VerifiedInstructions()
-		if t.Log(name, walked); walked > 20_000 {
+		t.Log(name, walked)
+		if walked > 20_000 {
 			t.Errorf("the verifier walked %d instructions of %s", walked, name)
 		}
 	}
@@ -116,7 +117,8 @@ func checkLifeOfAProcess(t *testing.T, tracer *Tracer, limit limits) {
 	pid := run(t, exec.Command("taskset", "-c", last.String(), "sh", "-c", "kill -USR1 $$"))
 	events := drain(t, tracer)
 
-	if fork := only(t, events, affinity.Fork, pid); fork.By.PID != os.Getpid() || fork.Parent != os.Getpid() || fork.Mask.Intersect(all) != all {
+	fork := only(t, events, affinity.Fork, pid)
+	if fork.By.PID != os.Getpid() || fork.Parent != os.Getpid() || fork.Mask.Intersect(all) != all {
 		t.Errorf("fork: %+v", fork)
 	}
 	call := only(t, events, affinity.Call, pid)
@@ -128,7 +130,8 @@ func checkLifeOfAProcess(t *testing.T, tracer *Tracer, limit limits) {
 		limit.noFindVMA && !basic {
 		t.Errorf("with %s the caller is %q at %#x", tracer.Method(), call.Library, call.Address)
 	}
-	if exit := only(t, events, affinity.Exit, pid); exit.Signal != int(unix.SIGUSR1) || exit.Name != "sh" || exit.Mask.Intersect(all) != last {
+	exit := only(t, events, affinity.Exit, pid)
+	if exit.Signal != int(unix.SIGUSR1) || exit.Name != "sh" || exit.Mask.Intersect(all) != last {
 		t.Errorf("exit: %+v", exit)
 	}
 }
@@ -265,7 +268,8 @@ func TestALowMemlockLimitIsNoObstacleAndStays(t *testing.T) {
 		t.Fatal(err)
 	}
 	startTracer(t, Options{}, limits{ringBytes: 1 << 20})
-	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &after), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)); err != nil || after != low {
+	err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &after), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before))
+	if err != nil || after != low {
 		t.Errorf("the limit was %v and is %v: %v", low, after, err)
 	}
 }

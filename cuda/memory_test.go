@@ -25,7 +25,9 @@ func inChild(t *testing.T, config fakegpu.Config, env ...string) bool {
 		return true
 	}
 	t.Parallel()
-	command := harness.Command{Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"}, Env: append(fakegpu.Install(t, config).Env(), env...)}
+	command := harness.Command{
+		Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"}, Env: append(fakegpu.Install(t, config).Env(), env...),
+	}
 	if result := command.Run(t); result.Status != 0 {
 		t.Fatal(result)
 	}
@@ -50,7 +52,8 @@ func TestMemoryStartsZeroedAndKeepsWhatAnyGoroutineWrites(t *testing.T) {
 	const parts, part = 16, 1000
 	memory := must(must(cuda.Open(second)).Allocate(parts * part))
 	got := make([]byte, memory.Size())
-	if must(memory.ReadAt(got, 0)); !bytes.Equal(got, make([]byte, len(got))) {
+	must(memory.ReadAt(got, 0))
+	if !bytes.Equal(got, make([]byte, len(got))) {
 		t.Error("new memory is not zeroed")
 	}
 	var want []byte
@@ -61,7 +64,8 @@ func TestMemoryStartsZeroedAndKeepsWhatAnyGoroutineWrites(t *testing.T) {
 		writers.Go(func() { must(memory.WriteAt(block, int64(i*part))) })
 	}
 	writers.Wait()
-	if must(memory.ReadAt(got, 0)); !bytes.Equal(got, want) {
+	must(memory.ReadAt(got, 0))
+	if !bytes.Equal(got, want) {
 		t.Error("the memory does not hold what was written")
 	}
 }

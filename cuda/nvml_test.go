@@ -90,7 +90,8 @@ func (m *machine) read(t *testing.T) []gpuinfo.GPU {
 	}
 	gpus := make([]gpuinfo.GPU, count)
 	for i := range gpus {
-		if gpus[i], err = lib.GPU(i); err != nil {
+		gpus[i], err = lib.GPU(i)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -194,7 +195,9 @@ func TestALostGPULeavesTheOthersReadable(t *testing.T) {
 
 func TestStartFailuresAreTyped(t *testing.T) {
 	for result, want := range map[nvml.Return]error{
-		nvml.ERROR_DRIVER_NOT_LOADED: ErrDriverNotLoaded, nvml.ERROR_LIB_RM_VERSION_MISMATCH: ErrDriverMismatch, nvml.ERROR_NO_PERMISSION: fs.ErrPermission,
+		nvml.ERROR_DRIVER_NOT_LOADED:       ErrDriverNotLoaded,
+		nvml.ERROR_LIB_RM_VERSION_MISMATCH: ErrDriverMismatch,
+		nvml.ERROR_NO_PERMISSION:           fs.ErrPermission,
 	} {
 		s := dgxh100.New()
 		s.InitFunc = func() nvml.Return { return result }

@@ -153,7 +153,8 @@ func (r *reading) describeNVLink(number int, up bool) gpuinfo.NVLink {
 	kind, known := try(r, "nvmlDeviceGetNvLinkRemoteDeviceType", func() (nvml.IntNvLinkDeviceType, nvml.Return) {
 		return r.device.GetNvLinkRemoteDeviceType(number)
 	})
-	if link.Switch = known && kind == nvml.NVLINK_DEVICE_TYPE_SWITCH; link.Switch {
+	link.Switch = known && kind == nvml.NVLINK_DEVICE_TYPE_SWITCH
+	if link.Switch {
 		return link
 	}
 	pci, ok := try(r, "nvmlDeviceGetNvLinkRemotePciInfo_v2", func() (nvml.PciInfo, nvml.Return) {
@@ -167,8 +168,12 @@ func (r *reading) describeNVLink(number int, up bool) gpuinfo.NVLink {
 }
 
 func (r *reading) readNVLinkSpeed(number int) {
-	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON}, {FieldId: nvml.FI_DEV_NVLINK_GET_SPEED, ScopeId: uint32(number)}}
-	if r.nvml.call("nvmlDeviceGetFieldValues", r.gpu.Address, func() nvml.Return { return r.device.GetFieldValues(fields) }) != nvml.SUCCESS {
+	fields := []nvml.FieldValue{
+		{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON},
+		{FieldId: nvml.FI_DEV_NVLINK_GET_SPEED, ScopeId: uint32(number)},
+	}
+	result := r.nvml.call("nvmlDeviceGetFieldValues", r.gpu.Address, func() nvml.Return { return r.device.GetFieldValues(fields) })
+	if result != nvml.SUCCESS {
 		return
 	}
 	for _, field := range fields {

@@ -124,9 +124,9 @@ func (f *Function) onAMDGPU() bool {
 	return f.Vendor == vendorATI || f.Vendor == vendorAMD && f.Device == deviceMI300Switch
 }
 
-// matters reports whether jobs may move data through f. Every network function
+// mayCarryJobData reports whether jobs may move data through f. Every network function
 // does, since software RDMA runs on any of them.
-func (f *Function) matters() bool {
+func (f *Function) mayCarryJobData() bool {
 	return f.Class>>8 == classEthernet>>8 || f.IsGPU() || f.IsNIC() || f.isDataDirect()
 }
 

@@ -58,7 +58,7 @@ func relevant(functions []Function) map[Address]bool {
 	}
 	wanted := map[Address]bool{}
 	for i := range functions {
-		if f := &functions[i]; f.matters() || f.Unidentified() {
+		if f := &functions[i]; f.mayCarryJobData() || f.Unidentified() {
 			for a := f.Address; a != "" && !wanted[a]; a = parents[a] {
 				wanted[a] = true
 			}

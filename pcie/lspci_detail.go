@@ -136,7 +136,8 @@ func (e *entry) parseRegister(key, value string) bool {
 	case "ACSCtl":
 		// A line that was wrapped or cut before the last redirect bit proves nothing clear.
 		enabled := ACSBits(parseBits(value, acsNames) & uint32(allACSBits))
-		if e.text.listsACS = true; enabled.Redirecting() != 0 || strings.Contains(value, "EgressCtrl-") {
+		e.text.listsACS = true
+		if enabled.Redirecting() != 0 || strings.Contains(value, "EgressCtrl-") {
 			e.ACS = &ACS{Supported: e.text.acsSupported, Enabled: enabled}
 		}
 	case "ATSCtl":

@@ -76,7 +76,8 @@ func (e *entry) parseTitle(title string) {
 	}
 	e.text.titled = true
 	class, number := cutNumbers(class, len("0000"))
-	if e.Class = parseID(number); number == "" {
+	e.Class = parseID(number)
+	if number == "" {
 		e.Class = classNames[strings.ToLower(class)]
 	}
 	device, _, _ = strings.Cut(device, " (prog-if ")

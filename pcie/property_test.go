@@ -93,7 +93,8 @@ func TestPathsOnRandomMachines(t *testing.T) {
 				for _, port := range there.Redirecting() {
 					got = append(got, port.Address)
 				}
-				if slices.Sort(want); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+				slices.Sort(want)
+				if !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 					t.Fatalf("seed %d: %s to %s is redirected by %v, want %v", seed, a.Address, b.Address, got, want)
 				}
 			}

@@ -32,7 +32,7 @@ func eachDevice(visit func(string, *C.struct_ibv_device)) error {
 		return err
 	}
 	var count C.int
-	list, err := create(site{name: "ibv_get_device_list"}, func() (**C.struct_ibv_device, error) {
+	list, err := create(callSite{name: "ibv_get_device_list"}, func() (**C.struct_ibv_device, error) {
 		list, errno := C.fp_get_device_list(&count)
 		return list, errno
 	})
@@ -76,7 +76,7 @@ func Open(name string) (*Device, error) {
 func (d *Device) prepare() (err error) {
 	d.hasEvents = syscall.SetNonblock(int(d.context.async_fd), true) == nil
 	var attr C.struct_ibv_device_attr
-	if err = d.call("ibv_query_device").run(func() C.int { return C.fp_query_device(d.context, &attr) }); err != nil {
+	if err := d.call("ibv_query_device").run(func() C.int { return C.fp_query_device(d.context, &attr) }); err != nil {
 		return err
 	}
 	d.ports, d.queueDepth = int(attr.phys_port_cnt), int(min(attr.max_qp_wr, attr.max_cqe))
@@ -88,7 +88,7 @@ func (d *Device) prepare() (err error) {
 	return err
 }
 
-func (d *Device) call(name string) site { return site{name, d.name} }
+func (d *Device) call(name string) callSite { return callSite{name, d.name} }
 
 // Model returns the vendor's OUI and its part number, such as 0002c9:1021.
 func (d *Device) Model() string { return d.model }

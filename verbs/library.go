@@ -33,10 +33,10 @@ var load = sync.OnceValue(func() error {
 	return nil
 })
 
-// site names a call into libibverbs.
-type site struct{ name, device string }
+// callSite names a call into libibverbs.
+type callSite struct{ name, device string }
 
-func (c site) failed(errno syscall.Errno) error { return &CallError{c.name, c.device, errno} }
+func (c callSite) failed(errno syscall.Errno) error { return &CallError{c.name, c.device, errno} }
 
 // CallError is a call that failed.
 type CallError struct {
@@ -65,7 +65,7 @@ var inProgress pending.List[PendingCall]
 func Pending() []PendingCall { return inProgress.All() }
 
 // run makes a call that returns 0 or an errno value, and lists it as pending meanwhile.
-func (c site) run(call func() C.int) error {
+func (c callSite) run(call func() C.int) error {
 	done := inProgress.Add(PendingCall{c.name, c.device, time.Now()})
 	errno := call()
 	done()
@@ -76,10 +76,11 @@ func (c site) run(call func() C.int) error {
 }
 
 // create makes a call that returns an object, or NULL with errno set.
-func create[T any](c site, call func() (*T, error)) (object *T, err error) {
+func create[T any](c callSite, call func() (*T, error)) (object *T, err error) {
 	err = c.run(func() C.int {
 		var cause error
-		if object, cause = call(); object != nil {
+		object, cause = call()
+		if object != nil {
 			return 0
 		}
 		if errno, ok := errors.AsType[syscall.Errno](cause); ok {
@@ -91,11 +92,11 @@ func create[T any](c site, call func() (*T, error)) (object *T, err error) {
 }
 
 // destroy frees an object once.
-func destroy[T any](c site, object **T, call func(*T) C.int) error {
+func destroy[T any](c callSite, object **T, call func(*T) C.int) error {
 	if *object == nil {
 		return nil
 	}
-	doomed := *object
+	freed := *object
 	*object = nil
-	return c.run(func() C.int { return call(doomed) })
+	return c.run(func() C.int { return call(freed) })
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// slice is how long a C loop runs before it returns to Go.
-const slice = 100 * time.Millisecond
+// timeSlice is how long a C loop runs before it returns to Go.
+const timeSlice = 100 * time.Millisecond
 
 // ErrStalled means that nothing completed or arrived for as long as the caller would wait.
 var ErrStalled = errors.New("nothing completed")
@@ -75,17 +75,17 @@ func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
 }
 
 // drive runs a C loop slice by slice until it ends, fails, stalls or is cancelled.
-func (d *Device) drive(ctx context.Context, progress *C.struct_fp_progress, patience time.Duration, step func(C.uint64_t)) error {
+func (d *Device) drive(ctx context.Context, progress *C.struct_fp_progress, stallLimit time.Duration, step func(C.uint64_t)) error {
 	progress.outcome, progress.moved_ns = C.FP_RUNNING, C.fp_now_ns()
 	for progress.outcome == C.FP_RUNNING {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if time.Duration(C.fp_now_ns()-progress.moved_ns) > patience {
+		if time.Duration(C.fp_now_ns()-progress.moved_ns) > stallLimit {
 			return ErrStalled
 		}
 		_ = d.call("ibv_post_send or ibv_poll_cq").run(func() C.int {
-			step(C.uint64_t(slice))
+			step(C.uint64_t(timeSlice))
 			return 0
 		})
 	}

@@ -91,7 +91,7 @@ static uint8_t await_mark(struct fp_pingpong *game, uint8_t one, uint8_t other, 
 			return 0;
 		if (!first_check)
 			first_check = now;
-		if (game->polite || now - first_check > YIELD_AFTER_NS)
+		if (game->shares_cpu || now - first_check > YIELD_AFTER_NS)
 			sched_yield();
 	}
 }

@@ -16,15 +16,15 @@ import (
 // bytes before it are the source buffer's. On QPs that take immediate data, that marks the round instead.
 // One end calls Lead, once or more, and then Finish; the other calls Echo.
 type PingPong struct {
-	device   *Device
-	game     *C.struct_fp_pingpong
-	patience time.Duration
+	device     *Device
+	game       *C.struct_fp_pingpong
+	stallLimit time.Duration
 }
 
 // NewPingPong prepares to send size bytes along flow, and to watch the last byte of incoming, a
-// PolledTarget, where the peer's messages must end. It gives up with ErrStalled after patience without one.
+// PolledTarget, where the peer's messages must end. It gives up with ErrStalled after stallLimit without one.
 // The QP needs a Depth of 16.
-func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) (*PingPong, error) {
+func NewPingPong(flow Flow, size int, incoming *Buffer, stallLimit time.Duration) (*PingPong, error) {
 	write, err := flow.describe(size, size)
 	if err != nil {
 		return nil, err
@@ -44,18 +44,18 @@ func NewPingPong(flow Flow, size int, incoming *Buffer, patience time.Duration) 
 		game.outgoing = (*C.uint8_t)(&flow.Source.host[flow.Offset+size-1])
 		game.incoming = (*C.uint8_t)(&incoming.host[incoming.size-1])
 	}
-	return &PingPong{device: flow.QP.device, game: game, patience: patience}, nil
+	return &PingPong{device: flow.QP.device, game: game, stallLimit: stallLimit}, nil
 }
 
 // BePolite makes each wait give way, for a CPU that the other end shares.
-func (p *PingPong) BePolite() { p.game.polite = true }
+func (p *PingPong) BePolite() { p.game.shares_cpu = true }
 
 // Lead plays rounds until it has played count or duration has passed, and at least one. It calls
 // record with each round trip, in batches between which no round is timed.
 func (p *PingPong) Lead(ctx context.Context, count uint64, duration time.Duration, record func(time.Duration)) error {
 	game := p.game
 	game.rounds_left, game.stop_ns = C.uint64_t(max(count, 1)), C.fp_now_ns()+C.uint64_t(duration)
-	return p.device.drive(ctx, &game.progress, p.patience, func(slice C.uint64_t) {
+	return p.device.drive(ctx, &game.progress, p.stallLimit, func(slice C.uint64_t) {
 		C.fp_pingpong_lead(game, slice)
 		for _, nanoseconds := range game.round_trips_ns[:game.sample_count] {
 			record(time.Duration(nanoseconds))
@@ -66,12 +66,12 @@ func (p *PingPong) Lead(ctx context.Context, count uint64, duration time.Duratio
 
 // Finish ends the peer's Echo.
 func (p *PingPong) Finish(ctx context.Context) error {
-	return p.device.drive(ctx, &p.game.progress, p.patience, func(slice C.uint64_t) { C.fp_pingpong_finish(p.game, slice) })
+	return p.device.drive(ctx, &p.game.progress, p.stallLimit, func(slice C.uint64_t) { C.fp_pingpong_finish(p.game, slice) })
 }
 
 // Echo answers each message until the leader finishes.
 func (p *PingPong) Echo(ctx context.Context) error {
-	return p.device.drive(ctx, &p.game.progress, p.patience, func(slice C.uint64_t) { C.fp_pingpong_echo(p.game, slice) })
+	return p.device.drive(ctx, &p.game.progress, p.stallLimit, func(slice C.uint64_t) { C.fp_pingpong_echo(p.game, slice) })
 }
 
 // Close frees the samples. It may be called again.

@@ -15,7 +15,7 @@ struct fp_pingpong {
 	uint8_t received;             // the latest immediate data
 	uint8_t mark;                 // that of the latest round
 	bool waiting;                 // the leader has written, and has no answer yet
-	bool polite;                  // another loop shares this CPU
+	bool shares_cpu;              // another loop shares this CPU
 	uint64_t sent_ns;
 	uint64_t posted, completed;
 	// The leader stops when either runs out.

@@ -182,7 +182,7 @@ void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 			stream->progress.moved_ns = stream->clock_ns;
 		else if (stream->clock_ns - stream->progress.moved_ns > QUIET_NS)
 			nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-		else if (stream->shape.polite)
+		else if (stream->shape.shares_cpu)
 			sched_yield();
 	} while (stream->clock_ns < slice_end);
 }

@@ -49,7 +49,7 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	}
 	shape := C.struct_fp_shape{
 		window: C.uint32_t(s.Window), post_list: C.uint32_t(s.PostList), cq_mod: C.uint32_t(s.CQMod),
-		cells: C.uint32_t(s.Cells), cell_stride: C.uint32_t(s.CellStride), cover_ns: C.uint64_t(s.Cover), polite: C.bool(s.Polite),
+		cells: C.uint32_t(s.Cells), cell_stride: C.uint32_t(s.CellStride), cover_ns: C.uint64_t(s.Cover), shares_cpu: C.bool(s.Polite),
 	}
 	stream := C.fp_stream_new(&writes[0], C.uint32_t(len(writes)), shape, C.uint64_t(s.Count), C.uint64_t(s.Duration))
 	if stream == nil {
@@ -85,10 +85,11 @@ func (s Stream) describe(flows []Flow) ([]C.struct_fp_write, error) {
 		if s.Window > flow.QP.config.Depth {
 			return nil, fmt.Errorf("a window of %d does not fit a QP of depth %d", s.Window, flow.QP.config.Depth)
 		}
-		var err error
-		if writes[i], err = flow.describe(s.Size, (s.Cells-1)*s.CellStride+s.Size); err != nil {
+		write, err := flow.describe(s.Size, (s.Cells-1)*s.CellStride+s.Size)
+		if err != nil {
 			return nil, err
 		}
+		writes[i] = write
 	}
 	return writes, nil
 }

@@ -10,7 +10,7 @@ struct fp_shape {
 	uint32_t cq_mod;    // writes for one completion; above post_list, a multiple of it
 	uint32_t cells, cell_stride;
 	uint64_t cover_ns; // how long a full window keeps the link busy; 0 if unknown
-	bool polite;       // another loop shares this CPU
+	bool shares_cpu;   // another loop shares this CPU
 };
 
 struct fp_flow {
