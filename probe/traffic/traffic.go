@@ -8,14 +8,24 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"strconv"
 	"time"
 
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	nodecheck "fabricprobe/probe/internal/check/node"
+	rdmacheck "fabricprobe/probe/internal/check/rdma"
+	"fabricprobe/probe/internal/check/suite"
+	trafficcheck "fabricprobe/probe/internal/check/traffic"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/measure/job"
 	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/measure/portwatch"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -38,16 +48,9 @@ type Options struct {
 	Progress func(*probe.Traffic)
 }
 
-func (o Options) open(ctx context.Context) (*facts.Node, error) {
-	if o.From == "" {
-		return live.ReadFiles(ctx, 0)
-	}
-	return source.Load(ctx, o.From)
-}
-
 // Watch measures for a time, or if that is 0 until ctx ends. Either way it returns what it has measured.
 func Watch(ctx context.Context, duration time.Duration, options Options) (*probe.Report, error) {
-	w, err := begin(ctx, options)
+	w, err := options.start(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,10 +59,10 @@ func Watch(ctx context.Context, duration time.Duration, options Options) (*probe
 		ctx, cancel = context.WithTimeout(ctx, duration)
 		defer cancel()
 	}
-	if len(w.meter.Ports()) > 0 {
-		w.follow(ctx.Done())
+	if len(w.Meter.Ports) > 0 {
+		options.follow(w, ctx.Done())
 	}
-	return w.finish(nil), nil
+	return judge(w.Meter, w.Node, w.Finish(), w.Fabric), nil
 }
 
 // Run measures while a command runs on this process's standard streams. It returns the command's
@@ -71,9 +74,10 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 	if err != nil {
 		return nil, 0, err
 	}
-	var w *watcher
+	var w *portwatch.Watcher
 	if firstOnNode() {
-		if w, err = begin(ctx, options); err != nil {
+		w, err = options.start(ctx)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -85,11 +89,11 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 		<-j.Done
 		return nil, j.Status, nil
 	}
-	w.follow(j.Done)
+	options.follow(w, j.Done)
 	given, _ := strconv.Atoi(os.Getenv("SLURM_GPUS_ON_NODE"))
-	report = w.finish(&meter.Job{
-		Status: j.Status, OneNode: os.Getenv("SLURM_JOB_NUM_NODES") == "1", SomeGPUs: given > 0 && given < len(w.fabric.Tree().GPUs()),
-	})
+	oneNode, someGPUs := os.Getenv("SLURM_JOB_NUM_NODES") == "1", given > 0 && given < len(w.Fabric.Tree().GPUs())
+	w.Meter.Job = &meter.Job{Status: j.Status, OneNode: oneNode, SomeGPUs: someGPUs}
+	report = judge(w.Meter, w.Node, w.Finish(), w.Fabric)
 	if ctx.Err() != nil {
 		report.Notes = append(report.Notes, fmt.Sprintf("The job was stopped, since %v.", context.Cause(ctx)))
 	}
@@ -114,7 +118,7 @@ func Since(ctx context.Context, earlier string, options Options) (*probe.Report,
 	if err != nil {
 		return nil, fmt.Errorf("--since %w", err)
 	}
-	after, err := options.open(ctx)
+	after, err := options.read(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -128,11 +132,73 @@ func Since(ctx context.Context, earlier string, options Options) (*probe.Report,
 	case before.Host.BootID != "" && after.Host.BootID != "" && before.Host.BootID != after.Host.BootID:
 		return nil, fmt.Errorf("the node has rebooted since %s was taken, which reset its counters", before.Label)
 	}
-	fabric, err := fabricOf(after, options.Fabric)
+	fabric, err := options.fabricOf(after)
 	if err != nil {
 		return nil, err
 	}
 	m := meter.New(after, fabric, meter.ReadingOf(before))
 	m.Add(meter.ReadingOf(after))
-	return conclude(m, before, after, fabric, nil), nil
+	return judge(m, before, after, fabric), nil
+}
+
+func (o Options) read(ctx context.Context) (*facts.Node, error) {
+	if o.From == "" {
+		return live.ReadFiles(ctx, 0)
+	}
+	return source.Load(ctx, o.From)
+}
+
+func (o Options) fabricOf(node *facts.Node) (facts.Fabric, error) {
+	fabric := node.Fabric(o.Fabric)
+	switch {
+	case node.RDMAUnread != "":
+		return fabric, errors.New(node.RDMAUnread)
+	case fabric.Named && len(fabric.Ports) == 0:
+		return fabric, fmt.Errorf("the node has none of the ports named as the fabric: %s", prose.List(fabric.Missing))
+	}
+	return fabric, nil
+}
+
+func (o Options) start(ctx context.Context) (*portwatch.Watcher, error) {
+	if o.Interval != 0 && o.Interval < minInterval {
+		return nil, fmt.Errorf("--interval %v is under the limit of %v", o.Interval, minInterval)
+	}
+	root := cmp.Or(o.From, "/")
+	if info, err := os.Stat(path.Join(root, "sys")); o.From != "" && (err != nil || !info.IsDir()) {
+		return nil, fmt.Errorf("--from %s is no folder that holds sys/; to compare two saved sources, add --since", root)
+	}
+	node, err := o.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fabric, err := o.fabricOf(node)
+	if err != nil {
+		return nil, err
+	}
+	return portwatch.Start(ctx, root, node, fabric), nil
+}
+
+func (o Options) follow(w *portwatch.Watcher, done <-chan struct{}) {
+	var show func()
+	if o.Progress != nil {
+		show = func() { o.Progress(describe.LatestTraffic(w.Meter)) }
+	}
+	w.Follow(done, cmp.Or(o.Interval, defaultInterval), show)
+}
+
+// judge keeps to the fabric as it was chosen, even if a link has gone down since.
+func judge(m *meter.Meter, before, after *facts.Node, fabric facts.Fabric) *probe.Report {
+	known := &check.Facts{Node: after, Fabric: after.Fabric(facts.PortNames(fabric.Ports)), Earlier: before, Traffic: m}
+	result := check.Run(known, trafficcheck.Ports)
+	if len(fabric.Ports) > 0 {
+		lost := check.Selection{Only: check.Rules{nodecheck.Unresponsive, rdmacheck.PortDown}}.Run(known, suite.Node)
+		lost.Unchecked = nil // The traffic was measured, whatever else of the ports could not be read.
+		result.Append(check.Run(known, rdmacheck.Growth), lost)
+	}
+	report := probe.NewReport("traffic", after.Name)
+	result.AddTo(report)
+	idle, _ := lists.Find(report.Findings, func(f probe.Finding) bool { return f.Rule == trafficcheck.IdlePorts.Name })
+	report.Traffic, report.Notes = describe.TotalTraffic(m, idle.Subjects), append(report.Notes, describe.TrafficNotes(fabric)...)
+	report.Settle()
+	return report
 }

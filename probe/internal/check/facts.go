@@ -3,6 +3,7 @@ package check
 import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
+	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/topo"
 )
 
@@ -13,6 +14,8 @@ type Facts struct {
 	Fabric facts.Fabric
 	// Earlier is the same node at an earlier time.
 	Earlier *facts.Node
+	// Traffic is what the ports carried meanwhile.
+	Traffic *meter.Meter
 
 	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
 	GPURun         *gpurun.Run
@@ -57,6 +60,7 @@ func (need Need) OrSilent() Need {
 var (
 	NeedNode    = Given(func(f *Facts) bool { return f.Node != nil })
 	NeedEarlier = Given(func(f *Facts) bool { return f.Node != nil && f.Earlier != nil })
+	NeedTraffic = Given(func(f *Facts) bool { return f.Traffic != nil })
 	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
 	NeedPCI     = needRead(func(f *Facts) string { return f.Node.PCIUnread })
 	NeedRDMA    = needRead(func(f *Facts) string { return f.Node.RDMAUnread })

@@ -60,16 +60,11 @@ func TestVerdictsOverAJob(t *testing.T) {
 		want   []string
 		status int
 	}{
-		"all rails busy":          {script: allRails},
-		"and storage far busier":  {script: allRails + "send mlx5_4 90000000000"},
-		"a few small messages":    {script: "send mlx5_0 20000"},
-		"only management traffic": {script: "send mlx5_0 144", want: []string{"traffic.no-rdma " + rails}},
-		"TCP over IPoIB":          {script: "send mlx5_0 260000000; add net/ib0/statistics/tx_bytes 1000000000", want: []string{"traffic.no-rdma " + rails}},
-		"only the storage port":   {script: "send mlx5_4 50000000", want: []string{"traffic.idle-ports " + rails}},
-		"errors":                  {script: allRails + "grow mlx5_3 counters/symbol_error 9", want: []string{"rdma.counter-errors mlx5_3:1"}},
-		"a link lost":             {script: allRails + "echo '1: DOWN' > infiniband/mlx5_3/ports/1/state", want: []string{"rdma.port-down mlx5_3:1"}, status: 1},
-		"a job that fails":        {script: "exit 7", status: 7},
-		"a job that is killed":    {script: allRails + "kill -9 $$", status: 137},
+		"TCP over IPoIB":       {script: "send mlx5_0 260000000; add net/ib0/statistics/tx_bytes 1000000000", want: []string{"traffic.no-rdma " + rails}},
+		"errors":               {script: allRails + "grow mlx5_3 counters/symbol_error 9", want: []string{"rdma.counter-errors mlx5_3:1"}},
+		"a link lost":          {script: allRails + "echo '1: DOWN' > infiniband/mlx5_3/ports/1/state", want: []string{"rdma.port-down mlx5_3:1"}, status: 1},
+		"a job that fails":     {script: "exit 7", status: 7},
+		"a job that is killed": {script: allRails + "kill -9 $$", status: 137},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

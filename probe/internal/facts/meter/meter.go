@@ -1,18 +1,26 @@
-// Package meter adds up what RDMA ports carry from readings of their counters, and judges it.
+// Package meter adds up what RDMA ports carry, from readings of their counters.
 package meter
 
 import (
 	"maps"
+	"slices"
 	"time"
 
-	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
+// The units of traffic, each in both directions.
+const (
+	Bytes   = rdma.BytesSent | rdma.BytesReceived
+	Packets = rdma.PacketsSent | rdma.PacketsReceived
+)
+
+var trafficKinds = []rdma.CounterKind{rdma.BytesSent, rdma.BytesReceived, rdma.PacketsSent, rdma.PacketsReceived}
+
 // A port has been busy once it has carried this much in a second. Management traffic stays far below.
 const (
-	busyBytes   = 1 << 20
+	BusyBytes   = 1 << 20
 	busyPackets = 256
 )
 
@@ -36,156 +44,112 @@ func ReadingOf(node *facts.Node) Reading {
 	return reading
 }
 
-// Meter follows the ports of one node.
+// Meter holds the sums for one node's fabric ports, and for its other ports that are active.
 type Meter struct {
+	Ports []*Port
+	// Elapsed is the time from the first reading to the last, and LastInterval that between the last two.
+	// Both are 0 if the readings have no times.
+	Elapsed, LastInterval time.Duration
 	// IPBytes holds what each network interface carried over the whole time, in both directions.
 	IPBytes map[string]uint64
+	// Job is nil if no command was run.
+	Job *Job
 
-	ports       []*port
-	first, last time.Time
-	// latest is the length of the last interval.
-	latest time.Duration
+	start time.Time
 }
 
-type port struct {
+// Job is the command over which the traffic was measured.
+type Job struct {
+	Status int
+	// OneNode and SomeGPUs say what Slurm gave the job: one node, or only some of this one's GPUs.
+	OneNode, SomeGPUs bool
+}
+
+// Port holds the sums for one port.
+type Port struct {
 	facts.Port
-	fabric bool
-	// held has each counter's last value, and growth its sum over all intervals.
-	held, growth rdma.Counters
-	// recent is the growth in the last interval, and readings counts those that had the port.
-	recent   rdma.Counters
-	readings int
-	// peak is in units a second.
-	peak       [quantities]float64
-	busy, idle bool
+	InFabric, WasBusy bool
+	// Growth is that of each counter over all intervals, and LastGrowth that in the last one.
+	Growth, LastGrowth rdma.Counters
+	// Peak is the highest rate of each kind of traffic, in units a second.
+	Peak map[rdma.CounterKind]float64
+
+	lastValues rdma.Counters
+	// measured is set once a second reading has had the port.
+	measured bool
 }
 
 // New starts from a first reading.
 func New(node *facts.Node, fabric facts.Fabric, first Reading) *Meter {
-	m := &Meter{first: first.At, last: first.At}
-	inFabric := map[string]bool{}
-	for _, p := range fabric.Ports {
-		inFabric[p.Name()] = true
-	}
+	m, fabricNames := &Meter{start: first.At}, facts.PortNames(fabric.Ports)
 	for _, p := range node.Ports(fabric.Tree()) {
-		if inFabric[p.Name()] || p.Active() {
-			held := rdma.Counters{}
-			maps.Copy(held, first.Ports[p.Name()])
-			m.ports = append(m.ports, &port{Port: p, fabric: inFabric[p.Name()], held: held, growth: rdma.Counters{}})
+		if inFabric := slices.Contains(fabricNames, p.Name()); inFabric || p.Active() {
+			m.Ports = append(m.Ports, &Port{
+				Port: p, InFabric: inFabric, lastValues: maps.Clone(first.Ports[p.Name()]),
+				Growth: rdma.Counters{}, Peak: map[rdma.CounterKind]float64{},
+			})
 		}
 	}
 	return m
 }
 
-// Ports returns those that are followed.
-func (m *Meter) Ports() []facts.Port {
-	ports := make([]facts.Port, len(m.ports))
-	for i, p := range m.ports {
-		ports[i] = p.Port
+// Gauges returns the few counters from which a port's throughput is read.
+func Gauges(counters rdma.Counters) (gauges []rdma.Counter) {
+	for _, kind := range trafficKinds {
+		if gauge, has := counters.Gauge(kind); has {
+			gauges = append(gauges, gauge)
+		}
 	}
-	return ports
-}
-
-// VolumeCounters names the few counters from which a port's throughput is read.
-func VolumeCounters(counters rdma.Counters) []string {
-	var names []string
-	for q := range quantities {
-		g, _ := findGauge(q, counters)
-		names = append(names, g.counters...)
-	}
-	return names
+	return gauges
 }
 
 // Add takes the next reading.
 func (m *Meter) Add(reading Reading) {
-	if !m.first.IsZero() && !reading.At.IsZero() {
-		m.latest, m.last = reading.At.Sub(m.last), reading.At
+	if !m.start.IsZero() && !reading.At.IsZero() {
+		m.LastInterval = reading.At.Sub(m.start) - m.Elapsed
+		m.Elapsed += m.LastInterval
 	}
-	for _, p := range m.ports {
-		p.add(reading.Ports[p.Name()], m.latest)
+	for _, p := range m.Ports {
+		p.add(reading.Ports[p.Name()], m.LastInterval)
 	}
 }
 
-func (p *port) add(counters rdma.Counters, interval time.Duration) {
+func (p *Port) add(counters rdma.Counters, interval time.Duration) {
 	// A port that missed the last reading has two intervals' traffic in this one.
-	continuous := p.recent != nil || p.readings == 0
-	if len(counters) == 0 || len(p.held) == 0 {
-		p.recent = nil
+	continuous := p.LastGrowth != nil || !p.measured
+	if len(counters) == 0 || len(p.lastValues) == 0 {
+		p.LastGrowth = nil
 		return
 	}
-	p.recent = counters.Since(p.held)
-	p.readings++
-	maps.Copy(p.held, counters)
-	for name, n := range p.recent {
-		p.growth[name] += n
+	p.LastGrowth, p.measured = counters.Since(p.lastValues), true
+	maps.Copy(p.lastValues, counters)
+	for name, n := range p.LastGrowth {
+		p.Growth[name] += n
 	}
-	for q := range quantities {
-		if n, counted := p.amount(q, p.recent); counted && continuous && interval >= shortestPeak {
-			p.peak[q] = max(p.peak[q], float64(n)/interval.Seconds())
+	for _, gauge := range Gauges(p.lastValues) {
+		if continuous && interval >= shortestPeak {
+			p.Peak[gauge.Kind] = max(p.Peak[gauge.Kind], float64(gauge.In(p.LastGrowth))/interval.Seconds())
 		}
 	}
-	seconds := max(1, interval.Seconds())
-	if bytes, counted := p.both(bytesSent, p.recent); counted {
-		p.busy = p.busy || bytes >= busyBytes*seconds
-	} else if packets, counted := p.both(packetsSent, p.recent); counted {
-		p.busy = p.busy || packets >= busyPackets*seconds
+	unit, busyFrom := Packets, float64(busyPackets)
+	if p.Counts(Bytes) {
+		unit, busyFrom = Bytes, BusyBytes
 	}
+	p.WasBusy = p.WasBusy || float64(p.Amount(unit, p.LastGrowth)) >= busyFrom*max(1, interval.Seconds())
 }
 
-func (p *port) amount(q quantity, growth rdma.Counters) (n uint64, counted bool) {
-	g, counted := findGauge(q, p.held)
-	return g.read(growth), counted && p.readings > 0
+// Counts reports whether any of those kinds of traffic has been measured on the port.
+func (p *Port) Counts(kinds rdma.CounterKind) bool {
+	_, has := p.lastValues.Gauge(kinds)
+	return has && p.measured
 }
 
-// both adds the two directions, given bytesSent or packetsSent.
-func (p *port) both(sent quantity, growth rdma.Counters) (n float64, counted bool) {
-	out, countsOut := p.amount(sent, growth)
-	in, countsIn := p.amount(sent+1, growth)
-	return float64(out) + float64(in), countsOut || countsIn
-}
-
-// Elapsed is the time from the first reading to the last, or 0 if they do not say.
-func (m *Meter) Elapsed() time.Duration { return m.last.Sub(m.first) }
-
-// Total returns the traffic since the first reading.
-func (m *Meter) Total() *probe.Traffic {
-	return m.describe(m.Elapsed(), func(p *port) rdma.Counters { return p.growth })
-}
-
-// Latest returns the traffic of the last interval, with the peaks and error counters of the whole time.
-func (m *Meter) Latest() *probe.Traffic {
-	return m.describe(m.latest, func(p *port) rdma.Counters { return p.recent })
-}
-
-func (m *Meter) describe(over time.Duration, growthOf func(*port) rdma.Counters) *probe.Traffic {
-	traffic := &probe.Traffic{Seconds: over.Round(time.Millisecond).Seconds(), Ports: []probe.PortTraffic{}}
-	for _, p := range m.ports {
-		entry := probe.PortTraffic{
-			Device: p.Device.Name, Port: p.Number, Fabric: p.fabric, Active: p.Active(), Idle: p.idle,
-			Sent:     p.flow(bytesSent, packetsSent, growthOf(p), over),
-			Received: p.flow(bytesReceived, packetsReceived, growthOf(p), over),
-			Counters: maps.Clone(p.growth),
-		}
-		maps.DeleteFunc(entry.Counters, func(name string, _ uint64) bool { return !isTrouble(name) })
-		if p.LinkUp() {
-			entry.RateGbps = new(p.RateGbps)
-		}
-		traffic.Ports = append(traffic.Ports, entry)
-	}
-	return traffic
-}
-
-func (p *port) flow(bytes, packets quantity, growth rdma.Counters, over time.Duration) probe.Flow {
-	const gigabitsPerByte = 8e-9
-	var flow probe.Flow
-	if n, counted := p.amount(packets, growth); counted {
-		flow.Packets = &n
-	}
-	if n, counted := p.amount(bytes, growth); counted {
-		if flow.Bytes = &n; over > 0 {
-			flow.Gbps = new(float64(n) * gigabitsPerByte / over.Seconds())
-			flow.PeakGbps = new(max(*flow.Gbps, p.peak[bytes]*gigabitsPerByte))
+// Amount returns how much traffic of those kinds some growth of the port's counters stands for.
+func (p *Port) Amount(kinds rdma.CounterKind, growth rdma.Counters) (n uint64) {
+	for _, gauge := range Gauges(p.lastValues) {
+		if gauge.Kind&kinds != 0 {
+			n += gauge.In(growth)
 		}
 	}
-	return flow
+	return n
 }

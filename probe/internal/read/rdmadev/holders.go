@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/rdma"
 
 	"github.com/vishvananda/netlink"
@@ -56,28 +56,20 @@ func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
 }
 
 func trafficGbps(fsys fs.FS, device string, port int) *float64 {
-	const bitsPerUnit = 32
-	read := func() (units [2]uint64, ok bool) {
-		for i, name := range []string{"port_xmit_data", "port_rcv_data"} {
-			text, _ := fs.ReadFile(fsys, fmt.Sprintf("sys/class/infiniband/%s/ports/%d/counters/%s", device, port, name))
-			var err error
-			if units[i], err = strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err != nil {
-				return units, false
-			}
-		}
-		return units, true
-	}
-	start := time.Now()
-	before, ok := read()
-	if !ok {
+	gauges := lists.Filter(rdma.CountersOf(rdma.BytesSent|rdma.BytesReceived), func(c rdma.Counter) bool { return c.Driver == "" })
+	start, before := time.Now(), ReadGauges(fsys, device, port, gauges)
+	if len(before) < len(gauges) {
 		return nil
 	}
 	time.Sleep(trafficWindow)
-	after, ok := read()
-	if !ok || after[0] < before[0] || after[1] < before[1] {
-		return nil
+	after, bytes := ReadGauges(fsys, device, port, gauges), uint64(0)
+	for _, gauge := range gauges {
+		if len(after) < len(gauges) || after[gauge.Name] < before[gauge.Name] {
+			return nil
+		}
+		bytes = max(bytes, gauge.In(after)-gauge.In(before))
 	}
-	return new(float64(max(after[0]-before[0], after[1]-before[1])) * bitsPerUnit / float64(time.Since(start).Nanoseconds()))
+	return new(8 * float64(bytes) / float64(time.Since(start).Nanoseconds()))
 }
 
 // connectedQPs counts each process's QPs. The kernel's own (storage, IPoIB) and datagram ones

@@ -150,6 +150,23 @@ func ReadCounters(fsys fs.FS, device string, port int) rdma.Counters {
 	return readCounters(openPort(fsys, device, port))
 }
 
+// ReadGauges reads only some of a port's counters of traffic.
+func ReadGauges(fsys fs.FS, device string, port int, gauges []rdma.Counter) rdma.Counters {
+	dir, counters := openPort(fsys, device, port), rdma.Counters{}
+	for _, gauge := range gauges {
+		group := "hw_counters/"
+		if gauge.Driver == "" {
+			group = "counters/"
+		}
+		for name := range strings.FieldsSeq(gauge.Name + " " + gauge.Plus) {
+			if value, err := strconv.ParseUint(dir.optional(group+name), 10, 64); err == nil {
+				counters[name] = value
+			}
+		}
+	}
+	return counters
+}
+
 func readCounters(dir directory) rdma.Counters {
 	var counters rdma.Counters
 	for _, group := range []string{"counters", "hw_counters"} {
