@@ -136,7 +136,7 @@ func (a *audit) takeInRunning() {
 			}
 			taken[pid] = true
 			a.follow(pid)
-			for _, tid := range observe.Threads(pid) {
+			for _, tid := range observe.Process(pid).Threads() {
 				if e, ok := observe.Describe(affinity.Found, pid, tid); ok {
 					e.Began = a.header.Start
 					a.apply(&e)

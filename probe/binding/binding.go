@@ -87,7 +87,7 @@ func Attach(ctx context.Context, pid int, options Options) (*probe.Report, error
 	if errors.Is(unix.Tgkill(pid, pid, 0), unix.ESRCH) {
 		return nil, fmt.Errorf("%d is a thread: give the ID of its process", pid)
 	}
-	if owner, _ := observe.Owner(pid); len(options.Elevate) > 0 && os.Geteuid() != 0 && owner != os.Getuid() {
+	if owner, _ := observe.Process(pid).Owner("."); len(options.Elevate) > 0 && os.Geteuid() != 0 && owner != os.Getuid() {
 		return nil, fmt.Errorf("process %d is another user's, and --sudo shows only your own: run fabricprobe itself as root", pid)
 	}
 	a, err := begin(ctx, trace.Header{Mode: trace.Attach}, observe.Scope{Roots: []int{pid}}, bpf.Options{}, options)

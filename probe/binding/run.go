@@ -11,6 +11,7 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/bpf"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/job"
 	"fabricprobe/probe/internal/measure/observe"
 	"fabricprobe/probe/internal/measure/share"
@@ -37,9 +38,9 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 	}
 	header := trace.Header{Mode: trace.Command}
 	var leader *share.Leader
-	if step, isRank := share.FromEnvironment(os.Getenv); isRank {
-		header.Mode, header.Copies, header.Cpuset = trace.Copies, step.Copies, observe.Cpuset()
-		if step.Copies != 1 {
+	if step, isRank := launcher.FindStep(os.Getenv); isRank {
+		header.Mode, header.Copies, header.Cpuset = trace.Copies, step.Ranks, observe.Cpuset()
+		if step.Ranks != 1 {
 			var link io.Closer
 			// A copy that can meet no other audits its own rank, and its report says that the rest are missing.
 			if leader, link, _ = share.Meet(ctx, step); link != nil {

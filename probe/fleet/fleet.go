@@ -72,14 +72,22 @@ type Settings struct {
 
 // Rank returns this process's rank, as its launcher gives it.
 func Rank() (int, error) {
-	place, err := launcher.Find(os.Getenv)
+	place, err := findPlace()
 	return place.Rank, err
+}
+
+func findPlace() (launcher.Place, error) {
+	place, err := launcher.Find(os.Getenv)
+	if errors.Is(err, launcher.ErrNone) {
+		err = sudo.Explain(err, "Behind a launcher, sudo drops its variables, unless given -E")
+	}
+	return place, err
 }
 
 // Run takes part in the test. Rank 0 returns the report, with what it has if ctx cuts the run short.
 // The other ranks return nil once rank 0 is done with them.
 func Run(ctx context.Context, options Options) (*probe.Report, error) {
-	place, err := launcher.Find(os.Getenv)
+	place, err := findPlace()
 	if err != nil {
 		return nil, err
 	}

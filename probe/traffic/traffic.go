@@ -23,6 +23,7 @@ import (
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/meter"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/job"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/portwatch"
@@ -75,7 +76,7 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 		return nil, 0, err
 	}
 	var w *portwatch.Watcher
-	if firstOnNode() {
+	if launcher.FirstOnNode(os.Getenv) {
 		w, err = options.start(ctx)
 		if err != nil {
 			return nil, 0, err
@@ -98,15 +99,6 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 		report.Notes = append(report.Notes, fmt.Sprintf("The job was stopped, since %v.", context.Cause(ctx)))
 	}
 	return report, j.Status, nil
-}
-
-// firstOnNode asks the innermost launcher, since MPI's daemons pass Slurm's variables on unchanged.
-func firstOnNode() bool {
-	rank := ""
-	for _, name := range []string{"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "LOCAL_RANK", "SLURM_LOCALID"} {
-		rank = cmp.Or(rank, os.Getenv(name))
-	}
-	return rank == "" || rank == "0"
 }
 
 // Since returns the traffic between an earlier source of a node, such as a snapshot, and now or Options.From.

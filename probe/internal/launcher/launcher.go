@@ -1,119 +1,110 @@
-// Package launcher learns from a launcher's variables where this process stands in its job.
+// Package launcher is the one table of the programs that start ranks, and of the variables in which
+// they tell a process where it stands in its job. Callers pass the environment in.
 package launcher
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"strconv"
+	"slices"
 
-	"fabricprobe/internal/sudo"
-	"fabricprobe/probe/internal/launcher/hostlist"
+	"fabricprobe/internal/lists"
 )
 
-// MaxSize bounds the ranks of a job.
-const MaxSize = 1 << 15
+// Launcher is a family of launchers that share their variables. A column is empty where nothing is known.
+type Launcher struct {
+	Name string
 
-// The launchers.
+	// These name its variables. The local ones count within a node. Node is the launcher's name for
+	// this node, Head the host of rank 0, and Job tells this start apart from others.
+	Rank, Size, LocalRank, LocalSize, Node, Head, Job string
+	// MarksByLocalRank is set if a job script may export Rank for its own use, so that LocalRank is the surer sign.
+	MarksByLocalRank bool
+
+	// Commands are what a user runs in order to start ranks, and Daemons are the ranks' parents.
+	Commands, Daemons []string
+	// TraceOnly are further commands that count only in a binding trace, and LineOnly only in a launch line.
+	TraceOnly, LineOnly []string
+	// Syntax says how its commands take variables for the ranks.
+	Syntax Syntax
+}
+
+// Syntax is a style of options.
+type Syntax int
+
+// The styles.
 const (
-	Slurm    = "slurm"
-	OpenMPI  = "openmpi"
-	MPICH    = "mpich"
-	Torchrun = "torchrun"
+	OtherSyntax Syntax = iota + 1
+	MPISyntax
+	SlurmSyntax
 )
 
-// Place is one process's place in a job.
-type Place struct {
-	Launcher   string
-	Rank, Size int
-	// Job tells this start apart from others, where the launcher says.
-	Job string
-	// Node is the launcher's name for this node, and Head the host of rank 0. Either may be empty.
-	Node, Head string
-	// Nodes names the node of each rank, if the launcher says.
-	Nodes []string
-	// Outside names the nodes of the allocation that were given no rank.
-	Outside []string
+// The launchers that callers know more about than the table does.
+var (
+	OpenMPI = &Launcher{
+		Name: "openmpi", Rank: "OMPI_COMM_WORLD_RANK", Size: "OMPI_COMM_WORLD_SIZE",
+		LocalRank: "OMPI_COMM_WORLD_LOCAL_RANK", LocalSize: "OMPI_COMM_WORLD_LOCAL_SIZE",
+		Commands: []string{"mpirun", "mpiexec", "mpirun.openmpi", "orterun", "prterun", "oshrun"}, Syntax: MPISyntax,
+		Daemons: []string{"orted", "prted"}, TraceOnly: []string{"prun"},
+	}
+	MPICH = &Launcher{
+		Name: "mpich", Rank: "PMI_RANK", Size: "PMI_SIZE", LocalRank: "MPI_LOCALRANKID", LocalSize: "MPI_LOCALNRANKS",
+		Commands: []string{"mpirun", "mpiexec", "mpirun.mpich", "mpiexec.hydra"}, Syntax: MPISyntax,
+		Daemons: []string{"hydra_pmi_proxy"},
+	}
+	Torchrun = &Launcher{
+		Name: "torchrun", Rank: "RANK", Size: "WORLD_SIZE", LocalRank: "LOCAL_RANK", LocalSize: "LOCAL_WORLD_SIZE",
+		Head: "MASTER_ADDR", Job: "TORCHELASTIC_RUN_ID", MarksByLocalRank: true,
+		Commands: []string{"torchrun", "deepspeed"}, LineOnly: []string{"accelerate", "horovodrun"}, Syntax: OtherSyntax,
+	}
+	// Slurm's LocalSize is a list with an entry for each node.
+	Slurm = &Launcher{
+		Name: "slurm", Rank: "SLURM_PROCID", Size: "SLURM_STEP_NUM_TASKS",
+		LocalRank: "SLURM_LOCALID", LocalSize: "SLURM_STEP_TASKS_PER_NODE", Node: "SLURMD_NODENAME", Job: "SLURM_JOB_ID",
+		Commands: []string{"srun", "sbatch"}, Syntax: SlurmSyntax, Daemons: []string{"slurmstepd"}, TraceOnly: []string{"salloc"},
+	}
+)
+
+// all has the innermost launchers first: the others pass Slurm's variables on unchanged.
+var all = []*Launcher{
+	OpenMPI,
+	{Name: "pmix", Rank: "PMIX_RANK"},
+	MPICH,
+	{
+		Name: "cray", Rank: "PALS_RANKID", LocalRank: "PALS_LOCAL_RANKID",
+		Commands: []string{"aprun"}, Syntax: OtherSyntax, Daemons: []string{"palsd"},
+	},
+	{Name: "flux", Rank: "FLUX_TASK_RANK", TraceOnly: []string{"flux"}, Daemons: []string{"flux-shell"}},
+	{Name: "jsm", Commands: []string{"jsrun"}, Syntax: OtherSyntax},
+	Torchrun,
+	Slurm,
 }
 
-// Find reads the variables of the innermost launcher: mpirun and torchrun inherit those of Slurm.
-func Find(getenv func(string) string) (Place, error) {
-	has := func(name string) bool { return getenv(name) != "" }
-	inStep := has("SLURM_PROCID") && has("SLURM_STEP_NUM_TASKS")
-	// srun --mpi=pmi2 sets MPICH's variables too, though not the one for the node's own ranks.
-	hydra := has("PMI_RANK") && has("PMI_SIZE") && (has("MPI_LOCALNRANKS") || !inStep)
-	// A job script may export RANK for its own use.
-	torch := has("RANK") && has("WORLD_SIZE")
-
-	switch {
-	case torch && has("TORCHELASTIC_RUN_ID"):
-		return torchrun(getenv)
-	case has("OMPI_COMM_WORLD_RANK"):
-		return read(getenv, OpenMPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-	case hydra:
-		return read(getenv, MPICH, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
-	case inStep:
-		return slurm(getenv)
-	case torch:
-		return torchrun(getenv)
-	case has("SLURM_JOB_ID"):
-		return Place{}, errors.New("this is a Slurm job's own shell, and fleet runs on every node: put `srun --ntasks-per-node=1` before it")
-	}
-	return Place{}, sudo.Explain(
-		errors.New("fleet runs on every node, and no launcher started it: try `srun -N 4 --ntasks-per-node=1 fabricprobe fleet`, or mpirun or torchrun"),
-		"Behind a launcher, sudo drops its variables, unless given -E")
-}
-
-func read(getenv func(string) string, launcher, rankName, sizeName, localSizeName string) (Place, error) {
-	size, err := strconv.Atoi(getenv(sizeName))
-	if err != nil || size < 1 || size > MaxSize {
-		return Place{}, fmt.Errorf("$%s is %.40q, and must be from 1 to %d", sizeName, getenv(sizeName), MaxSize)
-	}
-	rank, err := strconv.Atoi(getenv(rankName))
-	if err != nil || rank < 0 || rank >= size {
-		return Place{}, fmt.Errorf("$%s is %.40q, and must be from 0 to %d", rankName, getenv(rankName), size-1)
-	}
-	place := Place{Launcher: launcher, Rank: rank, Size: size}
-	if size == 1 || getenv(localSizeName) == getenv(sizeName) {
-		place.Head = "localhost"
-	}
-	return place, nil
-}
-
-func torchrun(getenv func(string) string) (Place, error) {
-	place, err := read(getenv, Torchrun, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-	place.Head, place.Job = cmp.Or(place.Head, getenv("MASTER_ADDR")), getenv("TORCHELASTIC_RUN_ID")
-	return place, err
-}
-
-func slurm(getenv func(string) string) (Place, error) {
-	place, err := read(getenv, Slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE")
-	if err != nil {
-		return place, err
-	}
-	place.Job, place.Node = getenv("SLURM_JOB_ID")+"."+getenv("SLURM_STEP_ID"), getenv("SLURMD_NODENAME")
-	step, err := hostlist.Expand(getenv("SLURM_STEP_NODELIST"))
-	if err != nil {
-		return place, fmt.Errorf("$SLURM_STEP_NODELIST: %w", err)
-	}
-	if len(step) == 0 {
-		return place, nil
-	}
-	if place.Head = cmp.Or(place.Head, step[0]); len(step) == place.Size {
-		place.Nodes = step
-	}
-	job, err := hostlist.Expand(getenv("SLURM_JOB_NODELIST"))
-	if err != nil {
-		return place, fmt.Errorf("$SLURM_JOB_NODELIST: %w", err)
-	}
-	inStep := map[string]bool{}
-	for _, name := range step {
-		inStep[name] = true
-	}
-	for _, name := range job {
-		if !inStep[name] {
-			place.Outside = append(place.Outside, name)
+// RankVariables yields the variables that number ranks, each with its launcher. Of several, the earliest counts.
+func RankVariables(yield func(string, *Launcher) bool) {
+	for _, l := range all {
+		if l.Rank != "" && !yield(l.Rank, l) || l.MarksByLocalRank && !yield(l.LocalRank, l) {
+			return
 		}
 	}
-	return place, nil
+}
+
+// IsCommand reports whether a traced program is one that users run in order to start ranks.
+func IsCommand(program string) bool {
+	return slices.ContainsFunc(all, func(l *Launcher) bool {
+		return slices.Contains(l.Commands, program) || slices.Contains(l.TraceOnly, program)
+	})
+}
+
+// OfDaemon returns the launcher whose daemon the program is, or nil.
+func OfDaemon(program string) *Launcher {
+	l, _ := lists.Find(all, func(l *Launcher) bool { return slices.Contains(l.Daemons, program) })
+	return l
+}
+
+// SyntaxOf returns the style of a launch line's command, or 0 if it starts no ranks.
+func SyntaxOf(command string) Syntax {
+	for _, l := range all {
+		if slices.Contains(l.Commands, command) || slices.Contains(l.LineOnly, command) {
+			return l.Syntax
+		}
+	}
+	return 0
 }

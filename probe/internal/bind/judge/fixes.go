@@ -8,6 +8,7 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe/internal/facts/history"
+	"fabricprobe/probe/internal/launcher"
 )
 
 // knownFix returns the setting that stops a library or a tool from binding, if one is known.
@@ -72,10 +73,10 @@ func widen(m *member, threads int) []string {
 	if m.Rank == nil || !m.bound {
 		return []string{fmt.Sprintf("# Give the job %d CPUs, or start fewer threads and workers.", threads)}
 	}
-	option := map[history.Launcher]string{
-		history.MPICH:   " (mpiexec -bind-to core:%d)",
-		history.OpenMPI: " (mpirun --map-by slot:PE=%d, or --bind-to none)",
-		history.Slurm:   " (srun --cpus-per-task=%d)",
+	option := map[*launcher.Launcher]string{
+		launcher.MPICH:   " (mpiexec -bind-to core:%d)",
+		launcher.OpenMPI: " (mpirun --map-by slot:PE=%d, or --bind-to none)",
+		launcher.Slurm:   " (srun --cpus-per-task=%d)",
 	}[m.group.Launcher]
 	if option != "" {
 		option = fmt.Sprintf(option, threads)
@@ -100,9 +101,9 @@ func (j *judge) separate(members []*member) []string {
 		return []string{fmt.Sprintf("# The job has %s for %s on this node. Start fewer ranks, or ask for more cores.",
 			prose.Count(len(cores), "core"), prose.Count(len(group.Members), "rank"))}
 	}
-	return []string{"# Give each one cores of its own" + map[history.Launcher]string{
-		history.MPICH:   ", as mpiexec -bind-to core does",
-		history.OpenMPI: ", as mpirun --map-by core --bind-to core does",
-		history.Slurm:   ", as srun --cpu-bind=cores --hint=nomultithread does",
+	return []string{"# Give each one cores of its own" + map[*launcher.Launcher]string{
+		launcher.MPICH:   ", as mpiexec -bind-to core does",
+		launcher.OpenMPI: ", as mpirun --map-by core --bind-to core does",
+		launcher.Slurm:   ", as srun --cpu-bind=cores --hint=nomultithread does",
 	}[group.Launcher] + ". lscpu -e shows which CPUs share a core."}
 }

@@ -12,6 +12,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts/history"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/rules"
 )
 
@@ -81,7 +82,7 @@ func (j *judge) partlyBound(group []*member) {
 		with := fault{rules.BindUnbound, probe.Warn, "The launcher left {who} unbound, while other ranks are bound.", []string{
 			"# Check that the binding has an entry for every rank on the node, and names only " + cpus(m.group.Pool) + ".",
 		}}
-		if m.group.Launcher == history.MPICH {
+		if m.group.Launcher == launcher.MPICH {
 			with.fix = append(with.fix, "# MPICH skips a rank whose CPUs do not exist, and says nothing.")
 		}
 		j.blame(with, m).addf("%s may run on all of %s, while %s is bound to %s.", capital(m.subject()), m.settled, bound[0].subject(), bound[0].settled)

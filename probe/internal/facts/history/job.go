@@ -6,23 +6,12 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/read/trace"
 )
 
 // launcherPause is how long a living launcher may be without ranks before its job counts as over.
 const launcherPause = time.Second
-
-// Launcher is a family of launchers that share their options.
-type Launcher int
-
-// The launchers that fixes are worded for.
-const (
-	OtherLauncher Launcher = iota
-	MPICH
-	OpenMPI
-	Slurm
-	Torchrun
-)
 
 // Job is what one verdict is about: ranks, or where there are none, processes.
 type Job struct {
@@ -36,7 +25,8 @@ type Job struct {
 
 // Group is the ranks of one launcher on this node in order of rank, or the processes of a job without ranks.
 type Group struct {
-	Launcher Launcher
+	// Launcher is nil for processes.
+	Launcher *launcher.Launcher
 	// Together is set when the members were started to run side by side, however short their lives were.
 	Together bool
 	// Pool is the CPUs that the members would have had unbound.
@@ -77,8 +67,8 @@ func (h *History) Finish() []Job {
 		}
 	}
 	if h.mode == trace.Watch {
-		for _, launcher := range launchers {
-			h.report(h.rankGroup(launcher))
+		for _, parent := range launchers {
+			h.report(h.rankGroup(parent))
 		}
 		for _, top := range tops {
 			h.reportProcesses(top)
@@ -91,8 +81,8 @@ func (h *History) Finish() []Job {
 		groups = append(groups, h.rankGroup(slices.DeleteFunc(slices.Clone(launchers), func(p *Process) bool { return !p.host })...))
 		launchers = slices.DeleteFunc(launchers, func(p *Process) bool { return p.host })
 	}
-	for _, launcher := range launchers {
-		groups = append(groups, h.rankGroup(launcher))
+	for _, parent := range launchers {
+		groups = append(groups, h.rankGroup(parent))
 	}
 	if groups = slices.DeleteFunc(groups, func(g Group) bool { return len(g.Members) == 0 }); len(groups) == 0 {
 		groups = []Group{h.processGroup(tops...)}
@@ -159,9 +149,9 @@ func (p *Process) hasLiveRanks() bool {
 
 // awaitMoreRanks notes a launcher that has run out of ranks. One that starts short ranks without
 // a pause keeps its place, so that they are reported in batches and do not pile up.
-func (h *History) awaitMoreRanks(launcher *Process) {
-	if !launcher.hasLiveRanks() && !slices.ContainsFunc(h.waiting, func(q quietLauncher) bool { return q.Process == launcher }) {
-		h.waiting = append(h.waiting, quietLauncher{launcher, h.now})
+func (h *History) awaitMoreRanks(parent *Process) {
+	if !parent.hasLiveRanks() && !slices.ContainsFunc(h.waiting, func(q quietLauncher) bool { return q.Process == parent }) {
+		h.waiting = append(h.waiting, quietLauncher{parent, h.now})
 	}
 }
 
@@ -224,9 +214,9 @@ func (h *History) settle(processes []*Process) {
 // rankGroup gathers the ranks whose parents are the given processes.
 func (h *History) rankGroup(launchers ...*Process) Group {
 	var group Group
-	for _, launcher := range launchers {
-		group.Together = h.mode == trace.Copies && launcher.host || isLauncher(launcher.Name)
-		for _, p := range launcher.sortedChildren() {
+	for _, parent := range launchers {
+		group.Together = h.mode == trace.Copies && parent.host || isLauncher(parent.Name)
+		for _, p := range parent.sortedChildren() {
 			if p.rank == nil || p.launched {
 				continue
 			}
@@ -234,15 +224,16 @@ func (h *History) rankGroup(launchers ...*Process) Group {
 			h.settle(family)
 			if main := p.principal(); !isLauncher(main.Name) {
 				group.Members = append(group.Members, Member{Rank: p.rank, Main: main, Processes: family, Start: p.Start, End: p.End})
-				group.Launcher, group.Pool = p.rank.launcherKind(), group.Pool.Union(p.Intent.Pool)
-				if _, underSlurm := p.variables["SLURM_PROCID"]; launcher.Name == "slurmstepd" || underSlurm && launcher.host && group.Launcher != OpenMPI {
-					group.Launcher = Slurm
+				group.Launcher, group.Pool = p.rank.launcher, group.Pool.Union(p.Intent.Pool)
+				_, underSlurm := p.variables[launcher.Slurm.Rank]
+				if launcher.OfDaemon(parent.Name) == launcher.Slurm || underSlurm && parent.host && group.Launcher != launcher.OpenMPI {
+					group.Launcher = launcher.Slurm
 				}
 			}
 		}
 	}
 	slices.SortStableFunc(group.Members, func(a, b Member) int { return a.Rank.Number - b.Rank.Number })
-	if len(group.Members) > 0 && (group.Launcher == Slurm || h.mode == trace.Copies && launchers[0].host) {
+	if len(group.Members) > 0 && (group.Launcher == launcher.Slurm || h.mode == trace.Copies && launchers[0].host) {
 		group.Pool = h.allocation(group)
 	}
 	return group
@@ -287,7 +278,7 @@ func (h *History) processGroup(tops ...*Process) Group {
 }
 
 func (h *History) noteIfBarren(p *Process) {
-	if h.mode == trace.Watch || p.host || !p.execed || p.launched || !isFrontEnd(p.Name) || slices.Contains(h.Barren, p.Name) {
+	if h.mode == trace.Watch || p.host || !p.execed || p.launched || !launcher.IsCommand(stem(p.Name)) || slices.Contains(h.Barren, p.Name) {
 		return
 	}
 	// mpiexec runs srun to reach the other nodes.

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/launcher"
 )
 
 // Intent is the mask that a process was meant to keep to. Children inherit it.
@@ -25,6 +25,7 @@ type Intent struct {
 type Rank struct {
 	Number   int
 	Variable string
+	launcher *launcher.Launcher
 	// Called is set when the launcher made a successful call for it, even one that changed nothing.
 	Called bool
 }
@@ -142,15 +143,15 @@ func (p *Process) exec(e *affinity.Event) {
 // newRank returns the rank that the new variables give, unless they were only inherited.
 // A batch script, for one, hands SLURM_PROCID=0 to all that it runs.
 func newRank(old, now map[string]int) *Rank {
-	for _, name := range affinity.RankVariables() {
+	for name, l := range launcher.RankVariables {
 		number, isSet := now[name]
 		if before, wasSet := old[name]; !isSet || wasSet && before == number {
 			continue
 		}
-		if global, ok := now["RANK"]; ok && name == "LOCAL_RANK" {
-			return &Rank{Number: global, Variable: "RANK"}
+		if global, ok := now[l.Rank]; ok && name == l.LocalRank {
+			number, name = global, l.Rank
 		}
-		return &Rank{Number: number, Variable: name}
+		return &Rank{Number: number, Variable: name, launcher: l}
 	}
 	return nil
 }
@@ -207,19 +208,4 @@ func (p *Process) weight() time.Duration {
 		}
 	}
 	return weight
-}
-
-// launcherKind names the launcher by the variable that it set, for the wording of a fix.
-func (r *Rank) launcherKind() Launcher {
-	switch {
-	case strings.HasPrefix(r.Variable, "OMPI"):
-		return OpenMPI
-	case r.Variable == "SLURM_PROCID":
-		return Slurm
-	case r.Variable == "PMI_RANK":
-		return MPICH
-	case strings.HasSuffix(r.Variable, "LOCAL_RANK"), r.Variable == "RANK":
-		return Torchrun
-	}
-	return OtherLauncher
 }

@@ -3,6 +3,8 @@ package history
 import (
 	"slices"
 	"strings"
+
+	"fabricprobe/probe/internal/launcher"
 )
 
 // stem cuts "mpiexec.mpich" and "libgomp.so.1" down to "mpiexec" and "libgomp".
@@ -13,15 +15,9 @@ func stem(name string) string {
 
 func named(name string, stems ...string) bool { return slices.Contains(stems, stem(name)) }
 
-// isFrontEnd reports whether a user runs this program in order to start ranks.
-func isFrontEnd(name string) bool {
-	return named(name, "mpiexec", "mpirun", "orterun", "prterun", "prun", "oshrun", "srun", "sbatch", "salloc",
-		"torchrun", "deepspeed", "aprun", "jsrun", "flux")
-}
-
-// isLauncher also covers the daemons that are the ranks' parents.
+// isLauncher covers both the commands that start ranks and the daemons that are the ranks' parents.
 func isLauncher(name string) bool {
-	return isFrontEnd(name) || named(name, "hydra_pmi_proxy", "orted", "prted", "slurmstepd", "palsd", "flux-shell")
+	return launcher.IsCommand(stem(name)) || launcher.OfDaemon(stem(name)) != nil
 }
 
 // isClient reports whether the program has a daemon or another node do its work. Jobs also run

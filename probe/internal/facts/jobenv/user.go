@@ -5,17 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"runtime"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/read/proc"
 )
 
 const (
@@ -43,13 +42,8 @@ func openUser(pid int) (*user, error) {
 	environ := os.Environ()
 	if pid != 0 {
 		var err error
-		switch environ, err = u.readProcess(); {
-		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH):
-			return nil, fmt.Errorf("there is no running process %d", pid)
-		case errors.Is(err, fs.ErrPermission):
-			return nil, fmt.Errorf("process %d is another user's: run as that user, or as root", pid)
-		case err != nil:
-			return nil, fmt.Errorf("process %d: %w", pid, err)
+		if environ, err = u.readProcess(); err != nil {
+			return nil, u.folder().Explain(err)
 		}
 	}
 	for _, entry := range environ {
@@ -65,34 +59,20 @@ func openUser(pid int) (*user, error) {
 	return u, nil
 }
 
-func (u *user) proc(name string) string { return path.Join("/proc", strconv.Itoa(u.pid), name) }
+func (u *user) folder() proc.Process { return proc.Of(os.DirFS("/"), u.pid) }
+
+func (u *user) proc(name string) string { return "/" + u.folder().Path(name) }
 
 // readProcess reads the credentials after the environment, so that they are no higher than those
 // of whoever could have written it.
 func (u *user) readProcess() (environ []string, err error) {
-	raw, err := os.ReadFile(u.proc("environ"))
-	if err != nil {
+	if environ, err = u.folder().Environ(); err != nil {
 		return nil, err
 	}
-	status, err := os.ReadFile(u.proc("status"))
-	if err != nil {
-		return nil, err
-	}
-	ids := map[string][]int{}
-	for line := range strings.Lines(string(status)) {
-		key, values, _ := strings.Cut(line, ":")
-		for word := range strings.FieldsSeq(values) {
-			if id, err := strconv.Atoi(word); err == nil {
-				ids[key] = append(ids[key], id)
-			}
-		}
-	}
-	if len(ids["Uid"]) == 0 || len(ids["Gid"]) == 0 {
-		return nil, errors.New("its status names no user")
-	}
+	status, err := u.folder().Status()
 	// The real IDs: the environment of a set-user-ID program is still its caller's word.
-	u.uid, u.gid, u.groups = ids["Uid"][0], ids["Gid"][0], ids["Groups"]
-	return strings.Split(string(raw), "\x00"), nil
+	u.uid, u.gid, u.groups = status.RealUID, status.RealGID, status.Groups
+	return environ, err
 }
 
 // readFile reads a regular file with the user's rights and in the user's view of the file system.

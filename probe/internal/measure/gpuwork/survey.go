@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +15,7 @@ import (
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -171,21 +170,13 @@ func reachable(_ context.Context, except []string) ([]string, error) {
 
 // reachableIn lists the GPUs that the driver knows, has not been told to exclude, and whose device files are usable.
 func reachableIn(fsys fs.FS, except []string, usable func(file string) bool) (addresses []string) {
-	const dir = "proc/driver/nvidia/gpus"
-	entries, _ := fs.ReadDir(fsys, dir)
-	for _, entry := range entries {
-		address, err := pcie.ParseAddress(entry.Name())
+	for _, gpu := range proc.GPUs(fsys) {
+		address, err := pcie.ParseAddress(gpu.Address)
 		if err != nil || slices.Contains(except, string(address)) {
 			continue
 		}
-		text, _ := fs.ReadFile(fsys, path.Join(dir, entry.Name(), "information"))
-		fields := map[string]string{}
-		for line := range strings.Lines(string(text)) {
-			name, value, _ := strings.Cut(line, ":")
-			fields[name] = strings.TrimSpace(value)
-		}
 		// A GPU that cannot even give its minor number is broken, not withheld.
-		if minor := fields["Device Minor"]; fields["GPU Excluded"] != "Yes" && (minor == "" || usable("/dev/nvidia"+minor)) {
+		if !gpu.Excluded && (gpu.Minor == "" || usable("/dev/nvidia"+gpu.Minor)) {
 			addresses = append(addresses, string(address))
 		}
 	}

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/cuda"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/verbs"
 )
 
@@ -83,7 +83,5 @@ func exemptFromMemlock() bool {
 	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]) != nil {
 		return false
 	}
-	users, err := os.ReadFile("/proc/self/uid_map")
-	firstNamespace := err != nil || slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"})
-	return firstNamespace && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
+	return proc.Self(os.DirFS("/")).InFirstUserNamespace() && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
 }

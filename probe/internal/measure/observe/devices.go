@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/read/proc"
 )
 
 // deviceFinder finds the GPUs and NICs among processes' open files.
@@ -26,9 +27,7 @@ type openDevice struct {
 
 func (f *deviceFinder) newlyOpen(task affinity.Task) []affinity.Event {
 	var events []affinity.Event
-	for _, fd := range numbered(procPath(task.PID, "fd")) {
-		// Only the link is read. To touch the file could hang on a dead server.
-		path, _ := os.Readlink(procPath(task.PID, "fd/%d", fd))
+	for _, path := range Process(task.PID).OpenFiles() {
 		if device := f.lookUp(path); device != nil && !f.told[openDevice{task.PID, path}] {
 			f.told[openDevice{task.PID, path}] = true
 			events = append(events, affinity.Event{Kind: affinity.Open, Time: affinity.Now(), Task: task, Device: device})
@@ -79,13 +78,9 @@ func (f *deviceFinder) locateNIC(node string) (name, folder string) {
 
 // locateNVIDIA finds nothing for nvidiactl and the like, which belong to no one GPU.
 func (f *deviceFinder) locateNVIDIA(node string) (name, folder string) {
-	gpus, _ := os.ReadDir(f.path("proc/driver/nvidia/gpus"))
-	for _, gpu := range gpus {
-		information, _ := os.ReadFile(f.path("proc/driver/nvidia/gpus", gpu.Name(), "information"))
-		for line := range strings.Lines(string(information)) {
-			if minor, ok := strings.CutPrefix(line, "Device Minor:"); ok && "nvidia"+strings.TrimSpace(minor) == node {
-				return node, f.path("sys/bus/pci/devices", strings.ToLower(gpu.Name()))
-			}
+	for _, gpu := range proc.GPUs(os.DirFS(f.path())) {
+		if gpu.Minor != "" && "nvidia"+gpu.Minor == node {
+			return node, f.path("sys/bus/pci/devices", strings.ToLower(gpu.Address))
 		}
 	}
 	return "", ""

@@ -72,8 +72,8 @@ func (s *Sampler) sampleThread(t history.LiveThread, withUsage bool) (affinity.E
 	e.Time = affinity.Now()
 	gone := errors.Is(err, unix.ESRCH)
 	if s.Blind && err == nil {
-		status, ok := readStatus(t.PID, t.TID)
-		gone = ok && status.dead
+		stat, _ := Process(t.PID).Thread(t.TID).Stat()
+		gone = stat.Dead
 	}
 	if gone {
 		return affinity.Event{Kind: affinity.Exit, Time: e.Time, Task: t.Task}, true
@@ -85,7 +85,7 @@ func (s *Sampler) sampleThread(t history.LiveThread, withUsage bool) (affinity.E
 		e.Mask = mask
 	}
 	if withUsage || s.Blind && t.Judged {
-		e.Ran, e.Waited = readUsage(t.Task)
+		e.Ran, e.Waited = Process(t.PID).Thread(t.TID).CPUTime()
 	}
 	if !s.Blind {
 		return e, withUsage || !e.Mask.IsZero()
@@ -126,7 +126,7 @@ func (s *Sampler) discover(h *history.History, known map[int]bool) []affinity.Ev
 		if h.IsHost(pid) {
 			continue
 		}
-		for _, tid := range Threads(pid) {
+		for _, tid := range Process(pid).Threads() {
 			if known[tid] {
 				continue
 			}

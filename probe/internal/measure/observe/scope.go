@@ -8,12 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strconv"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/read/proc"
 )
 
 // Scope says which processes an audit covers.
@@ -66,8 +66,8 @@ func (s Scope) Processes() []int {
 	parents := map[int]int{}
 	candidates := s.candidates()
 	for _, pid := range candidates {
-		if status, ok := readStatus(pid, pid); ok && !status.kernel && s.mayCover(pid) {
-			parents[pid] = status.parent
+		if stat, ok := Process(pid).Thread(pid).Stat(); ok && !stat.Kernel && s.mayCover(pid) {
+			parents[pid] = stat.Parent
 		}
 	}
 	children := map[int][]int{}
@@ -97,37 +97,22 @@ func (s Scope) mayCover(pid int) bool {
 	if !s.OwnOnly {
 		return true
 	}
-	owner, ok := Owner(pid)
+	owner, ok := Process(pid).Owner(".")
 	return ok && owner == os.Getuid()
 }
 
 func (s Scope) candidates() []int {
 	if s.Cgroup == "" {
-		return numbered("/proc")
+		return slices.Sorted(slices.Values(proc.PIDs(os.DirFS("/"))))
 	}
 	var pids []int
 	// Cgroups come and go during the walk, so errors only leave theirs out.
 	_ = filepath.WalkDir(s.Cgroup, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
 			list, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
-			for word := range strings.FieldsSeq(string(list)) {
-				if pid, err := strconv.Atoi(word); err == nil {
-					pids = append(pids, pid)
-				}
-			}
+			pids = append(pids, proc.Numbers(string(list))...)
 		}
 		return nil
 	})
 	return pids
-}
-
-// Threads lists a process's threads, the main one first.
-func Threads(pid int) []int {
-	threads := []int{pid}
-	for _, tid := range numbered(procPath(pid, "task")) {
-		if tid != pid {
-			threads = append(threads, tid)
-		}
-	}
-	return threads
 }

@@ -100,7 +100,7 @@ func takeSeat(path string, user uint32) (*os.File, error) {
 func hideAddresses(events []affinity.Event, user uint32) {
 	for i := range events {
 		if e := &events[i]; e.Address != 0 && user != 0 {
-			if owner, ok := fileOwner(procPath(e.By.PID, "maps")); !ok || owner != int(user) {
+			if owner, ok := Process(e.By.PID).Owner("maps"); !ok || owner != int(user) {
 				e.Address = 0
 			}
 		}

@@ -78,7 +78,7 @@ func startAs(t *testing.T, user int, setgid bool) int {
 func TestLibcIsNeverTheCaller(t *testing.T) {
 	for file, want := range map[string]string{"libc.so.6": "", "libc-2.28.so": "", "libpthread-2.28.so": "", "libcuda.so.1": "libcuda.so.1"} {
 		e := affinity.Event{By: affinity.Task{PID: 1}, Address: 5}
-		if (Libraries{1: {{0, 10, file}}}).Name(&e); e.Library != want {
+		if (Libraries{1: {{End: 10, File: file}}}).Name(&e); e.Library != want {
 			t.Errorf("code in %s was named %q", file, e.Library)
 		}
 	}

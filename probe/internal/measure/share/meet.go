@@ -1,3 +1,5 @@
+// Package share lets the copies of the audit that a launcher starts on one node share one tracer.
+// The first to arrive leads: it traces every copy's job, and alone reports.
 package share
 
 import (
@@ -7,9 +9,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"fabricprobe/affinity"
+	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/measure/observe"
 )
 
 // leaderPatience is how long a follower holds its job back while the leader starts the tracer.
@@ -31,8 +38,11 @@ type Leader struct {
 
 // Meet makes this copy the leader, or else returns once the leader traces it. A follower closes
 // its link when its job has ended. The socket is abstract, so nothing is left behind.
-func Meet(ctx context.Context, step Step) (leader *Leader, link io.Closer, err error) {
-	address := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@fabricprobe-bind-%d-%s", os.Getuid(), step.key)}
+func Meet(ctx context.Context, step launcher.Step) (leader *Leader, link io.Closer, err error) {
+	if step.ID == "" {
+		step.ID = fmt.Sprint("launcher-", launcherPID())
+	}
+	address := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@fabricprobe-bind-%d-%s", os.Getuid(), step.ID)}
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
 	for ctx.Err() == nil {
@@ -57,6 +67,19 @@ func Meet(ctx context.Context, step Step) (leader *Leader, link io.Closer, err e
 		time.Sleep(10 * time.Millisecond)
 	}
 	return nil, nil, fmt.Errorf("the copy that leads did not answer: %w", context.Cause(ctx))
+}
+
+// launcherPID looks through the shells of any wrapper scripts.
+func launcherPID() int {
+	pid := os.Getppid()
+	for slices.Contains([]string{"sh", "dash", "bash", "zsh"}, observe.Process(pid).Program()) {
+		shell, ok := observe.Describe(affinity.Host, pid, pid)
+		if !ok {
+			break
+		}
+		pid = shell.Parent
+	}
+	return pid
 }
 
 func awaitLeader(ctx context.Context, conn *net.UnixConn) error {

@@ -10,14 +10,12 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/launcher"
 )
 
 var (
-	mpiLaunchers   = []string{"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.openmpi", "mpirun.mpich", "orterun", "prterun", "oshrun"}
-	slurmLaunchers = []string{"srun", "sbatch"}
-	otherLaunchers = []string{"torchrun", "deepspeed", "accelerate", "horovodrun", "jsrun", "aprun"}
-	containers     = []string{"docker", "podman", "nerdctl"}
-	shells         = []string{"sh", "bash", "zsh", "dash"}
+	containers = []string{"docker", "podman", "nerdctl"}
+	shells     = []string{"sh", "bash", "zsh", "dash"}
 	// remoteShells start a command with none of the caller's variables. They and lineRunners take it as one word.
 	remoteShells = []string{"ssh", "pdsh", "clush"}
 	lineRunners  = slices.Concat(remoteShells, []string{"eval", "su"})
@@ -78,7 +76,7 @@ func (c *command) scan(words []string) {
 			if tool = base; slices.Contains(remoteShells, tool) {
 				clear(c.Vars)
 			}
-		case slices.Contains(mpiLaunchers, base), slices.Contains(slurmLaunchers, base), slices.Contains(otherLaunchers, base):
+		case launcher.SyntaxOf(base) != 0:
 			tool, c.launcher, c.program = base, base, ""
 		case slices.Contains(wrappers, base):
 			if c.program = ""; base != ":" {
@@ -89,7 +87,7 @@ func (c *command) scan(words []string) {
 		case slices.Contains(containers, tool) && (word == "run" || word == "exec"):
 			c.launcher = tool
 			clear(c.Vars) // A container starts with none of the caller's variables.
-		case slices.Contains(mpiLaunchers, tool) && c.program == "" && strings.Contains(word, "/") && !strings.HasPrefix(words[i-1], "-"):
+		case isMPI(tool) && c.program == "" && strings.Contains(word, "/") && !strings.HasPrefix(words[i-1], "-"):
 			c.program = strings.ReplaceAll(word, unknownMark, "")
 		}
 	}
@@ -104,7 +102,7 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 	if !joined && len(rest) > 0 {
 		argument, rest, taken = rest[0], rest[1:], 1
 	}
-	switch isSlurm := slices.Contains(slurmLaunchers, tool); {
+	switch isSlurm := launcher.SyntaxOf(tool) == launcher.SlurmSyntax; {
 	case name == "export" && isSlurm:
 		c.slurmExport(argument, tool == "srun")
 	case name == "wrap" && isSlurm, slices.Contains(shells, tool) && strings.HasSuffix(name, "c") && len(name) <= len("euxc"):
@@ -114,7 +112,7 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 	case name == "i" && tool == "env":
 		clear(c.Vars)
 		return 0
-	case slices.Contains(mpiLaunchers, tool):
+	case isMPI(tool):
 		return c.mpiOption(name, argument, rest, taken)
 	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && namesOurs(argument):
 		c.setList(argument, tool == "singularity" || tool == "apptainer")
@@ -123,6 +121,8 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 	}
 	return taken
 }
+
+func isMPI(tool string) bool { return launcher.SyntaxOf(tool) == launcher.MPISyntax }
 
 func namesOurs(setting string) bool {
 	name, _, _ := strings.Cut(setting, "=")

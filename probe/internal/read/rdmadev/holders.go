@@ -6,12 +6,12 @@ import (
 	"io/fs"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/proc"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -48,8 +48,7 @@ func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
 		usage.Unlisted = fmt.Sprintf("the kernel does not list its QPs: %v", err)
 	}
 	for pid, count := range counts {
-		command, _ := fs.ReadFile(fsys, fmt.Sprintf("proc/%d/comm", pid))
-		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: strings.TrimSpace(string(command)), QPs: count})
+		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: proc.Of(fsys, pid).Command(), QPs: count})
 	}
 	slices.SortFunc(usage.Holders, func(a, b rdma.Holder) int { return cmp.Compare(a.PID, b.PID) })
 	return usage

@@ -55,7 +55,7 @@ func obstacleTo(fsys fs.FS, device rdma.Device, user *process) (facts.Obstacle, 
 func (p process) mayReadWrite(mode fs.FileMode, owner, group int) bool {
 	const readWrite = 0o6
 	switch {
-	case p.can(capDACOverride):
+	case p.ignoresMode:
 		return true
 	case p.UID == owner:
 		mode >>= 6

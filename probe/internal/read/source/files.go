@@ -40,13 +40,3 @@ func listNames(fsys fs.FS, dir string) []string {
 	}
 	return names
 }
-
-// field finds the first "key: value" line of a /proc file.
-func field(text, key string) (string, bool) {
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == key {
-			return strings.TrimSpace(value), true
-		}
-	}
-	return "", false
-}

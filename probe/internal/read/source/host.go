@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/proc"
 )
 
 // versionedModules are the drivers whose versions should agree across a cluster.
@@ -41,7 +42,7 @@ func readHost(fsys fs.FS) facts.Host {
 
 func readPlatform(fsys fs.FS, product string) facts.Platform {
 	// Only x86 lists "flags", and there every hypervisor in use sets its own.
-	if flags, ok := field(readStart(fsys, "proc/cpuinfo"), "flags"); ok {
+	if flags, ok := proc.Field(readStart(fsys, "proc/cpuinfo"), "flags"); ok {
 		if slices.Contains(strings.Fields(flags), "hypervisor") {
 			return facts.VM
 		}

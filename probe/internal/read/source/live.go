@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/read/rdmadev"
 )
 
@@ -35,18 +35,14 @@ func ReadRunning(ctx context.Context, callerPID, jobPID int) (*facts.Node, error
 }
 
 func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, error) {
-	root := "/" + procFile(pid, "root")
+	folder := proc.Of(host, pid)
+	root := "/" + folder.Path("root")
 	job, err := readProcess(host, pid, facts.RoleJob)
 	if err == nil {
 		_, err = host.ReadDir(root[1:])
 	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no running process %d", pid)
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("process %d is another user's: run as that user, or as root", pid)
-	case err != nil:
-		return nil, fmt.Errorf("process %d: %w", pid, err)
+	if err != nil {
+		return nil, folder.Explain(err)
 	}
 	var shm unix.Statfs_t
 	if unix.Statfs(root+"/dev/shm", &shm) == nil && shm.Type == unix.TMPFS_MAGIC {

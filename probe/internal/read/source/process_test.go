@@ -17,8 +17,8 @@ func ancestry(entries ...string) map[string]string {
 		if words[1] == "0" {
 			capabilities = "1ffffffffff"
 		}
-		files[procFile(i+1, "status")] = fmt.Sprintf("Name:\t%s\nPPid:\t%d\nUid:\t%s\t%[3]s\t%[3]s\t%[3]s\nCapEff:\t%s\n", words[0], i, words[1], capabilities)
-		files[procFile(i+1, "limits")] = fmt.Sprintf("Max locked memory  %s  unlimited  bytes\n", words[2])
+		files[fmt.Sprint("proc/", i+1, "/status")] = fmt.Sprintf("Name:\t%s\nPPid:\t%d\nUid:\t%s\t%[3]s\t%[3]s\t%[3]s\nCapEff:\t%s\n", words[0], i, words[1], capabilities)
+		files[fmt.Sprint("proc/", i+1, "/limits")] = fmt.Sprintf("Max locked memory  %s  unlimited  bytes\n", words[2])
 	}
 	return files
 }
