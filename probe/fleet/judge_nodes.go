@@ -170,7 +170,7 @@ func (j *judgement) differences() {
 	}
 	for i, f := range j.compared.Findings {
 		var blamed []*node
-		if i < len(j.odd) {
+		if f.Rule != rules.DiffDuplicateAddress.Name {
 			if count := len(j.odd[i].Nodes); 2*count < len(byName) || j.like != nil && !most(count, len(byName)) {
 				for _, name := range j.odd[i].Nodes {
 					if n := byName[name]; n != nil && !j.hasMore(n, f.Rule) {

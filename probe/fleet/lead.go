@@ -16,8 +16,8 @@ import (
 
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/measure/nic"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/wire"
@@ -85,7 +85,7 @@ func newRecord(ctx context.Context, own *member, options Options) (*record, erro
 			return nil, fmt.Errorf("--like %w", err)
 		}
 		fabric := fabricOf(like, options.Fabric)
-		rec.like, rec.standard = compare.NewProfile(like, fabric), stockOf(fabric)
+		rec.like, rec.standard = profile.New(like, fabric), stockOf(fabric)
 	}
 	if options.Save != "" {
 		if err := os.MkdirAll(options.Save, 0o777); err != nil {

@@ -9,10 +9,11 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	diffcheck "fabricprobe/probe/internal/check/diff"
 	"fabricprobe/probe/internal/check/suite"
-	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/launcher/hostlist"
 	"fabricprobe/probe/internal/read/source"
 )
@@ -28,7 +29,7 @@ type node struct {
 
 	// own holds the node probe's findings.
 	own     probe.Report
-	profile *compare.Profile
+	profile *profile.Node
 	stock   stock
 	// ports are the fabric ports, and active the indices of those that take part in tests.
 	ports  []probe.FleetPort
@@ -129,10 +130,10 @@ func (n *node) learn(described description, options Options) error {
 	}
 	read.Name = n.name
 	fabric := fabricOf(read, options.Fabric)
-	n.profile, n.cpus, n.online = compare.NewProfile(read, fabric), described.CPUs, read.CPU.Online.Len()
+	n.profile, n.cpus, n.online = profile.New(read, fabric), described.CPUs, read.CPU.Online.Len()
 	n.stock = stockOf(fabric)
-	check.Run(&check.Facts{Node: read, Fabric: fabric}, suite.Node).AddTo(&n.own)
-	compare.Expect(&n.own, n.profile, options.ExpectGPUs, options.ExpectPorts)
+	known := check.Facts{Node: read, Fabric: fabric, Profile: n.profile, ExpectGPUs: options.ExpectGPUs, ExpectPorts: options.ExpectPorts}
+	check.Run(&known, suite.Node, diffcheck.Expected).AddTo(&n.own)
 	n.own.Notes = describe.Notes(read, fabric)
 	if len(options.Fabric) > 0 && !fabric.Named {
 		n.own.Notes = append(n.own.Notes, "None of the fabric ports named is there, so the default choice was tested.")

@@ -8,8 +8,11 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/compare"
+	"fabricprobe/probe/internal/check"
+	diffcheck "fabricprobe/probe/internal/check/diff"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/rules"
 )
@@ -21,7 +24,7 @@ const maxLinks, maxLinksWithFailures = 40_000, 50_000
 type record struct {
 	options Options
 	place   launcher.Place
-	like    *compare.Profile
+	like    *profile.Node
 	// standard is what the node that the others are held against has.
 	standard stock
 	// address is where the ranks were to call, and waited is for how long.
@@ -32,7 +35,7 @@ type record struct {
 	extraRanks, wrongSecrets int
 	// compared holds the comparison of the nodes, and odd those of its findings that single nodes out.
 	compared probe.Report
-	odd      []compare.Odd
+	odd      []check.Finding
 
 	tournament *blame.Tournament
 	tests      int
@@ -53,21 +56,20 @@ type aside struct {
 }
 
 func (r *record) compare() {
-	var profiles []*compare.Profile
+	var profiles []*profile.Node
 	byName := map[string]*node{}
 	for _, n := range r.nodes {
 		if n.profile != nil {
 			profiles, byName[n.name] = append(profiles, n.profile), n
 		}
 	}
-	switch {
-	case len(profiles) == 0:
+	if len(profiles) == 0 {
 		return
-	case r.like != nil:
-		r.odd = compare.Against(&r.compared, r.like, profiles)
-	default:
-		r.odd = compare.Nodes(&r.compared, profiles)
 	}
+	comparison := profile.Compare(r.like, profiles)
+	result, differences := diffcheck.Judge(comparison)
+	result.AddTo(&r.compared)
+	r.odd, r.compared.Comparison = result.Findings, describe.Comparison(comparison, differences)
 	if r.like == nil {
 		r.standard = byName[r.compared.Comparison.Reference].stock
 	}

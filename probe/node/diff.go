@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,10 @@ import (
 	"sync/atomic"
 
 	"fabricprobe/probe"
-	"fabricprobe/probe/internal/compare"
+	diffcheck "fabricprobe/probe/internal/check/diff"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -40,14 +43,21 @@ func Diff(ctx context.Context, options DiffOptions) (*probe.Report, error) {
 		return nil, err
 	}
 	report := probe.NewReport("diff", "")
-	compare.Nodes(report, profiles)
+	compare(report, nil, profiles...)
 	report.Settle()
 	return report, nil
 }
 
+func compare(report *probe.Report, reference *profile.Node, nodes ...*profile.Node) {
+	comparison := profile.Compare(reference, nodes)
+	result, differences := diffcheck.Judge(comparison)
+	result.AddTo(report)
+	report.Comparison = describe.Comparison(comparison, differences)
+}
+
 // loadProfiles returns the error of the first source, in the order given, that cannot be read.
-func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile, error) {
-	profiles := make([]*compare.Profile, len(options.Sources))
+func loadProfiles(ctx context.Context, options DiffOptions) ([]*profile.Node, error) {
+	profiles := make([]*profile.Node, len(options.Sources))
 	errs := make([]error, len(options.Sources))
 	var next atomic.Int64
 	var failed, fabricFound atomic.Bool
@@ -59,23 +69,23 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile,
 				if i >= len(profiles) {
 					return
 				}
-				var node *facts.Node
-				if node, errs[i] = source.Load(ctx, options.Sources[i]); errs[i] != nil {
+				node, err := source.Load(ctx, options.Sources[i])
+				if err != nil {
+					errs[i] = err
 					failed.Store(true)
 					return
 				}
-				var named bool
-				if profiles[i], named = profileOf(node, options.Fabric); named {
+				own, named := profileOf(node, options.Fabric)
+				profiles[i] = own
+				if named {
 					fabricFound.Store(true)
 				}
 			}
 		})
 	}
 	loaders.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
 	}
 	if len(options.Fabric) > 0 && !fabricFound.Load() {
 		return nil, fmt.Errorf("none of the nodes has any of the fabric ports named (%s)", strings.Join(options.Fabric, ", "))
@@ -85,10 +95,10 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*compare.Profile,
 
 // profileOf also reports whether the names could apply to the node: it has such a port, or its
 // source shows no ports at all.
-func profileOf(node *facts.Node, names []string) (profile *compare.Profile, named bool) {
+func profileOf(node *facts.Node, names []string) (_ *profile.Node, named bool) {
 	fabric := node.Fabric(names)
 	if fabric.Named && len(fabric.Ports) == 0 {
 		fabric = node.Fabric(nil)
 	}
-	return compare.NewProfile(node, fabric), fabric.Named || node.RDMAUnread != ""
+	return profile.New(node, fabric), fabric.Named || node.RDMAUnread != ""
 }

@@ -14,10 +14,11 @@ import (
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	diffcheck "fabricprobe/probe/internal/check/diff"
 	"fabricprobe/probe/internal/check/suite"
-	"fabricprobe/probe/internal/compare"
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/facts/topo"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/read/source"
@@ -132,7 +133,9 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	fabric := node.Fabric(o.Fabric)
 	report.Node = describe.Node(node, fabric)
 	report.Notes = describe.Notes(node, fabric)
-	check.Run(&check.Facts{Node: node, Fabric: fabric, Earlier: earlier}, suite.Node).AddTo(report)
+	own := profile.New(node, fabric)
+	known := check.Facts{Node: node, Fabric: fabric, Earlier: earlier, Profile: own, ExpectGPUs: o.ExpectGPUs, ExpectPorts: o.ExpectPorts}
+	check.Run(&known, suite.Node, diffcheck.Expected).AddTo(report)
 	// A node with no tree to draw has the reason among its unchecked rules.
 	if layout, err := topo.NewLayout(node, fabric); err == nil {
 		report.Topology = describe.Topology(node, layout)
@@ -140,12 +143,9 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 			report.Notes = append(report.Notes, describe.LayoutNotes(layout, fabric)...)
 		}
 	}
-
-	profile := compare.NewProfile(node, fabric)
-	compare.Expect(report, profile, o.ExpectGPUs, o.ExpectPorts)
 	if like != nil {
 		reference, _ := profileOf(like, o.Fabric)
-		compare.Against(report, reference, []*compare.Profile{profile})
+		compare(report, reference, own)
 	}
 	report.Settle()
 	return report

@@ -7,10 +7,11 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
-	"fabricprobe/probe/internal/compare"
+	diffcheck "fabricprobe/probe/internal/check/diff"
 	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/rules"
 )
 
@@ -35,7 +36,8 @@ func judgeJob(report *probe.Report, nodes []*jobenv.Settings, allReached bool) {
 
 // compareNodes adds diff's findings, but not its rails: those that were measured say more than the ones that it infers.
 func compareNodes(report *probe.Report, nodes []check.Facts) {
-	var diff probe.Report
-	compare.Nodes(&diff, lists.Map(nodes, func(f check.Facts) *compare.Profile { return compare.NewProfile(f.Node, f.Fabric) }))
-	report.Findings, report.Unchecked = append(report.Findings, diff.Findings...), append(report.Unchecked, diff.Unchecked...)
+	profiles := lists.Map(nodes, func(f check.Facts) *profile.Node { return profile.New(f.Node, f.Fabric) })
+	diff, _ := diffcheck.Judge(profile.Compare(nil, profiles))
+	diff.Notes = nil
+	diff.AddTo(report)
 }

@@ -125,3 +125,13 @@ func TestFindingsMergeByKeyAndNeverByWording(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestUncheckedEntriesOfSeveralRunsMerge(t *testing.T) {
+	result := &Result{Unchecked: []probe.Unchecked{
+		first.Unchecked("x", "n1"), second.Unchecked("x", "n1"), first.Unchecked("y", "n2"), first.Unchecked("x", "n1", "n3"),
+	}}
+	result.MergeUnchecked()
+	if got, want := fmt.Sprint(result.Unchecked), "[{a.first x  [n1 n3]} {a.second x  [n1]} {a.first y  [n2]}]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

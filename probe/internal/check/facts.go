@@ -4,6 +4,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/facts/meter"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/facts/topo"
 )
 
@@ -20,6 +21,13 @@ type Facts struct {
 	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
 	GPURun         *gpurun.Run
 	DirectFailures []gpurun.DirectFailure
+
+	// Profile is what is compared of Node. ExpectGPUs and ExpectPorts are the site's counts for it.
+	Profile                 *profile.Node
+	ExpectGPUs, ExpectPorts *int
+	// Comparison is every node beside the reference, which comes first. Match is the one under judgement.
+	Comparison []*profile.Match
+	Match      *profile.Match
 }
 
 // Need is a part of the facts that a check cannot do without. It returns nil if that is there.
@@ -64,6 +72,7 @@ var (
 	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
 	NeedPCI     = needRead(func(f *Facts) string { return f.Node.PCIUnread })
 	NeedRDMA    = needRead(func(f *Facts) string { return f.Node.RDMAUnread })
+	NeedRails   = needRead(func(f *Facts) string { return f.Profile.RailsUnread })
 	// NeedLayout is for checks that call topo.NewLayout.
 	NeedLayout = needRead(func(f *Facts) string {
 		if _, err := topo.NewLayout(f.Node, f.Fabric); err != nil {

@@ -15,6 +15,8 @@ type Finding struct {
 	Key string
 	// Place names the link, port, node or rank where it shows.
 	Place string
+	// Nodes names the nodes that it is about, where a run judges several.
+	Nodes []string
 	// Position orders findings in a merge, where they should go by place and not by check.
 	Position int
 }
@@ -72,6 +74,15 @@ func (r *Result) Merge(word func(same []Finding) Finding) *Result {
 		return word(same)
 	})
 	return r
+}
+
+// MergeUnchecked joins the entries that several runs left for one rule and reason, as Pass.Skip does within one.
+func (r *Result) MergeUnchecked() {
+	pass := Pass{result: &Result{}}
+	for _, u := range r.Unchecked {
+		pass.Skip(Rule{Name: u.Rule}, u.Reason, u.Subjects...)
+	}
+	r.Unchecked = pass.result.Unchecked
 }
 
 // AddTo puts the result in a report.
