@@ -60,9 +60,8 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 	var settings []*jobenv.Settings
 	var notes []string
 	for _, node := range nodes {
-		fabric := node.Fabric(options.Fabric)
-		if fabric.Named && len(fabric.Ports) == 0 {
-			fabric = node.Fabric(nil)
+		fabric := node.FabricOrDefault(options.Fabric)
+		if fabric.FellBack {
 			notes = append(notes, node.Title()+" has none of the ports named as the fabric.")
 		}
 		settings, notes = append(settings, job.On(ctx, node, fabric)), append(notes, describe.Notes(node, fabric)...)
@@ -82,15 +81,13 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 }
 
 func (o Options) check() error {
-	switch first := slices.Index(o.From, source.Stdin); {
+	switch {
 	case o.PID < 0:
 		return fmt.Errorf("--pid %d is no process ID", o.PID)
 	case slices.Contains(o.From, ""):
 		return errors.New(`--from cannot be ""`)
-	case first >= 0 && slices.Contains(o.From[first+1:], source.Stdin):
-		return errors.New("standard input (-) can be only one of the sources")
 	}
-	return nil
+	return source.CheckStdinOnce(o.From...)
 }
 
 func (o Options) read(ctx context.Context) ([]*facts.Node, error) {

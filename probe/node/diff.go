@@ -35,7 +35,7 @@ func Diff(ctx context.Context, options DiffOptions) (*probe.Report, error) {
 	if len(options.Sources) < 2 {
 		return nil, errors.New("diff needs at least two sources")
 	}
-	if err := checkStdinOnce(options.Sources); err != nil {
+	if err := source.CheckStdinOnce(options.Sources...); err != nil {
 		return nil, err
 	}
 	profiles, err := loadProfiles(ctx, options)
@@ -96,9 +96,6 @@ func loadProfiles(ctx context.Context, options DiffOptions) ([]*profile.Node, er
 // profileOf also reports whether the names could apply to the node: it has such a port, or its
 // source shows no ports at all.
 func profileOf(node *facts.Node, names []string) (_ *profile.Node, named bool) {
-	fabric := node.Fabric(names)
-	if fabric.Named && len(fabric.Ports) == 0 {
-		fabric = node.Fabric(nil)
-	}
+	fabric := node.FabricOrDefault(names)
 	return profile.New(node, fabric), fabric.Named || node.RDMAUnread != ""
 }

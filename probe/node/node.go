@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe"
@@ -87,17 +86,10 @@ func (o Options) check() error {
 	case o.Save == source.Stdin:
 		return errors.New("--save needs a file, since standard output carries the report")
 	}
-	if err := checkStdinOnce([]string{o.From, o.Like, o.Since}); err != nil || o.Save == "" {
+	if err := source.CheckStdinOnce(o.From, o.Like, o.Since); err != nil || o.Save == "" {
 		return err
 	}
 	return atomicfile.Check(o.Save)
-}
-
-func checkStdinOnce(sources []string) error {
-	if first := slices.Index(sources, source.Stdin); first >= 0 && slices.Contains(sources[first+1:], source.Stdin) {
-		return errors.New("standard input (-) can be only one of the sources")
-	}
-	return nil
 }
 
 func (o Options) read(ctx context.Context) (*facts.Node, error) {

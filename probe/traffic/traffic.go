@@ -103,8 +103,8 @@ func Run(ctx context.Context, command []string, options Options) (report *probe.
 
 // Since returns the traffic between an earlier source of a node, such as a snapshot, and now or Options.From.
 func Since(ctx context.Context, earlier string, options Options) (*probe.Report, error) {
-	if earlier == source.Stdin && options.From == source.Stdin {
-		return nil, errors.New("standard input (-) can be only one of the sources")
+	if err := source.CheckStdinOnce(earlier, options.From); err != nil {
+		return nil, err
 	}
 	before, err := source.Load(ctx, earlier)
 	if err != nil {

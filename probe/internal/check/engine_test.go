@@ -42,11 +42,11 @@ func TestAMissingNeedIsUncheckedOrDoesNotApply(t *testing.T) {
 		facts *Facts
 		want  string
 	}{
-		"met":             {NeedRDMA, unread, "a.first a.second"},
-		"unread":          {NeedPCI, unread, "a.first?no bus[] a.second?no bus[]"},
-		"unread, silent":  {NeedPCI.OrSilent(), unread, ""},
+		"met":             {NeedPart(facts.PartRDMA), unread, "a.first a.second"},
+		"unread":          {NeedPart(facts.PartPCI), unread, "a.first?no bus[] a.second?no bus[]"},
+		"unread, silent":  {NeedPart(facts.PartPCI).OrSilent(), unread, ""},
 		"never asked for": {NeedEarlier, unread, ""},
-		"no node":         {NeedPCI, &Facts{}, ""},
+		"no node":         {NeedPart(facts.PartPCI), &Facts{}, ""},
 	} {
 		own, whole := raising(first, second), groupOf(raising(first), raising(first, second))
 		own.Needs, whole.Needs = []Need{c.need}, []Need{c.need}

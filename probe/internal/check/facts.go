@@ -64,14 +64,12 @@ func (need Need) OrSilent() Need {
 	return Given(func(f *Facts) bool { return need(f) == nil })
 }
 
-// The needs for a node, and for parts of it.
+// The needs for a node, and for what is known beside it.
 var (
 	NeedNode    = Given(func(f *Facts) bool { return f.Node != nil })
 	NeedEarlier = Given(func(f *Facts) bool { return f.Node != nil && f.Earlier != nil })
 	NeedTraffic = Given(func(f *Facts) bool { return f.Traffic != nil })
 	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
-	NeedPCI     = needRead(func(f *Facts) string { return f.Node.PCIUnread })
-	NeedRDMA    = needRead(func(f *Facts) string { return f.Node.RDMAUnread })
 	NeedRails   = needRead(func(f *Facts) string { return f.Profile.RailsUnread })
 	// NeedLayout is for checks that call topo.NewLayout.
 	NeedLayout = needRead(func(f *Facts) string {
@@ -81,6 +79,11 @@ var (
 		return ""
 	})
 )
+
+// NeedPart returns the need for parts of the node's facts. The reason why one is absent is that of the unchecked rules.
+func NeedPart(parts facts.Part) Need {
+	return needRead(func(f *Facts) string { return f.Node.WhyAbsent(parts) })
+}
 
 func needRead(whyUnread func(*Facts) string) Need {
 	return func(f *Facts) *Gap {

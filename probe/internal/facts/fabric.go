@@ -18,6 +18,8 @@ type Fabric struct {
 	// Named is set when the user chose the ports. Missing then holds the names that match none.
 	Named   bool
 	Missing []string
+	// FellBack is set when the user chose ports, none of which is there, and the default choice stands in.
+	FellBack bool
 	// Why says how the ports were chosen.
 	Why string
 
@@ -48,6 +50,16 @@ func (n *Node) Fabric(names []string) Fabric {
 	}
 	fabric.Ports = lists.Filter(ports, chosen)
 	fabric.Others = lists.Filter(ports, func(p Port) bool { return !chosen(p) })
+	return fabric
+}
+
+// FabricOrDefault is Fabric for names that are meant for many nodes: one that has none of those ports gets the default choice.
+func (n *Node) FabricOrDefault(names []string) Fabric {
+	fabric := n.Fabric(names)
+	if fabric.Named && len(fabric.Ports) == 0 {
+		fabric = n.Fabric(nil)
+		fabric.FellBack = true
+	}
 	return fabric
 }
 

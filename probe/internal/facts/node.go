@@ -1,6 +1,6 @@
 // Package facts holds what is known of one node, as plain data that survives JSON. Rules judge it,
 // snapshots store it and peers exchange it. Fields are only ever added, and the zero value of each
-// means that the source did not say.
+// means that the source did not say. A node's facts come in parts, any of which may be absent, and they merge.
 package facts
 
 import (
@@ -31,6 +31,10 @@ type Node struct {
 	Taken  time.Time `json:"taken,omitzero"`
 	// Label is the path that the facts were loaded from.
 	Label string `json:"-"`
+	// Sources says where each part came from, the leading source first. Snapshots do not keep it.
+	Sources map[Part][]Source `json:"-"`
+	// Omitted holds the parts that no source set out to give.
+	Omitted Part `json:"-"`
 
 	Host Host              `json:"host,omitzero"`
 	CPU  affinity.Topology `json:"cpu,omitzero"`

@@ -8,6 +8,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/profile"
 )
 
@@ -37,7 +38,7 @@ var (
 	_ = eachNode.Add(matchCheck{Order: 30, Rules: check.Rules{NICCount}, Run: match.nicCount})
 	_ = Expected.Add(check.Check[*check.Pass]{
 		Order: 10, Rules: check.Rules{GPUCount}, Run: expectGPUs,
-		Needs: []check.Need{check.Given(func(f *check.Facts) bool { return f.ExpectGPUs != nil }), check.NeedPCI},
+		Needs: []check.Need{check.Given(func(f *check.Facts) bool { return f.ExpectGPUs != nil }), check.NeedPart(facts.PartPCI)},
 	})
 	_ = Expected.Add(check.Check[*check.Pass]{
 		Order: 20, Rules: check.Rules{NICCount}, Run: expectPorts,

@@ -8,12 +8,13 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/topo"
 )
 
 // The rule that is judged from the PCIe tree alone.
 var (
-	Placement = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPCI, check.NeedLayout}, View: check.Plain}
+	Placement = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPart(facts.PartPCI), check.NeedLayout}, View: check.Plain}
 
 	FarNIC = check.Define(check.Rule{
 		Name:  "gpu.far-nic",

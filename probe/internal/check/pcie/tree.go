@@ -12,7 +12,7 @@ import (
 )
 
 // Tree holds the checks of the PCIe tree above a node's GPUs and NICs.
-var Tree = &check.Group[*judge]{Needs: []check.Need{check.NeedPCI, check.NeedLayout}, View: newJudge}
+var Tree = &check.Group[*judge]{Needs: []check.Need{check.NeedPart(facts.PartPCI), check.NeedLayout}, View: newJudge}
 
 type treeCheck = check.Check[*judge]
 

@@ -15,7 +15,9 @@ import (
 )
 
 // Growth holds the checks that compare a node with its own earlier facts.
-var Growth = &check.Group[judge]{Needs: []check.Need{check.NeedEarlier, check.NeedRDMA, needSameBoot}, View: newJudge, NamesHost: true}
+var Growth = &check.Group[judge]{
+	Needs: []check.Need{check.NeedEarlier, check.NeedPart(facts.PartRDMA), needSameBoot}, View: newJudge, NamesHost: true,
+}
 
 // The rules about counters that grow.
 var (

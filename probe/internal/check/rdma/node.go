@@ -12,7 +12,9 @@ import (
 )
 
 // Ports holds the checks of one moment's facts.
-var Ports = &check.Group[judge]{Needs: []check.Need{check.NeedNode, mayHavePorts, check.NeedRDMA}, View: newJudge, NamesHost: true}
+var Ports = &check.Group[judge]{
+	Needs: []check.Need{check.NeedNode, mayHavePorts, check.NeedPart(facts.PartRDMA)}, View: newJudge, NamesHost: true,
+}
 
 // With the bus in view and no NIC on it, a source that says nothing of ports leaves nothing to judge.
 var mayHavePorts = check.Given(func(f *check.Facts) bool {

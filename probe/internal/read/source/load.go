@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"fabricprobe/internal/savedfile"
@@ -45,6 +46,14 @@ var refusedKinds = []struct{ magic, kind, advice string }{
 }
 
 const wantedForms = "give a snapshot, a folder or tar archive that holds sys/, or the output of `sudo lspci -vvv`"
+
+// CheckStdinOnce refuses sources that name standard input twice.
+func CheckStdinOnce(names ...string) error {
+	if first := slices.Index(names, Stdin); first >= 0 && slices.Contains(names[first+1:], Stdin) {
+		return errors.New("standard input (-) can be only one of the sources")
+	}
+	return nil
+}
 
 // Load reads a source, which it recognises by content: a snapshot, a folder or tar archive that
 // holds sys/, or lspci output. A file may be compressed with gzip or bzip2.
