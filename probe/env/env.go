@@ -9,16 +9,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	envcheck "fabricprobe/probe/internal/check/env"
 	nodecheck "fabricprobe/probe/internal/check/node"
 	rdmacheck "fabricprobe/probe/internal/check/rdma"
 	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/describe"
-	"fabricprobe/probe/internal/envrules"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/read/jobsettings"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -45,7 +47,9 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	job, err := jobenv.Read(ctx, jobenv.Options{Launch: options.Launch, PID: options.PID, NCCLVersion: options.NCCLVersion, Elsewhere: len(options.From) > 0})
+	job, err := jobsettings.Read(ctx, jobenv.Options{
+		Launch: options.Launch, PID: options.PID, NCCLVersion: options.NCCLVersion, Elsewhere: len(options.From) > 0,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -69,13 +73,8 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 			jobLimits.Run(&check.Facts{Node: node, Fabric: fabric}, suite.Node).AddTo(report)
 		}
 	}
-	envrules.Judge(report, settings)
-	report.Env, report.Notes = envrules.Describe(settings), envrules.Notes(settings)
-	for _, note := range notes {
-		if !slices.Contains(report.Notes, note) {
-			report.Notes = append(report.Notes, note)
-		}
-	}
+	envcheck.Judge(check.Selection{}, settings).AddTo(report)
+	report.Env, report.Notes = describe.Env(settings), lists.AddNew(describe.EnvNotes(settings), notes...)
 	report.Settle()
 	return report, nil
 }

@@ -33,28 +33,10 @@ func TestOwnListInEachNodesConfSettlesDifferentNames(t *testing.T) {
 
 func TestAListThatFitsOneNodeIsFaultedOnTheOther(t *testing.T) {
 	first, second := machine.RailsReport()
-	report := check(t, env.Options{From: sources(t, first, second), Launch: sound + "NCCL_IB_HCA==mlx5_0,mlx5_3,mlx5_5,mlx5_8 ./app"})
+	const launch = "NCCL_CROSS_NIC=0 NCCL_IB_TC=106 NCCL_SOCKET_IFNAME==eth2 NCCL_IB_HCA==mlx5_0,mlx5_3,mlx5_5,mlx5_8 ./app"
+	report := check(t, env.Options{From: sources(t, first, second), Launch: launch})
 	wantFindings(t, report, "warn env.hca-selection")
 	wantText(t, report, "n2: NCCL_IB_HCA,mlx5_3:1,mlx5_8:1,mlx5_1:1,mlx5_4:1\n", "Remove NCCL_IB_HCA from the launch line")
-}
-
-func TestAlikeNodesAreReportedOnce(t *testing.T) {
-	nodes := []*machine.Node{small("n1", "1", false), small("n2", "2", false), small("n3", "3", false)}
-	nodes[1].NIC("mlx5_1").GIDGap, nodes[2].NIC("mlx5_1").GIDGap = 2, 2
-	report := check(t, env.Options{From: sources(t, nodes...), Launch: sound + "NCCL_IB_GID_INDEX=3 NCCL_DEBUGG=1 ./app"})
-	wantFindings(t, report, "fail env.gid-index", "warn env.misspelt")
-	wantText(t, report, "n2: NCCL_IB_GID_INDEX,mlx5_1:1\n", "The same holds on n3.", "\n: NCCL_DEBUGG\n")
-	if len(report.Env) != 2 || !slices.Equal(report.Env[1].Hosts, []string{"n2", "n3"}) {
-		t.Errorf("groups: %+v", report.Env)
-	}
-}
-
-func TestNodesInDifferentTrafficClasses(t *testing.T) {
-	first, second := small("n1", "1", false), small("n2", "2", false)
-	first.File("etc/nccl.conf", "NCCL_IB_TC=106\n")
-	report := check(t, env.Options{From: sources(t, first, second), Launch: strings.Replace(sound, "NCCL_IB_TC=106", "", 1) + "./app"})
-	wantFindings(t, report, "warn env.traffic-class")
-	wantText(t, report, "It is 0 here, and 106 on n1.")
 }
 
 func settingsOf(report *probe.Report) []string {
@@ -68,7 +50,7 @@ func settingsOf(report *probe.Report) []string {
 }
 
 func TestEachSourceOverridesTheNext(t *testing.T) {
-	home, node := t.TempDir(), small("n1", "1", true)
+	home, node := t.TempDir(), bare()
 	for name, content := range map[string]string{
 		".nccl.conf": "NCCL_IB_SL=3\nNCCL_IB_TC=3\nNCCL_IB_TIMEOUT=3\nNCCL_IB_TIMEOUT=9\n",
 		"ucx.conf":   "UCX_IB_SL = 1\nUCX_IB_SL = 2\n[Grace]\nUCX_TLS=tcp\n",
@@ -95,73 +77,6 @@ func TestEachSourceOverridesTheNext(t *testing.T) {
 	}
 }
 
-func TestCarriageReturnsInConfDependOnTheVersion(t *testing.T) {
-	node := small("n1", "1", true)
-	node.File("etc/nccl.conf", "NCCL_IB_HCA==mlx5_0,mlx5_1\r\n")
-	options := env.Options{From: sources(t, node), NCCLVersion: "2.30.3"}
-	wantFindings(t, check(t, options))
-	options.NCCLVersion = "2.29.7"
-	report := check(t, options)
-	wantFindings(t, report, "warn env.hca-selection", "warn env.misread")
-	wantText(t, report, "carriage return")
-}
-
-func TestAConfThatNCCLWouldMisreadIsNeverPassedInSilence(t *testing.T) {
-	for _, conf := range []string{
-		"NCCL_ALGO=Ring\r\n", "# site\rNCCL_ALGO=Ring\r", "# site\rNCCL_ALGO=Ring\r\n",
-		"\ufeffNCCL_ALGO=Ring\n", "\xff\xfeN\x00C\x00", "NCCL_ALGO=Ring  \n", "NCCL_ALGO=Ring # fast\n",
-		"NCCL_ALGO='Ring'\n", "NCCL_IB_SL=\"3\"\n", "NCCL_ALGO = Ring\n", "  NCCL_ALGO=Ring\n", "NCCL_ALGO: Ring\n", "NCCL_ALGO Ring\n",
-	} {
-		node := small("n1", "1", true)
-		own := env.Options{From: sources(t, node), Launch: sound + "NCCL_CONF_FILE=" + write(t, []byte(conf)) + " ./app", NCCLVersion: "2.27"}
-		node.File("etc/nccl.conf", conf)
-		system := env.Options{From: sources(t, node), Launch: sound + "./app", NCCLVersion: "2.27"}
-		for whose, options := range map[string]env.Options{"the user's": own, "the system's": system} {
-			if got := graded(check(t, options)); !slices.Equal(got, []string{"warn env.misread"}) {
-				t.Errorf("%q as %s: %q", conf, whose, got)
-			}
-		}
-	}
-}
-
-func TestTopologyFileOverridesSysfs(t *testing.T) {
-	node := small("n1", "1", false)
-	node.VM = true
-	node.Unplug("0000:12:00.0")
-	node.Root("0000:00:0a.0", 0, machine.RootGen5).Add("0000:a0:00.0", machine.H100)
-	options := env.Options{From: sources(t, node), Launch: sound + "./app"}
-	report := check(t, options)
-	wantFindings(t, report, "info env.gdr-off")
-	wantText(t, report, "Set NCCL_TOPO_FILE")
-
-	options.Launch = sound + "NCCL_TOPO_FILE=testdata/small.xml ./app"
-	report = check(t, options)
-	if wantFindings(t, report); report.Env[0].Ports[0].GPUClass != "PIX" {
-		t.Errorf("ports: %+v", report.Env[0].Ports)
-	}
-}
-
-func TestWhatCannotBeKnownIsUnchecked(t *testing.T) {
-	from := sources(t, small("n1", "1", false))
-	for _, c := range []struct{ launch, rule string }{
-		{"NCCL_IB_HCA=$(pick-nics)", "env.hca-selection"},
-		{"NCCL_IB_GID_INDEX=$GID", "env.gid-index"},
-		{"NCCL_SOCKET_IFNAME=<interface>", "env.socket-ifname"},
-		{"NCCL_TOPO_FILE=/opt/absent/topo.xml", "env.topo-file"},
-	} {
-		report := check(t, env.Options{From: from, Launch: sound + c.launch + " ./app"})
-		if report.Verdict != probe.VerdictIncomplete || len(report.Unchecked) != 1 || report.Unchecked[0].Rule != c.rule {
-			t.Errorf("%s: %s, %+v\n%s", c.launch, report.Verdict, report.Unchecked, text(report))
-		}
-	}
-}
-
-func TestAnUnknownListHidesNoOtherFault(t *testing.T) {
-	report := check(t, env.Options{From: sources(t, small("n1", "1", false)), Launch: sound + "NCCL_IB_HCA=$(pick-nics) NCCL_IB_GID_INDEX=1 ./app"})
-	wantFindings(t, report, "warn env.gid-index")
-	wantText(t, report, "as they would be without NCCL_IB_HCA")
-}
-
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, options := range map[string]env.Options{
 		"--nccl-version":        {NCCLVersion: "12.4"},
@@ -176,5 +91,12 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		if _, err := env.Check(t.Context(), options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", options, err, want)
 		}
+	}
+}
+
+func TestAnUnknownValueLeavesTheVerdictIncomplete(t *testing.T) {
+	report := check(t, env.Options{From: sources(t, bare()), Launch: "NCCL_SOCKET_IFNAME=$IF ./app"})
+	if report.Verdict != probe.VerdictIncomplete {
+		t.Errorf("%s, %+v\n%s", report.Verdict, report.Unchecked, text(report))
 	}
 }

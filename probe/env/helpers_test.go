@@ -83,20 +83,4 @@ func wantText(t *testing.T, report *probe.Report, wanted ...string) {
 	}
 }
 
-// small returns a node with two GPUs, each beside a 400G rail (mlx5_0, mlx5_1), and a 100G port (mlx5_10).
-func small(name, host string, infiniBand bool) *machine.Node {
-	n := machine.Boot(machine.New(name))
-	for i, bus := range []string{"1", "5"} {
-		up := n.Root("0000:00:0"+bus+".0", i, machine.RootGen5).Add("0000:"+bus+"0:00.0", machine.PEX89Up)
-		up.Add("0000:"+bus+"1:00.0", machine.PEX89Down).Add("0000:"+bus+"2:00.0", machine.H100)
-		up.Add("0000:"+bus+"1:01.0", machine.PEX89Down).Add("0000:"+bus+"3:00.0", machine.ConnectX7)
-		if device := "mlx5_" + "01"[i:i+1]; infiniBand {
-			n.AddInfiniBand(device, "0000:"+bus+"3:00.0", 400)
-		} else {
-			n.AddRoCE(device, "0000:"+bus+"3:00.0", 400, "10.0."+"01"[i:i+1]+"."+host+"/24")
-		}
-	}
-	n.Root("0000:00:09.0", 0, machine.RootGen5).Add("0000:90:00.0", machine.ConnectX6Dx)
-	n.AddRoCE("mlx5_10", "0000:90:00.0", 100, "192.168.0."+host+"/24").Gateway = "192.168.0.254"
-	return n
-}
+func bare() *machine.Node { return machine.Boot(machine.New("n1")) }

@@ -19,7 +19,7 @@ func wantNoSecret(t *testing.T, from string, document any) {
 }
 
 func TestNoSecretOfALaunchLineReachesTheReport(t *testing.T) {
-	from := sources(t, small("n1", "1", true))
+	from := sources(t, bare())
 	for _, launch := range []string{
 		"HF_TOKEN=S mpirun -x WANDB_API_KEY=S -x NCCL_DEBUG=INFO ./app --password S",
 		"NCCL_SITE_AUTH=S NCCL_APIKEY=S UCX_SITE_PIN=S NCCL_SOCKET_MAGIC=S NCCL_SOCKET_MAGICK=S srun ./app",
@@ -40,7 +40,7 @@ func TestNoSecretOfNCCLConfReachesTheFacts(t *testing.T) {
 		"NCCL_SITE_TOKEN=S\n", "export NCCL_SITE_TOKEN=S\n", "NCCL_SITE_TOKEN: S\n", "API_KEY=S # for NCCL_NET\n", "TORCH_NCCL_TOKEN=S\n",
 		"NCCL_DEBUG=INFO API_KEY=S\n", "NCCL_DEBUG=INFO\rAPI_KEY=S\r", "API_KEY=S\rNCCL_DEBUG=INFO\r", " # NCCL_NET wants S\n",
 	} {
-		node := small("n1", "1", true)
+		node := bare()
 		node.File("etc/nccl.conf", strings.NewReplacer("=S", "="+secret, " S", " "+secret).Replace(conf))
 		facts, err := source.Load(t.Context(), sources(t, node)[0])
 		if err != nil {

@@ -2,36 +2,37 @@ package pair
 
 import (
 	"context"
-	"slices"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	diffcheck "fabricprobe/probe/internal/check/diff"
-	"fabricprobe/probe/internal/envrules"
+	envcheck "fabricprobe/probe/internal/check/env"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/profile"
-	"fabricprobe/probe/rules"
+	"fabricprobe/probe/internal/read/jobsettings"
 )
 
 // This file holds what pair borrows from env and diff.
 
-func readJobEnv(ctx context.Context, o Options) (*jobenv.Job, error) {
-	return jobenv.Read(ctx, jobenv.Options{Launch: o.Launch, PID: o.PID, NCCLVersion: o.NCCLVersion})
+func readJobEnv(ctx context.Context, o Options) (*jobsettings.Reader, error) {
+	return jobsettings.Read(ctx, jobenv.Options{Launch: o.Launch, PID: o.PID, NCCLVersion: o.NCCLVersion})
 }
 
-func jobSettings(ctx context.Context, job *jobenv.Job, node *facts.Node, fabric facts.Fabric) *jobenv.Settings {
+func jobSettings(ctx context.Context, job *jobsettings.Reader, node *facts.Node, fabric facts.Fabric) *jobenv.Settings {
 	return job.On(ctx, node, fabric)
 }
 
 // judgeJob adds env's findings and notes. allReached is set if the reach test has shown what the routing tables only suggest.
 func judgeJob(report *probe.Report, nodes []*jobenv.Settings, allReached bool) {
-	envrules.Judge(report, nodes)
-	if allReached {
-		report.Findings = slices.DeleteFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == rules.EnvCrossNIC.Name })
+	var selection check.Selection
+	if allReached && !nodes[0].Get("NCCL_CROSS_NIC").Unknown { // An unknown value is still listed as unchecked.
+		selection.Without = check.Rules{envcheck.CrossNIC}
 	}
-	report.Notes = append(report.Notes, envrules.Notes(nodes)...)
+	envcheck.Judge(selection, nodes).AddTo(report)
+	report.Notes = append(report.Notes, describe.EnvNotes(nodes)...)
 }
 
 // compareNodes adds diff's findings, but not its rails: those that were measured say more than the ones that it infers.

@@ -10,12 +10,13 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/read/jobsettings"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
 // job is the NCCL settings that a test borrows. A nil job lends none.
 type job struct {
-	*jobenv.Job
+	*jobsettings.Reader
 	settings [2]*jobenv.Settings
 	notes    []string
 }
@@ -25,7 +26,7 @@ func (s *session) readJob(ctx context.Context) error {
 		return nil
 	}
 	read, err := readJobEnv(ctx, s.options)
-	s.job = &job{Job: read}
+	s.job = &job{Reader: read}
 	return err
 }
 
@@ -42,7 +43,7 @@ func (s *session) applyJob(ctx context.Context) (err error) {
 			}
 			fabric = node.Fabric(s.options.Fabric)
 		}
-		s.job.settings[at] = jobSettings(ctx, s.job.Job, node, fabric)
+		s.job.settings[at] = jobSettings(ctx, s.job.Reader, node, fabric)
 		if err := s.job.lendPorts(at, e); err != nil {
 			return err
 		}
@@ -57,7 +58,7 @@ func (s *session) applyJob(ctx context.Context) (err error) {
 }
 
 func (j *job) lendPorts(at int, e *end) error {
-	choices := j.settings[at].NCCLPorts()
+	choices := j.settings[at].NCCLPorts
 	switch {
 	case e.named:
 		return nil
@@ -81,7 +82,7 @@ func (s *session) addressing(from, to port) addressing {
 	flags := given
 	for at, p := range []port{from, to} {
 		settings := s.job.settings[at]
-		ports := settings.Node.Ports(settings.Fabric().Tree())
+		ports := settings.Ports
 		i := slices.IndexFunc(ports, func(known facts.Port) bool { return known.Name() == p.name() })
 		if i >= 0 && p.IsEthernet() && flags.gidIndex == [2]*int{} {
 			given.gidIndex[at] = new(settings.NCCLChoice(ports[i]).GIDIndex)

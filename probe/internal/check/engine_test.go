@@ -135,3 +135,15 @@ func TestUncheckedEntriesOfSeveralRunsMerge(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestGapsJoinUnlessTheyAreApart(t *testing.T) {
+	for apart, want := range map[bool]string{false: "a.first?unknown[x y]", true: "a.first?unknown[x] a.first?unknown[y]"} {
+		lacking := func(subject string) Check[*Pass] {
+			need := func(*Facts) *Gap { return &Gap{Reason: "unknown", Subjects: []string{subject}, Apart: apart} }
+			return Check[*Pass]{Rules: Rules{first}, Needs: []Need{need}}
+		}
+		if got := outcome(Run(&Facts{}, groupOf(lacking("x"), lacking("y")))); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

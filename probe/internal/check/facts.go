@@ -3,6 +3,7 @@ package check
 import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/facts/topo"
@@ -17,6 +18,9 @@ type Facts struct {
 	Earlier *facts.Node
 	// Traffic is what the ports carried meanwhile.
 	Traffic *meter.Meter
+	// Env is a job's settings on the node, and AllEnvs those on each of its nodes, this one among them.
+	Env     *jobenv.Settings
+	AllEnvs []*jobenv.Settings
 
 	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
 	GPURun         *gpurun.Run
@@ -38,6 +42,8 @@ type Need func(*Facts) *Gap
 type Gap struct {
 	Reason   string
 	Subjects []string
+	// Apart keeps the subjects from joining those that other checks skipped for the same reason.
+	Apart bool
 }
 
 func firstGap(needs []Need, facts *Facts) *Gap {
@@ -68,6 +74,7 @@ func (need Need) OrSilent() Need {
 var (
 	NeedNode    = Given(func(f *Facts) bool { return f.Node != nil })
 	NeedEarlier = Given(func(f *Facts) bool { return f.Node != nil && f.Earlier != nil })
+	NeedEnv     = Given(func(f *Facts) bool { return f.Node != nil && f.Env != nil })
 	NeedTraffic = Given(func(f *Facts) bool { return f.Traffic != nil })
 	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
 	NeedRails   = needRead(func(f *Facts) string { return f.Profile.RailsUnread })

@@ -56,7 +56,9 @@ func (p *Pass) Notef(format string, args ...any) {
 
 func (p *Pass) leaveUnchecked(rules Rules, gap *Gap) {
 	for _, rule := range rules {
-		if gap.Reason != "" {
+		if gap.Apart {
+			p.SkipApart(rule.Unchecked(gap.Reason, gap.Subjects...))
+		} else if gap.Reason != "" {
 			p.Skip(rule, gap.Reason, gap.Subjects...)
 		}
 	}

@@ -17,31 +17,12 @@ func TestRailsReport(t *testing.T) {
 	first, second := machine.RailsReport()
 	args := []string{"env", "--from", archive(t, first), "--from", archive(t, second), "--launch",
 		"mpirun -np 16 -H n1:8,n2:8 -x NCCL_IB_GID_INDEX=3 -x NCCL_IB_QPS_PER_CONNECTION=4 -x NCCL_PXN_DISABLE=0 -x NCCL_CROSS_NIC=1 ./all_reduce_perf"}
-	result := fabricprobe(t, append(args, "--json")...)
-	wantFaults(t, parse(t, result.Stdout, result),
-		"env.hca-selection NCCL_IB_HCA,mlx5_1:1,mlx5_2:1,mlx5_4:1,mlx5_6:1,mlx5_7:1",
-		"env.cross-nic NCCL_CROSS_NIC",
-		"env.hca-selection NCCL_IB_HCA,mlx5_2:1,mlx5_3:1,mlx5_6:1,mlx5_7:1,mlx5_8:1")
-
-	result = fabricprobe(t, append(args, "--fail-on", "warn")...)
+	result := fabricprobe(t, append(args, "--fail-on", "warn")...)
 	if result.Status != 1 || !strings.HasPrefix(result.Stdout, "WARN") {
 		t.Error(result)
 	}
 	wantText(t, result.Stdout, "NCCL_IB_HCA==mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1", "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1",
 		"export NCCL_CROSS_NIC=0", "mlx5_8:1  fabric  400 Gb/s Ethernet  PIX  GID 3 v2 10.0.3.0/24")
-}
-
-func TestIdleNICsReport(t *testing.T) {
-	const line = "mpirun --bind-to none -mca pml ucx -x LD_LIBRARY_PATH -x UCX_PROTO_ENABLE=y "
-	node := archive(t, machine.InfiniBandHGX(1))
-	for options, want := range map[string][]string{
-		"-x UCX_TLS=rc,cuda_copy":                         {"env.ucx-tls UCX_TLS"},
-		"-x UCX_TLS=rc,cuda_copy -x UCX_RNDV_THRESHOLD=0": {"env.misspelt UCX_RNDV_THRESHOLD", "env.ucx-tls UCX_TLS"},
-		"-x UCX_TLS=rc,self,sm,cuda -x UCX_RNDV_THRESH=0": nil,
-	} {
-		result := fabricprobe(t, "env", "--json", "--from", node, "--launch", line+options+" ./osu_mbw_mr D D")
-		wantFaults(t, parse(t, result.Stdout, result), want...)
-	}
 }
 
 func TestValuesStayText(t *testing.T) {

@@ -2,6 +2,7 @@
 package envnames
 
 import (
+	"cmp"
 	_ "embed"
 	"slices"
 	"strings"
@@ -45,25 +46,20 @@ const (
 
 func listed(list, word string) bool { return word != "" && strings.Contains(list, " "+word+" ") }
 
-// slippedPrefixes are typing slips only: RCCL_, UCC_ and their like belong to other libraries.
-var slippedPrefixes = map[string]string{"NCLL": NCCL, "NCC": NCCL, "NCL": NCCL, "NNCL": NCCL, "NCCCL": NCCL, "UXC": UCX}
+// mistypedPrefixes are typos only: RCCL_, UCC_ and their like belong to other libraries.
+var mistypedPrefixes = map[string]string{"NCLL": NCCL, "NCC": NCCL, "NCL": NCCL, "NNCL": NCCL, "NCCCL": NCCL, "UXC": UCX}
 
-// Ours reports whether a variable is, or was meant to be, a setting of NCCL or UCX.
+// IsSetting reports whether a variable is, or was meant to be, a setting of NCCL or UCX.
 // No other variable of an environment may be kept.
-func Ours(name string) bool {
+func IsSetting(name string) bool {
 	if strings.HasPrefix(name, NCCL) || strings.HasPrefix(name, UCX) {
-		return !installs(name)
+		return !listed(installWords, strings.Split(name, "_")[1]) || ReadByLibrary(name)
 	}
-	return Meant(name) != ""
+	return CorrectSpelling(name) != ""
 }
 
-func installs(name string) bool {
-	words := strings.Split(name, "_")
-	return listed(installWords, words[1]) && !Read(name)
-}
-
-// Read reports whether NCCL or UCX itself reads the variable, in any version.
-func Read(name string) bool {
+// ReadByLibrary reports whether NCCL or UCX itself reads the variable, in any version.
+func ReadByLibrary(name string) bool {
 	if rest, ok := strings.CutPrefix(name, NCCL); ok {
 		return slices.Contains(ncclNames(), rest)
 	}
@@ -75,7 +71,7 @@ func Read(name string) bool {
 func Known(name string) bool {
 	rest, isNCCL := strings.CutPrefix(name, NCCL)
 	first, _, _ := strings.Cut(rest, "_")
-	return Read(name) || isNCCL && (listed(pluginWords, first) || listed(frameworkNames, rest))
+	return ReadByLibrary(name) || isNCCL && (listed(pluginWords, first) || listed(frameworkNames, rest))
 }
 
 // split is a name cut after its prefixes.
@@ -94,27 +90,27 @@ func ucxSplits(name string) []split {
 	return splits
 }
 
-// Meant returns the real variable that an unknown one is a slip for, or "". A name that is merely
-// unknown is no slip: it may belong to a plugin or a newer version.
-func Meant(name string) string {
+// CorrectSpelling returns the real variable that an unknown one is a typo of, or "". A name that is merely
+// unknown is no typo: it may belong to a plugin or a newer version.
+func CorrectSpelling(name string) string {
 	const longest = 80
 	if len(name) > longest || Known(name) {
 		return ""
 	}
-	tidy := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-	if first, rest, _ := strings.Cut(tidy, "_"); slippedPrefixes[first] != "" {
-		tidy = slippedPrefixes[first] + rest
+	normal := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	if first, rest, _ := strings.Cut(normal, "_"); mistypedPrefixes[first] != "" {
+		normal = mistypedPrefixes[first] + rest
 	}
 	switch {
-	case Read(tidy):
-		return tidy
-	case tidy != name && !strings.HasPrefix(name, NCCL) && !strings.HasPrefix(name, UCX):
+	case ReadByLibrary(normal):
+		return normal
+	case normal != name && !strings.HasPrefix(name, NCCL) && !strings.HasPrefix(name, UCX):
 		return ""
 	}
-	if rest, ok := strings.CutPrefix(tidy, NCCL); ok {
+	if rest, ok := strings.CutPrefix(normal, NCCL); ok {
 		return nearestNCCL(rest)
 	}
-	for _, s := range ucxSplits(tidy) {
+	for _, s := range ucxSplits(normal) {
 		if field := nearest(s.rest, ucxFields()); field != "" {
 			return s.prefix + field
 		}
@@ -123,13 +119,12 @@ func Meant(name string) string {
 }
 
 // guessedNames are what people write from memory, or by analogy with UCX.
-var guessedNames = map[string]string{"IB_TRAFFIC_CLASS": "IB_TC", "IB_SERVICE_LEVEL": "IB_SL", "BUFFER_SIZE": "BUFFSIZE", "NET_DEVICES": "IB_HCA"}
+var guessedNames = map[string]string{
+	"IB_TRAFFIC_CLASS": "IB_TC", "IB_SERVICE_LEVEL": "IB_SL", "BUFFER_SIZE": "BUFFSIZE", "NET_DEVICES": "IB_HCA",
+}
 
 func nearestNCCL(rest string) string {
-	if found := guessedNames[rest]; found != "" {
-		return NCCL + found
-	}
-	if found := nearest(rest, ncclNames()); found != "" {
+	if found := cmp.Or(guessedNames[rest], nearest(rest, ncclNames())); found != "" {
 		return NCCL + found
 	}
 	for _, group := range []string{"IB_", "NET_", "SOCKET_"} {

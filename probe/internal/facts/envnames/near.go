@@ -12,7 +12,7 @@ var spelledOut = map[string][]string{
 }
 
 // nearest returns the name that differs from typed only in its underscores, in the order of its
-// words, or by a slip in one word.
+// words, or by a typo in one word.
 func nearest(typed string, names []string) string {
 	words := strings.Split(typed, "_")
 	joined, sorted := strings.Join(words, ""), slices.Sorted(slices.Values(words))
@@ -22,30 +22,31 @@ func nearest(typed string, names []string) string {
 		if strings.Join(theirs, "") == joined || slices.Equal(slices.Sorted(slices.Values(theirs)), sorted) {
 			return name
 		}
-		if found == "" && oneWordSlipped(words, theirs) {
+		if found == "" && oneWordMistyped(words, theirs) {
 			found = name
 		}
 	}
 	return found
 }
 
-func oneWordSlipped(typed, right []string) bool {
+func oneWordMistyped(typed, right []string) bool {
 	if len(typed) != len(right) {
 		return false
 	}
-	slips := 0
+	typos := 0
 	for i := range typed {
 		if typed[i] != right[i] {
-			if slips++; !slipFor(typed[i], right[i]) {
+			if !isTypoOf(typed[i], right[i]) {
 				return false
 			}
+			typos++
 		}
 	}
-	return slips == 1
+	return typos == 1
 }
 
-// slipFor is strict with short words, since one letter tells TX from RX, and TC from TM.
-func slipFor(typed, right string) bool {
+// isTypoOf is strict with short words, since one letter tells TX from RX, and TC from TM.
+func isTypoOf(typed, right string) bool {
 	const shortWord, longWord = 4, 9
 	shorter := min(len(typed), len(right))
 	switch {

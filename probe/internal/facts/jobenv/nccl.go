@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -74,19 +75,13 @@ func (s *Settings) OtherNetwork() string {
 	return network
 }
 
-// NCCLPorts returns the ports that NCCL would take, in order of PCI address, each with its GID.
-func (s *Settings) NCCLPorts() []Choice {
+func (s *Settings) ncclPorts(usable []facts.Port) []Choice {
 	if s.VerbsOff() != "" {
 		return nil
 	}
 	list := ParseNameList(s.Text("NCCL_IB_HCA"))
-	var choices []Choice
-	for _, port := range s.usable() {
-		if list.Takes(port.Device.Name, port.Number) && len(choices) < maxNCCLDevices {
-			choices = append(choices, s.NCCLChoice(port))
-		}
-	}
-	return choices
+	taken := lists.Filter(usable, func(p facts.Port) bool { return list.Takes(p.Device.Name, p.Number) })
+	return lists.Map(taken[:min(len(taken), maxNCCLDevices)], s.NCCLChoice)
 }
 
 // NCCLChoice returns the GID that NCCL would use on a port, whether or not it would take the port.
@@ -118,23 +113,20 @@ func (s *Settings) searchGIDs(port facts.Port) int {
 	valid := func(gid rdma.GID) bool {
 		return gid.Address.Is4() || gid.Address.IsValid() && !gid.Address.IsLinkLocalUnicast()
 	}
-	held, _ := gidAt(port, 0)
+	best, _ := gidAt(port, 0)
 	for _, gid := range port.GIDs {
 		if gid.Index == 0 || gid.Address.Is4() != wantIPv4 || !anywhere && !within.Contains(gid.Address) {
 			continue
 		}
-		if held.Address.Is4() != wantIPv4 || valid(gid) && gid.Type == wantType && (held.Type != wantType || !valid(held)) {
-			held = gid
+		if best.Address.Is4() != wantIPv4 || valid(gid) && gid.Type == wantType && (best.Type != wantType || !valid(best)) {
+			best = gid
 		}
 	}
-	return held.Index
+	return best.Index
 }
 
 func gidAt(port facts.Port, index int) (rdma.GID, bool) {
-	if i := slices.IndexFunc(port.GIDs, func(gid rdma.GID) bool { return gid.Index == index }); i >= 0 {
-		return port.GIDs[i], true
-	}
-	return rdma.GID{}, false
+	return lists.Find(port.GIDs, func(gid rdma.GID) bool { return gid.Index == index })
 }
 
 // GID returns the chosen GID, or false if its slot is empty.
@@ -176,7 +168,8 @@ func (s *Settings) interfaces(list NameList, anyAddress bool) []string {
 	}
 	for _, netdev := range s.Node.Network.Netdevs {
 		stopped := s.Version.Minor >= runningOnlySince && (netdev.AdminDown || netdev.OperState == "down")
-		if netdev.Name != Loopback && !stopped && list.Takes(netdev.Name, -1) && (anyAddress || slices.ContainsFunc(netdev.Addresses, fits)) {
+		addressed := anyAddress || slices.ContainsFunc(netdev.Addresses, fits)
+		if netdev.Name != Loopback && !stopped && addressed && list.Takes(netdev.Name, -1) {
 			names = append(names, netdev.Name)
 		}
 	}

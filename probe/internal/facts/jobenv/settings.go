@@ -1,60 +1,69 @@
 package jobenv
 
 import (
-	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
+	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/envnames"
 )
 
 // Settings are a job's on one node, whose own /etc/nccl.conf fills in what the job leaves unset.
 type Settings struct {
-	Job  *Job
-	Node *facts.Node
+	Job     *Job
+	Node    *facts.Node
+	Fabric  facts.Fabric
+	Version Version
 	// List holds the settings in force, by name. Overridden holds those that lost to another value.
 	List, Overridden []Setting
-	Slips            []Slip
-	Version          Version
+	Mistakes         []Mistake
 	// Topology is the file that NCCL would load, or nil. TopologyError says why a named one cannot be used.
 	Topology      *Topology
 	TopologyError error
 
-	fabric facts.Fabric
+	GPUs []*pcie.Function
+	// Ports are all of the node's, and Rails the fabric ports that the job could take.
+	Ports, Rails []facts.Port
+	// NCCLPorts and UCXPorts are those that each library would open, in order of PCI address.
+	// A connection of UCX's uses the nearest few.
+	NCCLPorts, UCXPorts []Choice
 }
 
-// On applies the job to a node. It is not safe for concurrent use.
-func (j *Job) On(ctx context.Context, node *facts.Node, fabric facts.Fabric) *Settings {
-	s := &Settings{Job: j, Node: node, Version: j.versionOn(node), fabric: fabric}
-	user, userSlips := j.userConf.parse(s.Version)
-	system, systemSlips := confFile{SystemConf, node.Host.NCCLConf}.parse(s.Version)
-	s.Slips = slices.Concat(j.slips, userSlips, systemSlips)
+// On applies the job to a node. Among the settings of the configuration files, the first of a name wins.
+func (j *Job) On(node *facts.Node, fabric facts.Fabric, version Version, fromFiles []Setting) *Settings {
+	s := &Settings{Job: j, Node: node, Fabric: fabric, Version: version, GPUs: fabric.Tree().GPUs(), Ports: node.Ports(fabric.Tree())}
 	winners := map[string]Setting{}
-	for _, setting := range slices.Concat(j.variables, user, system, j.ucxConf) {
-		setting.Value = envnames.Conceal(setting.Name, setting.Value)
+	for _, setting := range append(slices.Collect(maps.Values(j.Vars)), fromFiles...) {
+		setting.Value = envnames.Redact(setting.Name, setting.Value)
 		if winner, set := winners[setting.Name]; !set {
 			winners[setting.Name] = setting
-			s.List = append(s.List, setting)
 		} else if winner.Value != setting.Value {
 			s.Overridden = append(s.Overridden, setting)
 		}
 	}
-	slices.SortFunc(s.List, func(a, b Setting) int { return strings.Compare(a.Name, b.Name) })
-	s.Topology, s.TopologyError = s.loadTopology(ctx)
+	s.List = slices.SortedFunc(maps.Values(winners), func(a, b Setting) int { return strings.Compare(a.Name, b.Name) })
+	usable := lists.Filter(s.Ports, s.usable)
+	slices.SortStableFunc(usable, func(a, b facts.Port) int { return strings.Compare(a.Device.PCI, b.Device.PCI) })
+	s.Rails, s.NCCLPorts, s.UCXPorts = lists.Filter(fabric.Ports, s.usable), s.ncclPorts(usable), s.ucxPorts(usable)
 	return s
 }
 
-// Fabric returns the node's fabric ports.
-func (s *Settings) Fabric() facts.Fabric { return s.fabric }
+// Get returns a variable's setting, or the zero value if it is unset.
+func (s *Settings) Get(name string) Setting {
+	setting, _ := lists.Find(s.List, func(setting Setting) bool { return setting.Name == name })
+	return setting
+}
 
-// Get returns a variable's setting.
-func (s *Settings) Get(name string) (Setting, bool) { return find(s.List, name) }
+// Has reports whether a variable is set, if only to nothing.
+func (s *Settings) Has(name string) bool { return s.Get(name).Name != "" }
 
 // Text returns a variable's value. It is empty if the variable is unset or its value unknown.
 func (s *Settings) Text(name string) string {
-	if setting, _ := s.Get(name); !setting.Unknown {
+	if setting := s.Get(name); !setting.Unknown {
 		return setting.Value
 	}
 	return ""
@@ -62,23 +71,16 @@ func (s *Settings) Text(name string) string {
 
 // Unknown returns those of the variables whose values only a real run could tell.
 func (s *Settings) Unknown(names ...string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		setting, _ := s.Get(name)
-		return !setting.Unknown
-	})
+	return lists.Filter(names, func(name string) bool { return s.Get(name).Unknown })
 }
 
 // Int returns a variable as NCCL reads it, or fallback if it is unset.
 func (s *Settings) Int(name string, fallback int) int {
 	text := s.Text(name)
-	if text == "" {
-		return fallback
+	if n, _, ok := ParseInt(text); ok && text != "" {
+		return n
 	}
-	n, _, ok := ParseInt(text)
-	if !ok {
-		return fallback
-	}
-	return n
+	return fallback
 }
 
 // ParseInt is C's strtoll with base 0: it reads the number that text starts with, which is 0 if
@@ -138,15 +140,8 @@ type Choice struct {
 	Forced bool
 }
 
-// usable returns the ports that a library can open, in order of PCI address.
-func (s *Settings) usable() []facts.Port {
-	ports := slices.DeleteFunc(s.Node.Ports(s.fabric.Tree()), func(p facts.Port) bool { return !s.Usable(p) })
-	slices.SortStableFunc(ports, func(a, b facts.Port) int { return strings.Compare(a.Device.PCI, b.Device.PCI) })
-	return ports
-}
-
-// Usable reports whether NCCL and UCX could take a port: it is active, of a link layer that they
+// usable reports whether NCCL and UCX could take a port: it is active, of a link layer that they
 // know, and the job may open it.
-func (s *Settings) Usable(p facts.Port) bool {
+func (s *Settings) usable(p facts.Port) bool {
 	return p.Active() && (p.IsEthernet() || p.IsInfiniBand()) && !s.Node.Blocked(p.Device.Name)
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -33,7 +34,8 @@ type AllowList struct {
 func parseAllowList(text string) AllowList {
 	var list AllowList
 	text, list.Exclude = strings.CutPrefix(text, "^")
-	if list.Names = strings.FieldsFunc(text, func(r rune) bool { return r == ',' }); slices.Contains(list.Names, "all") {
+	list.Names = strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
+	if slices.Contains(list.Names, "all") {
 		return AllowList{}
 	}
 	return list
@@ -69,9 +71,9 @@ func IsTransport(entry string) bool {
 // Devices returns UCX_NET_DEVICES.
 func (s *Settings) Devices() AllowList { return parseAllowList(s.Text("UCX_NET_DEVICES")) }
 
-// DeviceMatches reports whether an entry of UCX_NET_DEVICES stands for a port. Names are exact.
+// deviceMatches reports whether an entry of UCX_NET_DEVICES stands for a port. Names are exact.
 // From UCX 1.21 the port may be left out, and from 1.22 a name may hold a range: mlx5_[0-3].
-func DeviceMatches(entry string, port facts.Port) bool {
+func deviceMatches(entry string, port facts.Port) bool {
 	before, rest, _ := strings.Cut(entry, "[")
 	span, after, isRange := strings.Cut(rest, "]")
 	low, high, _ := strings.Cut(span, "-")
@@ -86,19 +88,11 @@ func DeviceMatches(entry string, port facts.Port) bool {
 	})
 }
 
-// UCXPorts returns the ports that UCX would open, each with its GID. A connection uses the nearest few.
-func (s *Settings) UCXPorts() []Choice {
-	if !s.HasTransport("ib") {
-		return nil
-	}
-	devices := s.Devices()
-	var choices []Choice
-	for _, port := range s.usable() {
-		if devices.allows(func(entry string) bool { return DeviceMatches(entry, port) }) {
-			choices = append(choices, s.ucxChoice(port))
-		}
-	}
-	return choices
+func (s *Settings) ucxPorts(usable []facts.Port) []Choice {
+	devices, overRDMA := s.Devices(), s.HasTransport("ib")
+	return lists.Map(lists.Filter(usable, func(port facts.Port) bool {
+		return overRDMA && devices.allows(func(entry string) bool { return deviceMatches(entry, port) })
+	}), s.ucxChoice)
 }
 
 func (s *Settings) ucxChoice(port facts.Port) Choice {

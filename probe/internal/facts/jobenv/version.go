@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-
-	"fabricprobe/probe/internal/facts"
 )
 
 // The minor versions of NCCL 2 in which its behaviour changed.
@@ -13,12 +11,14 @@ const (
 	// AutoGIDSince is when NCCL began to search the GID table rather than take index 0.
 	AutoGIDSince = 21
 	// C2CSince is when it began to use GPUDirect RDMA through a Grace CPU.
-	C2CSince             = 27
+	C2CSince = 27
+	// ConfFileSince is when NCCL_CONF_FILE came, and CarriageReturnsSince when that file's lines could end in one.
+	ConfFileSince        = 23
+	CarriageReturnsSince = 30
+	NewestMinor          = 30
 	timeout18Since       = 14
 	timeout20Since       = 23
 	runningOnlySince     = 28
-	carriageReturnsSince = 30
-	newestMinor          = 30
 )
 
 // Version is a release of NCCL 2.
@@ -30,8 +30,8 @@ type Version struct {
 
 func (v Version) String() string { return "2." + strconv.Itoa(v.Minor) }
 
-// parseVersion takes 2.21, v2.21.5-1, 2.21.5+cuda12.4, and the number 22105 that NCCL reports.
-func parseVersion(text string) (Version, error) {
+// ParseVersion takes 2.21, v2.21.5-1, 2.21.5+cuda12.4, and the number 22105 that NCCL reports.
+func ParseVersion(text string) (Version, error) {
 	rest, dotted := strings.CutPrefix(strings.TrimPrefix(strings.TrimSpace(text), "v"), "2.")
 	minor := leadingInt(rest)
 	if code, err := strconv.Atoi(rest); !dotted && err == nil && code/10000 == 2 {
@@ -41,19 +41,6 @@ func parseVersion(text string) (Version, error) {
 		return Version{}, fmt.Errorf("%q is no version of NCCL 2, such as 2.21.5", text)
 	}
 	return Version{Minor: minor, Basis: "as given"}, nil
-}
-
-func (j *Job) versionOn(node *facts.Node) Version {
-	if j.version.Minor != 0 {
-		return j.version
-	}
-	if v, err := parseVersion(j.user.ncclVersion); err == nil && !j.Options.Elsewhere {
-		return Version{v.Minor, "from NCCL_VERSION"}
-	}
-	if v, err := parseVersion(node.Host.Versions[facts.VersionNCCL]); err == nil {
-		return Version{v.Minor, "from the node's libnccl; PyTorch brings its own"}
-	}
-	return Version{newestMinor, "the newest known"}
 }
 
 // leadingInt is C's atoi, without the sign.

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 
 	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/launcher"
 )
 
@@ -21,13 +23,13 @@ var (
 	lineRunners  = slices.Concat(remoteShells, []string{"eval", "su"})
 	// wrappers run the rest of their line, which may set more variables.
 	wrappers = slices.Concat(shells, containers, []string{"env", "sudo", "singularity", "apptainer", "enroot", ":"})
-	// listEndings end the names of the variables whose values have commas.
-	listEndings = []string{"_HCA", "_IFNAME", "_ALGO", "_PROTO", "_SUBSYS", "_TLS", "_DEVICES"}
+	// listName finds the variables whose values have commas.
+	listName = regexp.MustCompile(`_(HCA|IFNAME|ALGO|PROTO|SUBSYS|TLS|DEVICES)$`)
 )
 
 // command is one command of the text, read from left to right.
 type command struct {
-	Job
+	jobenv.Job
 	shell    *shell
 	line     uint
 	launcher string
@@ -37,21 +39,21 @@ type command struct {
 	passed map[string]bool
 }
 
-func (c *command) weight() int {
+func (c *command) priority() int {
 	if c.launcher != "" {
-		return MaxBytes + len(c.Vars)
+		return maxBytes + len(c.Vars)
 	}
 	return len(c.Vars)
 }
 
 // start records a command that runs a program.
 func (s *shell) start(words []string, line uint, hasOwn bool) {
-	c := &command{shell: s, Job: Job{Vars: s.environment(false)}, line: line, passed: map[string]bool{}}
+	c := &command{shell: s, Job: jobenv.Job{Vars: s.environment(false)}, line: line, passed: map[string]bool{}}
 	c.scan(words)
-	if c.Style == OpenMPI && !s.underSlurm {
+	if c.Style == jobenv.OpenMPI && !s.underSlurm {
 		for name, value := range c.Vars {
-			if !c.passed[name] && value.Doubt == "" {
-				value.Doubt = NotPassed
+			if !c.passed[name] && value.Reach == jobenv.EveryRank {
+				value.Reach = jobenv.NotPassed
 				c.Vars[name] = value
 			}
 		}
@@ -73,15 +75,15 @@ func (c *command) scan(words []string) {
 		case strings.Contains(word, "="):
 			c.setting(word)
 		case slices.Contains(lineRunners, base) && c.launcher == "":
-			if tool = base; slices.Contains(remoteShells, tool) {
+			tool = base
+			if slices.Contains(remoteShells, tool) {
 				clear(c.Vars)
 			}
 		case launcher.SyntaxOf(base) != 0:
 			tool, c.launcher, c.program = base, base, ""
 		case slices.Contains(wrappers, base):
-			if c.program = ""; base != ":" {
-				tool = base
-			} else {
+			tool, c.program = base, ""
+			if base == ":" {
 				tool = c.launcher
 			}
 		case slices.Contains(containers, tool) && (word == "run" || word == "exec"):
@@ -96,7 +98,7 @@ func (c *command) scan(words []string) {
 // option reads one option, and returns how many of the words after it were its own.
 func (c *command) option(tool, word string, rest []string) (taken int) {
 	name, argument, joined := strings.Cut(strings.TrimLeft(word, "-"), "=")
-	if len(name) > 1 && (name[0] == 'x' || name[0] == 'e') && ours(name[1:]) { // -xNAME=value
+	if len(name) > 1 && (name[0] == 'x' || name[0] == 'e') && isSetting(name[1:]) { // -xNAME=value
 		name, argument, joined = name[:1], strings.TrimLeft(word, "-")[1:], true
 	}
 	if !joined && len(rest) > 0 {
@@ -114,7 +116,7 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 		return 0
 	case isMPI(tool):
 		return c.mpiOption(name, argument, rest, taken)
-	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && namesOurs(argument):
+	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && namesSetting(argument):
 		c.setList(argument, tool == "singularity" || tool == "apptainer")
 	default:
 		return 0
@@ -124,26 +126,26 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 
 func isMPI(tool string) bool { return launcher.SyntaxOf(tool) == launcher.MPISyntax }
 
-func namesOurs(setting string) bool {
+func namesSetting(setting string) bool {
 	name, _, _ := strings.Cut(setting, "=")
-	return ours(name)
+	return isSetting(name)
 }
 
 func (c *command) mpiOption(name, argument string, rest []string, taken int) int {
 	if c.program != "" {
-		if variable, _, _ := strings.Cut(argument, "="); (name == "x" || name == "genv" || name == "env") && ours(variable) {
-			c.Slips = append(c.Slips, Slip{variable, "stands after the program " + c.program + ", which gets it as an argument", "Move it before the program."})
+		if variable, _, _ := strings.Cut(argument, "="); (name == "x" || name == "genv" || name == "env") && isSetting(variable) {
+			c.Mistakes = append(c.Mistakes, jobenv.Mistake{Kind: jobenv.AfterProgram, Name: variable, Detail: c.program})
 			return taken
 		}
 		return 0
 	}
 	switch name {
 	case "x":
-		c.Style = OpenMPI
+		c.Style = jobenv.OpenMPI
 		c.setting(argument)
 	case "genv", "env":
 		if name == "genv" {
-			c.Style = Hydra
+			c.Style = jobenv.Hydra
 		}
 		if !strings.Contains(argument, "=") && len(rest) > 0 && !strings.HasPrefix(rest[0], "-") {
 			argument, taken = argument+"="+rest[0], taken+1
@@ -158,7 +160,7 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 		}
 		c.dropUnnamed()
 	case "mca", "gmca", "omca", "pmixmca", "prtemca":
-		c.Style = OpenMPI
+		c.Style = jobenv.OpenMPI
 		if len(rest) == 0 {
 			return taken
 		}
@@ -177,19 +179,20 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 // setting takes NAME=value, or a NAME to pass on from the shell.
 func (c *command) setting(word string) {
 	name, text, hasValue := strings.Cut(word, "=")
-	if !ours(name) {
+	if !isSetting(name) {
 		return
 	}
 	c.passed[name] = true
-	if hasValue {
-		c.Vars[name] = variable{text: text}.value()
-	} else if _, set := c.Vars[name]; !set {
-		if v, inShell := c.shell.vars[name]; inShell {
-			c.Vars[name] = v.value()
-		} else {
-			c.Vars[name] = Value{Text: "$" + name, Unknown: true}
-		}
+	v, inShell := c.shell.vars[name]
+	switch _, set := c.Vars[name]; {
+	case hasValue:
+		v = variable{text: text}
+	case set:
+		return
+	case !inShell:
+		v.text = unknownMark + "$" + name
 	}
+	c.Vars[name] = v.setting(name)
 }
 
 // setList takes one setting, or several with commas between them if the tool allows that.
@@ -197,7 +200,7 @@ func (c *command) setList(argument string, commas bool) {
 	var settings []string
 	for part := range strings.SplitSeq(argument, ",") {
 		if last := len(settings) - 1; last >= 0 && (!commas || !strings.Contains(part, "=")) {
-			c.shell.spend(len(settings[last]))
+			c.shell.countExpanded(len(settings[last]))
 			settings[last] += "," + part
 		} else {
 			settings = append(settings, part)
@@ -212,7 +215,7 @@ func (c *command) setList(argument string, commas bool) {
 }
 
 func (c *command) dropUnnamed() {
-	maps.DeleteFunc(c.Vars, func(name string, _ Value) bool { return !c.passed[name] })
+	maps.DeleteFunc(c.Vars, func(name string, _ jobenv.Setting) bool { return !c.passed[name] })
 }
 
 // slurmExport splits at every comma outside quotes, as Slurm does, even inside what was meant as one value.
@@ -234,17 +237,15 @@ func (c *command) slurmExport(list string, isSrun bool) {
 			item = item[1:last]
 		}
 		name, value, hasValue := strings.Cut(item, "=")
-		if own, set := c.Vars[name]; set && isSrun && all && hasValue && own.Doubt != NotExported && own.Text != value {
-			c.Slips = append(c.Slips, Slip{name, "in --export loses to the caller's own value, since ALL is given too", "Export the new value before the launch instead."})
+		if own, set := c.Vars[name]; set && isSrun && all && hasValue && own.Reach != jobenv.NotExported && own.Value != value {
+			c.Mistakes = append(c.Mistakes, jobenv.Mistake{Kind: jobenv.LosesToCaller, Name: name, Detail: "--export"})
 			continue
 		}
 		if previous != "" && !hasValue && isListItem(item) {
-			c.Slips = append(c.Slips, Slip{
-				previous, "is cut short by --export, which takes " + item + " for the name of another variable",
-				"Export it before the launch, and leave it out of --export.",
-			})
+			c.Mistakes = append(c.Mistakes, jobenv.Mistake{Kind: jobenv.ListCutShort, Name: previous, Detail: item})
 		}
-		if previous = ""; hasValue && takesList(name) {
+		previous = ""
+		if hasValue && listName.MatchString(name) && envnames.ReadByLibrary(name) {
 			previous = name
 		}
 		c.setting(item)
@@ -254,13 +255,9 @@ func (c *command) slurmExport(list string, isSrun bool) {
 	}
 }
 
-func takesList(name string) bool {
-	return envnames.Read(name) && slices.ContainsFunc(listEndings, func(end string) bool { return strings.HasSuffix(name, end) })
-}
-
 // isListItem tells mlx5_1 from the name of a variable to pass on.
 func isListItem(word string) bool {
-	return word != strings.ToUpper(word) && word != "all" && !strings.HasSuffix(word, "_proxy") && !namesOurs(word)
+	return word != strings.ToUpper(word) && word != "all" && !strings.HasSuffix(word, "_proxy") && !namesSetting(word)
 }
 
 // script reads a quoted command, such as that of `bash -c`, which runs on each rank with what the launcher passed.
@@ -273,21 +270,22 @@ func (c *command) script(text string) {
 	inner := &shell{vars: map[string]variable{}, expanded: c.shell.expanded + maxExpanded/256, underSlurm: c.shell.underSlurm}
 	for name, value := range c.Vars {
 		if value.Unknown {
-			value.Text += unknownMark
+			value.Value += unknownMark
 		}
-		inner.vars[name] = variable{text: value.Text, exported: true, inherited: value.Inherited}
+		inner.vars[name] = variable{text: value.Value, exported: true, inherited: value.Origin == jobenv.FromEnvironment}
 	}
-	if inner.spend(0); inner.err == nil {
+	inner.countExpanded(0)
+	if inner.err == nil {
 		syntax.Walk(file, inner.visit)
 	}
 	c.shell.expanded, c.shell.err = inner.expanded, inner.err
 	job := inner.choose()
 	for name, value := range job.Vars {
-		if outer, set := c.Vars[name]; set && outer.Text == value.Text && value.Doubt == "" {
+		if outer, set := c.Vars[name]; set && outer.Value == value.Value && value.Reach == jobenv.EveryRank {
 			job.Vars[name] = outer
 		} else {
 			c.passed[name] = true
 		}
 	}
-	c.Vars, c.Slips, c.Style = job.Vars, append(c.Slips, job.Slips...), cmp.Or(c.Style, job.Style)
+	c.Vars, c.Mistakes, c.Style = job.Vars, append(c.Mistakes, job.Mistakes...), cmp.Or(c.Style, job.Style)
 }

@@ -9,80 +9,51 @@ import (
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"fabricprobe/probe/internal/facts/jobenv"
+
+	"mvdan.cc/sh/v3/syntax"
 )
 
-// MaxBytes bounds the text, and the value of any variable in it.
-const MaxBytes = 128 << 10
-
-// Value is what a variable is set to.
-type Value struct {
-	Text string
-	// Unknown is set when the value depends on a command, a condition or a variable that the text
-	// does not set. Text then shows it roughly as written.
-	Unknown bool
-	// Inherited is set when the value came from the environment rather than from the text.
-	Inherited bool
-	// Doubt says why the variable may not reach every rank.
-	Doubt string
-}
-
-// The doubts.
-const (
-	NotExported = "A variable that is set but not exported stays in the shell."
-	NotPassed   = "Outside Slurm, Open MPI gives the ranks on other nodes only what -x names."
-)
-
-// Style is the way in which a launcher is told to pass on a variable.
-type Style string
-
-// The styles. Other launchers pass on the whole environment, or cannot be told from the text.
-const (
-	OpenMPI Style = "-x"
-	Hydra   Style = "-genv"
-)
-
-// Job is what the ranks of a launch get.
-type Job struct {
-	Vars  map[string]Value
-	Style Style
-	// Slips are settings in the text that have no effect, or not the one meant.
-	Slips []Slip
-	Notes []string
-}
-
-// Slip is a mistake in how a variable is passed.
-type Slip struct{ Name, Problem, Advice string }
+// maxBytes bounds the text, and the value of any variable in it.
+const maxBytes = 128 << 10
 
 // Parse reads text as if it were typed into a shell whose NCCL and UCX variables are inherited.
-func Parse(text string, inherited map[string]string) (Job, error) {
+func Parse(text string, inherited map[string]string) (jobenv.Job, error) {
 	switch {
-	case len(text) > MaxBytes:
-		return Job{}, fmt.Errorf("it is longer than the limit of %d KiB", MaxBytes>>10)
+	case len(text) > maxBytes:
+		return jobenv.Job{}, fmt.Errorf("it is longer than the limit of %d KiB", maxBytes>>10)
 	case strings.ContainsRune(text, 0) || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff"):
-		return Job{}, errors.New("it is UTF-16 or binary data: convert it with `iconv -f utf-16 -t utf-8`")
+		return jobenv.Job{}, errors.New("it is UTF-16 or binary data: convert it with `iconv -f utf-16 -t utf-8`")
 	}
-	if text = tidy(text); strings.TrimSpace(text) == "" {
-		return Job{}, errors.New("it is empty")
+	text = undoPasteDamage(text)
+	if strings.TrimSpace(text) == "" {
+		return jobenv.Job{}, errors.New("it is empty")
 	}
-	s := newShell(inherited)
+	file, err := parse(text)
+	if err != nil {
+		return jobenv.Job{}, err
+	}
+	s := &shell{vars: map[string]variable{}}
+	for name, value := range inherited {
+		s.vars[name] = variable{text: value, exported: true, inherited: true}
+	}
 	s.readDirectives(text)
-	if err := s.run(text); err != nil {
-		return Job{}, err
-	}
-	return s.choose(), nil
+	syntax.Walk(file, s.visit)
+	return s.choose(), s.err
 }
 
 // choose picks the command that starts the job: the launch with the most settings, and the later of equals.
-func (s *shell) choose() Job {
+func (s *shell) choose() jobenv.Job {
 	if len(s.launches) == 0 {
-		return Job{Vars: s.environment(true)}
+		return jobenv.Job{Vars: s.environment(true)}
 	}
 	best, differ := s.launches[0], false
 	for _, c := range s.launches[1:] {
 		if c.launcher != "" && best.launcher != "" {
 			differ = differ || !maps.Equal(c.Vars, best.Vars)
 		}
-		if c.weight() >= best.weight() {
+		if c.priority() >= best.priority() {
 			best = c
 		}
 	}
@@ -92,10 +63,11 @@ func (s *shell) choose() Job {
 	return best.Job
 }
 
-// tidy undoes what terminals, mail and word processors do to a pasted command. It keeps line numbers.
-func tidy(text string) string {
+// undoPasteDamage undoes what terminals, mail and word processors do to a pasted command. It keeps line numbers.
+func undoPasteDamage(text string) string {
 	if !utf8.ValidString(text) {
-		text = strings.NewReplacer("\xa0", " ", "\x91", "'", "\x92", "'", "\x93", `"`, "\x94", `"`, "\x96", "-", "\x97", "--").Replace(text)
+		windows1252 := []string{"\xa0", " ", "\x91", "'", "\x92", "'", "\x93", `"`, "\x94", `"`, "\x96", "-", "\x97", "--"}
+		text = strings.NewReplacer(windows1252...).Replace(text)
 	}
 	text = strings.NewReplacer(
 		"\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ", "\u3000", " ", "\x1a", "", unknownMark, "",

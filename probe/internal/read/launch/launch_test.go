@@ -9,23 +9,24 @@ import (
 	"testing"
 
 	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/facts/jobenv"
 )
 
 // show gives NAME=value for each variable without its prefix, with ? for an unknown value and ! for a doubt.
-func show(job Job) string {
+func show(job jobenv.Job) string {
 	var all []string
 	for _, name := range slices.Sorted(maps.Keys(job.Vars)) {
 		value := job.Vars[name]
 		if value.Unknown {
-			value.Text = "?"
+			value.Value = "?"
 		}
-		if value.Doubt != "" {
-			value.Text += "!"
+		if value.Reach != jobenv.EveryRank {
+			value.Value += "!"
 		}
-		all = append(all, strings.TrimPrefix(name, "NCCL_")+"="+value.Text)
+		all = append(all, strings.TrimPrefix(name, "NCCL_")+"="+value.Value)
 	}
-	for _, slip := range job.Slips {
-		all = append(all, "slip:"+slip.Name)
+	for _, mistake := range job.Mistakes {
+		all = append(all, "mistake:"+mistake.Name)
 	}
 	return strings.Join(all, " ")
 }
@@ -38,8 +39,8 @@ func TestFormsOfOneLaunch(t *testing.T) {
 		"Open MPI":            "/opt/ompi/bin/mpirun --allow-run-as-root -H a:8,b:8 --hostfile /etc/h -mca btl ^openib -x PATH -x " + hca + " --x " + class + " ./app -x 3",
 		"joined":              "mpirun -x" + hca + " -x=" + class + " ./app",
 		"env list":            `mpirun --mca mca_base_env_list "` + hca + ";" + class + `;PATH" ./app`,
-		"Hydra":               "mpiexec -n 2 -genv NCCL_IB_HCA =mlx5_0:1,mlx5_1:1 -env NCCL_IB_TC 106 ./app",
-		"Hydra with =":        "mpiexec.hydra -genv " + hca + " --env=" + class + " ./app",
+		"jobenv.Hydra":        "mpiexec -n 2 -genv NCCL_IB_HCA =mlx5_0:1,mlx5_1:1 -env NCCL_IB_TC 106 ./app",
+		"jobenv.Hydra with =": "mpiexec.hydra -genv " + hca + " --env=" + class + " ./app",
 		"srun":                `srun -N2 -x n3 --export="ALL,` + class + `,'` + hca + `'" ./app`,
 		"leading":             hca + " " + class + " torchrun --nnodes 2 train.py",
 		"leading, no wrapper": hca + " " + class + " python train.py",
@@ -85,14 +86,14 @@ func TestWhatReachesTheRanks(t *testing.T) {
 		"srun --export=NONE ./app":                                           "",
 		"srun --export NCCL_IB_SL=1 ./app":                                   "IB_SL=1",
 		"srun --export=NCCL_DEBUG,PATH ./app":                                "DEBUG=WARN",
-		"srun --export=NCCL_IB_HCA=mlx5_0,mlx5_1 ./app":                      "IB_HCA=mlx5_0 slip:NCCL_IB_HCA",
+		"srun --export=NCCL_IB_HCA=mlx5_0,mlx5_1 ./app":                      "IB_HCA=mlx5_0 mistake:NCCL_IB_HCA",
 		`srun --export="NCCL_IB_HCA='a,b'" ./app`:                            "IB_HCA='a,b'",
-		"srun --export=ALL,NCCL_DEBUG=INFO ./app":                            "DEBUG=WARN slip:NCCL_DEBUG",
+		"srun --export=ALL,NCCL_DEBUG=INFO ./app":                            "DEBUG=WARN mistake:NCCL_DEBUG",
 		"sbatch --export=ALL,NCCL_DEBUG=INFO job":                            "DEBUG=INFO",
 		"mpirun -x NCCL_DEBUG -x NCCL_IB_SL ./app":                           "DEBUG=WARN IB_SL=?",
 		"mpirun -x NCCL_DEBUG=INFO -x NCCL_DEBUG=TRACE ./app":                "DEBUG=TRACE",
 		"mpirun -x PATH ./app":                                               "DEBUG=WARN!",
-		"mpirun -np 2 ./app -x NCCL_IB_SL=1":                                 "DEBUG=WARN slip:NCCL_IB_SL",
+		"mpirun -np 2 ./app -x NCCL_IB_SL=1":                                 "DEBUG=WARN mistake:NCCL_IB_SL",
 		"mpirun -np 1 ./a : -np 1 -x NCCL_DEBUG=INFO ./b":                    "DEBUG=INFO",
 		"mpiexec -genvnone -genv NCCL_IB_SL 1 ./app":                         "IB_SL=1",
 		"mpiexec -genvlist PATH ./app":                                       "",
@@ -121,7 +122,7 @@ func TestNothingIsRunOrReadFromOutside(t *testing.T) {
 	if left, _ := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Fatalf("%v, and the folder holds %v", err, left)
 	}
-	if show(job) != "ALGO=? NET=? PROTO=/*" || job.Vars["NCCL_ALGO"].Text != "$SITE_PASSWORD" {
+	if show(job) != "ALGO=? NET=? PROTO=/*" || job.Vars["NCCL_ALGO"].Value != "$SITE_PASSWORD" {
 		t.Errorf("got %+v", job.Vars)
 	}
 }
@@ -130,7 +131,7 @@ func TestRefusals(t *testing.T) {
 	for want, text := range map[string]string{
 		"empty":            " \n",
 		"UTF-16":           "\xff\xfem",
-		"128 KiB":          strings.Repeat("a", MaxBytes+1),
+		"128 KiB":          strings.Repeat("a", maxBytes+1),
 		"line 1, column 8": `mpirun "-x`,
 		"too much":         "A=xxxxxxxx\n" + strings.Repeat("A=$A$A\n", 40),
 		"much text":        "srun " + strings.Repeat("{1..999}", 4),
@@ -148,8 +149,8 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		job, _ := Parse(text, map[string]string{"NCCL_DEBUG": "WARN"})
 		for name, value := range job.Vars {
-			if !envnames.Ours(name) || strings.Contains(name+value.Text, unknownMark) {
-				t.Errorf("kept %q=%q", name, value.Text)
+			if !envnames.IsSetting(name) || strings.Contains(name+value.Value, unknownMark) {
+				t.Errorf("kept %q=%q", name, value.Value)
 			}
 		}
 	})

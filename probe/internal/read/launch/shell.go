@@ -12,6 +12,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"fabricprobe/probe/internal/facts/envnames"
+	"fabricprobe/probe/internal/facts/jobenv"
 )
 
 // unknownMark, a private-use character, travels through expansions inside whatever only a real run would know.
@@ -22,8 +23,10 @@ const maxExpanded = 4 << 20
 
 var errTooLarge = errors.New("its variables expand to too much text")
 
-// ours leaves out names that are themselves put together at run time.
-func ours(name string) bool { return !strings.Contains(name, unknownMark) && envnames.Ours(name) }
+// isSetting leaves out names that are themselves put together at run time.
+func isSetting(name string) bool {
+	return !strings.Contains(name, unknownMark) && envnames.IsSetting(name)
+}
 
 // variable is one of the shell's.
 type variable struct {
@@ -33,8 +36,12 @@ type variable struct {
 	inherited bool
 }
 
-func (v variable) value() Value {
-	return Value{Text: strings.ReplaceAll(v.text, unknownMark, ""), Unknown: strings.Contains(v.text, unknownMark), Inherited: v.inherited}
+func (v variable) setting(name string) jobenv.Setting {
+	value, origin := strings.ReplaceAll(v.text, unknownMark, ""), jobenv.FromLaunch
+	if v.inherited {
+		origin = jobenv.FromEnvironment
+	}
+	return jobenv.Setting{Name: name, Value: value, Origin: origin, Unknown: value != v.text}
 }
 
 // shell follows a script's variables from its first line to its last.
@@ -43,18 +50,10 @@ type shell struct {
 	launches []*command
 	// underSlurm is set for a batch script, whose MPI daemons inherit its whole environment.
 	underSlurm, exportAll bool
-	// guessed is set whenever an expansion meets something unknown.
-	guessed  bool
-	expanded int
-	err      error
-}
-
-func newShell(inherited map[string]string) *shell {
-	s := &shell{vars: map[string]variable{}}
-	for name, text := range inherited {
-		s.vars[name] = variable{text: text, exported: true, inherited: true}
-	}
-	return s
+	// sawUnknown is set whenever an expansion meets something unknown.
+	sawUnknown bool
+	expanded   int
+	err        error
 }
 
 // readDirectives applies sbatch's options, which a shell takes for comments.
@@ -65,11 +64,11 @@ func (s *shell) readDirectives(text string) {
 		if !ok || !strings.Contains(options, "--export") {
 			continue
 		}
-		c := &command{shell: s, Job: Job{Vars: s.environment(false)}, passed: map[string]bool{}}
+		c := &command{shell: s, Job: jobenv.Job{Vars: s.environment(false)}, passed: map[string]bool{}}
 		c.scan(append([]string{"sbatch"}, strings.Fields(options)...))
 		clear(s.vars)
 		for name, value := range c.Vars {
-			s.vars[name] = variable{text: value.Text, exported: true, inherited: value.Inherited}
+			s.vars[name] = variable{text: value.Value, exported: true, inherited: value.Origin == jobenv.FromEnvironment}
 		}
 	}
 }
@@ -80,15 +79,6 @@ func parse(text string) (*syntax.File, error) {
 		return nil, fmt.Errorf("line %d, column %d: %s", bad.Pos.Line(), bad.Pos.Col(), bad.Text)
 	}
 	return file, err
-}
-
-func (s *shell) run(text string) error {
-	file, err := parse(text)
-	if err != nil {
-		return err
-	}
-	syntax.Walk(file, s.visit)
-	return s.err
 }
 
 func (s *shell) visit(node syntax.Node) bool {
@@ -134,7 +124,7 @@ func isTest(statement *syntax.Stmt) bool {
 
 // branch follows statements that may not run. What they set is unknown afterwards.
 func (s *shell) branch(statements []*syntax.Stmt) {
-	s.spend(len(s.vars))
+	s.countExpanded(len(s.vars))
 	before := maps.Clone(s.vars)
 	for _, statement := range statements {
 		syntax.Walk(statement, s.visit)
@@ -175,22 +165,23 @@ func (s *shell) assign(a *syntax.Assign, export bool) {
 	case a.Array != nil:
 		for _, element := range a.Array.Elems {
 			v.list = append(slices.Clip(v.list), s.fields(element.Value)...)
-			s.spend(len(v.list))
+			s.countExpanded(len(v.list))
 		}
 	case a.Value != nil:
-		s.guessed = false
+		s.sawUnknown = false
 		text, err := expand.AssignValue(s.config(), a.Value)
-		if err != nil || s.guessed {
+		if err != nil || s.sawUnknown {
 			text += unknownMark
 		}
-		s.spend(len(text))
+		s.countExpanded(len(text))
 		v.text += text
 	}
 	s.vars[a.Name.Value] = v
 }
 
-func (s *shell) spend(bytes int) {
-	if s.expanded += bytes + 1; s.expanded > maxExpanded {
+func (s *shell) countExpanded(bytes int) {
+	s.expanded += bytes + 1
+	if s.expanded > maxExpanded {
 		s.err = errTooLarge
 	}
 }
@@ -216,27 +207,28 @@ func (s *shell) call(call *syntax.CallExpr) {
 		}
 	case "echo", "printf", "grep", "sed", "cat", "test", "[", ":":
 	default:
-		s.spend(len(s.vars))
+		s.countExpanded(len(s.vars))
 		saved := maps.Clone(s.vars)
 		for _, a := range call.Assigns {
 			s.assign(a, true)
 		}
-		s.start(words, call.Pos().Line(), slices.ContainsFunc(call.Assigns, func(a *syntax.Assign) bool { return ours(a.Name.Value) }))
+		hasOwn := slices.ContainsFunc(call.Assigns, func(a *syntax.Assign) bool { return isSetting(a.Name.Value) })
+		s.start(words, call.Pos().Line(), hasOwn)
 		s.vars = saved
 	}
 }
 
 // environment returns the NCCL and UCX variables that a command would get. A variable that was
-// never exported is among them, with a doubt unless the text is a bare list of settings.
-func (s *shell) environment(bareList bool) map[string]Value {
-	vars := map[string]Value{}
+// never exported is among them, marked as such unless the text is a bare list of settings.
+func (s *shell) environment(bareList bool) map[string]jobenv.Setting {
+	vars := map[string]jobenv.Setting{}
 	for name, v := range s.vars {
-		if v.list != nil || !ours(name) || !v.exported && !bareList && !envnames.Read(name) {
+		if v.list != nil || !isSetting(name) || !v.exported && !bareList && !envnames.ReadByLibrary(name) {
 			continue
 		}
-		value := v.value()
+		value := v.setting(name)
 		if !v.exported && !bareList {
-			value.Doubt = NotExported
+			value.Reach = jobenv.NotExported
 		}
 		vars[name] = value
 	}
@@ -250,9 +242,10 @@ func (s *shell) fields(words ...*syntax.Word) []string {
 			continue
 		}
 		first := len(all)
-		s.guessed = false
+		s.sawUnknown = false
 		for field, err := range expand.FieldsSeq(s.config(), word) {
-			if s.spend(len(field)); s.err != nil {
+			s.countExpanded(len(field))
+			if s.err != nil {
 				return nil
 			}
 			if err != nil {
@@ -261,7 +254,7 @@ func (s *shell) fields(words ...*syntax.Word) []string {
 			all = append(all, field)
 		}
 		// Arithmetic and trimming can lose the mark.
-		if last := len(all) - 1; s.guessed && last >= first && !strings.Contains(strings.Join(all[first:], ""), unknownMark) {
+		if last := len(all) - 1; s.sawUnknown && last >= first && !strings.Contains(strings.Join(all[first:], ""), unknownMark) {
 			all[last] += unknownMark
 		}
 	}
@@ -273,7 +266,7 @@ func (s *shell) config() *expand.Config {
 	return &expand.Config{
 		Env: s,
 		CmdSubst: func(w io.Writer, _ *syntax.CmdSubst) error {
-			s.guessed = true
+			s.sawUnknown = true
 			_, err := io.WriteString(w, unknownMark+"$(...)")
 			return err
 		},
@@ -288,12 +281,12 @@ func (s *shell) Get(name string) expand.Variable {
 	case v.list != nil:
 		return expand.Variable{Set: true, Kind: expand.Indexed, List: v.list}
 	case set:
-		s.guessed = s.guessed || v.value().Unknown
-	case name == "IFS" || envnames.Read(name):
+		s.sawUnknown = s.sawUnknown || v.setting(name).Unknown
+	case name == "IFS" || envnames.ReadByLibrary(name):
 		return expand.Variable{}
 	default:
 		// PWD is looked up for every word, in case it is a pattern.
-		s.guessed, v.text = s.guessed || name != "PWD", unknownMark+"$"+name
+		s.sawUnknown, v.text = s.sawUnknown || name != "PWD", unknownMark+"$"+name
 	}
 	return expand.Variable{Set: true, Kind: expand.String, Str: v.text}
 }

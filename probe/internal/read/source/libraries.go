@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/read/jobsettings"
 )
 
 // maxLibraryDirs bounds a library path, which comes from files and a job's environment.
@@ -68,5 +68,5 @@ func libraryDirs(fsys fs.FS, libraryPath []string) []string {
 
 func readNCCLConf(fsys fs.FS) []string {
 	data, _ := fs.ReadFile(fsys, "etc/nccl.conf")
-	return jobenv.ConfLines(string(data))
+	return jobsettings.ConfLines(string(data))
 }

@@ -1,4 +1,4 @@
-package jobenv
+package jobsettings
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,10 +19,10 @@ import (
 )
 
 const (
-	// MaxFileBytes bounds a configuration or topology file.
-	MaxFileBytes = 1 << 20
-	// filePatience allows for a home directory on a slow file server.
-	filePatience = 5 * time.Second
+	// maxFileBytes bounds a configuration or topology file.
+	maxFileBytes = 1 << 20
+	// fileTimeout allows for a home directory on a slow file server.
+	fileTimeout = 5 * time.Second
 )
 
 var errNotRegular = errors.New("not a regular file")
@@ -52,7 +53,7 @@ func openUser(pid int) (*user, error) {
 			u.home = value
 		case name == "NCCL_VERSION":
 			u.ncclVersion = value
-		case envnames.Ours(name):
+		case envnames.IsSetting(name):
 			u.variables[name] = value
 		}
 	}
@@ -82,11 +83,11 @@ func (u *user) readFile(ctx context.Context, name string) (string, error) {
 		err  error
 	}
 	done := make(chan result, 1)
-	go onSpareThread(func() {
+	go onDisposableThread(func() {
 		text, err := u.readOnThisThread(name)
 		done <- result{text, err}
 	})
-	ctx, cancel := context.WithTimeout(ctx, filePatience)
+	ctx, cancel := context.WithTimeout(ctx, fileTimeout)
 	defer cancel()
 	select {
 	case r := <-done:
@@ -99,8 +100,8 @@ func (u *user) readFile(ctx context.Context, name string) (string, error) {
 	}
 }
 
-// onSpareThread runs work on a thread that ends with it, and so takes its changed credentials along.
-func onSpareThread(work func()) {
+// onDisposableThread runs work on a thread that ends with it, and so takes its changed credentials along.
+func onDisposableThread(work func()) {
 	runtime.LockOSThread()
 	if unix.Gettid() != unix.Getpid() {
 		work()
@@ -109,7 +110,7 @@ func onSpareThread(work func()) {
 	// The main thread never ends. Holding it sends the next goroutine to another.
 	defer runtime.UnlockOSThread()
 	done := make(chan struct{})
-	go onSpareThread(func() { defer close(done); work() })
+	go onDisposableThread(func() { defer close(done); work() })
 	<-done
 }
 
@@ -126,14 +127,14 @@ func (u *user) readOnThisThread(name string) (string, error) {
 		return "", err
 	}
 	defer unix.Close(dir)
-	if err := u.become(); err != nil {
+	if err := u.assumeIdentity(); err != nil {
 		return "", fmt.Errorf("cannot act as user %d: %w", u.uid, err)
 	}
 	return readRegular(dir, name)
 }
 
-// become gives this thread, and no other, the user's root directory and IDs, and no capabilities.
-func (u *user) become() error {
+// assumeIdentity gives this thread, and no other, the user's root directory and IDs, and no capabilities.
+func (u *user) assumeIdentity() error {
 	// Without the right to do this, absolute links in a container lead astray, but only to what the user may read.
 	if unix.Unshare(unix.CLONE_FS) == nil {
 		_ = unix.Chroot(u.proc("root"))
@@ -154,6 +155,8 @@ func (u *user) become() error {
 	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
 }
 
+var kernelFileSystems = []int64{unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.DEBUGFS_MAGIC, unix.TRACEFS_MAGIC}
+
 // readRegular looks before it opens, since opening a device or a pipe can itself have effects.
 func readRegular(dir int, name string) (string, error) {
 	var stat unix.Stat_t
@@ -171,16 +174,13 @@ func readRegular(dir int, name string) (string, error) {
 	defer file.Close()
 	// The kernel's own files pass for regular ones, and some block or are used up when read.
 	var where unix.Statfs_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || unix.Fstatfs(fd, &where) != nil || isKernelFS(where.Type) {
+	regular := unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG
+	if !regular || unix.Fstatfs(fd, &where) != nil || slices.Contains(kernelFileSystems, where.Type) {
 		return "", errNotRegular
 	}
-	text, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
-	if len(text) > MaxFileBytes {
-		return "", fmt.Errorf("larger than the limit of %d MiB", MaxFileBytes>>20)
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(text) > maxFileBytes {
+		return "", fmt.Errorf("larger than the limit of %d MiB", maxFileBytes>>20)
 	}
 	return string(text), err
-}
-
-func isKernelFS(magic int64) bool {
-	return magic == unix.PROC_SUPER_MAGIC || magic == unix.SYSFS_MAGIC || magic == unix.DEBUGFS_MAGIC || magic == unix.TRACEFS_MAGIC
 }

@@ -11,12 +11,12 @@ const hidden = "(hidden)"
 // strayAssignment finds another variable that a misplaced quote or comma has made part of a value.
 var strayAssignment = regexp.MustCompile(`(?s)([\s,;&]\w+=).*`)
 
-// Conceal returns as much of a variable's value as may be kept, since reports and snapshots get pasted in
+// Redact returns as much of a variable's value as may be kept, since reports and snapshots get pasted in
 // public. Only the values of known settings are: a site's or a plugin's own may hold a password.
-func Conceal(name, value string) string {
-	name = cmp.Or(Meant(name), name)
+func Redact(name, value string) string {
+	name = cmp.Or(CorrectSpelling(name), name)
 	// NCCL admits whoever connects with its magic number.
-	if name == "NCCL_SOCKET_MAGIC" || !Read(name) && !listed(frameworkNames, strings.TrimPrefix(name, NCCL)) {
+	if name == "NCCL_SOCKET_MAGIC" || !ReadByLibrary(name) && !listed(frameworkNames, strings.TrimPrefix(name, NCCL)) {
 		return hidden
 	}
 	return strayAssignment.ReplaceAllString(value, "${1}"+hidden)
