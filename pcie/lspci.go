@@ -18,16 +18,19 @@ var ErrNotLspci = errors.New("not lspci output")
 const recapture = `capture it with "sudo lspci -vvv -nn -D"`
 
 // ParseLspci reads the output of lspci -vvv or lspci -xxxx, with or without
-// -D, -n, -nn and -PP, as it is pasted or saved: in UTF-8 or UTF-16, with any
-// line ends and indentation, quoted, coloured, and among other text. Where a
-// function has both text and at least 256 bytes of hex, the hex counts.
+// -D, -n, -nn and -PP, as it is pasted or saved: in UTF-8, or UTF-16 with a
+// byte order mark, with any line ends and indentation, quoted, coloured, and among
+// other text. Where a function has both text and at least 256 bytes of hex, the hex counts.
 //
 // Forms that lack the facts, such as plain lspci and lspci -t, are refused by name.
 func ParseLspci(text []byte) (Inventory, error) {
-	if len(text) > MaxTextBytes {
-		return Inventory{}, fmt.Errorf("lspci output of %d MiB is over the limit of %d MiB", len(text)>>20, MaxTextBytes>>20)
+	var clean string
+	if len(text) <= MaxTextBytes {
+		clean = plainText(text)
 	}
-	clean := plainText(text)
+	if size := max(len(text), len(clean)); size > MaxTextBytes {
+		return Inventory{}, fmt.Errorf("lspci output of %d MiB is over the limit of %d MiB", size>>20, MaxTextBytes>>20)
+	}
 	var p lspciParser
 	for line := range strings.Lines(clean) {
 		p.line++
@@ -202,6 +205,8 @@ func (p *lspciParser) refusal(text string) error {
 		form = "plain lspci output (no -vvv), which only names the devices"
 	case strings.Contains(text, "ACSCtl:") || strings.Contains(text, "LnkSta:"):
 		form = "lspci output without the lines that name the devices"
+	case strings.ContainsRune(text[:min(len(text), 2)], 0):
+		return fmt.Errorf("%w: it is binary data, or UTF-16 without a byte order mark; save it as UTF-8", ErrNotLspci)
 	default:
 		return ErrNotLspci
 	}

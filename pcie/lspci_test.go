@@ -272,3 +272,12 @@ func TestAPortWithALinkAndNothingBelowIsADeadEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestUTF16WithoutAMarkIsRefusedByName(t *testing.T) {
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		_, err := pcie.ParseLspci([]byte(inUTF16("01:00.0 3D controller: NVIDIA Corporation GA100\n\tControl: I/O- Mem+\n", order)))
+		if !errors.Is(err, pcie.ErrNotLspci) || !strings.Contains(err.Error(), "UTF-16 without a byte order mark") {
+			t.Errorf("%v: got %v", order, err)
+		}
+	}
+}

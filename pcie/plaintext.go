@@ -2,18 +2,19 @@ package pcie
 
 import (
 	"bytes"
-	"encoding/binary"
+	"io"
 	"regexp"
 	"strings"
 	"sync"
-	"unicode/utf16"
+
+	"fabricprobe/internal/decode"
 )
 
 var (
 	terminalCodes = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
 	})
-	// What editors, mail and web pages put in place of line ends, spaces and minus signs.
+	// What editors, mail and web pages put in place of line ends, spaces and minus signs, or unseen within the text.
 	substitutes = strings.NewReplacer(
 		"\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "",
 		"\u00a0", " ", "\u202f", " ", "\u2212", "-", "\u2013", "-", "\u2011", "-",
@@ -22,7 +23,10 @@ var (
 
 // plainText undoes what happens to a command's output on its way through terminals and tickets.
 func plainText(data []byte) string {
-	text := decodeUTF16(data)
+	var decoded strings.Builder
+	decoded.Grow(len(data))
+	_, _ = io.Copy(&decoded, decode.Text(bytes.NewReader(data))) // neither end can fail
+	text := decoded.String()
 	if strings.Contains(text, "\x1b") {
 		text = terminalCodes().ReplaceAllString(text, "")
 	}
@@ -32,22 +36,4 @@ func plainText(data []byte) string {
 		}
 	}
 	return text
-}
-
-// decodeUTF16 converts what PowerShell's > writes, and leaves other text alone.
-func decodeUTF16(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 3 && data[1] != 0 && data[0] == 0 && data[2] == 0:
-		order = binary.BigEndian
-	default:
-		return string(data)
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

@@ -1,6 +1,7 @@
 package probe_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"fabricprobe/probe"
+	"fabricprobe/test/encoded"
 )
 
 func finding(severity probe.Severity, rule string, subjects ...string) probe.Finding {
@@ -39,7 +41,9 @@ func TestVerdictIsTheFirstThatApplies(t *testing.T) {
 
 func TestSettleSortsStablyAndFillsIn(t *testing.T) {
 	report := probe.NewReport("diff", "n1")
-	report.Findings = []probe.Finding{finding(probe.Info, "e"), finding(probe.Warn, "d"), finding(probe.Fail, "b"), finding(probe.Warn, "c"), finding(probe.Fail, "a")}
+	report.Findings = []probe.Finding{
+		finding(probe.Info, "e"), finding(probe.Warn, "d"), finding(probe.Fail, "b"), finding(probe.Warn, "c"), finding(probe.Fail, "a"),
+	}
 	report.Findings[2].Host = "n2"
 	report.Settle()
 	if got := ruleNames(report.Findings) + report.Findings[0].Host + report.Findings[1].Host; got != "badcen2n1" {
@@ -74,7 +78,8 @@ func TestIgnore(t *testing.T) {
 		}
 		report.Ignore(c.ignores)
 		report.Ignore(c.ignores) // as when a saved report is printed again
-		if diff := cmp.Diff(c.want, outcome{ruleNames(report.Findings), ruleNames(report.Ignored), len(report.Unchecked), report.Verdict}); diff != "" {
+		got := outcome{ruleNames(report.Findings), ruleNames(report.Ignored), len(report.Unchecked), report.Verdict}
+		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
@@ -96,5 +101,13 @@ func TestReadReportNamesTheCause(t *testing.T) {
 	}
 	if _, err := probe.ReadReport(strings.NewReader(`{"schema": 1, "verdict": "pass", "later": [1]}`)); err != nil {
 		t.Errorf("a field of a later release: %v", err)
+	}
+}
+
+func TestReadReportTakesEveryForm(t *testing.T) {
+	for name, data := range encoded.Forms(t, []byte("{\n\"schema\": 1, \"verdict\": \"pass\", \"host\": \"né\"}\n")) {
+		if report, err := probe.ReadReport(bytes.NewReader(data)); err != nil || report.Host != "né" {
+			t.Errorf("%s: got %+v, %v", name, report, err)
+		}
 	}
 }

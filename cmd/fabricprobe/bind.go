@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -84,7 +85,9 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 	}
 	switch {
 	case given("from"):
-		return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return replayTrace(ctx, f.from, options) })
+		return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
+			return reportFrom(f.from, func(file io.Reader) (*probe.Report, error) { return binding.Replay(ctx, file, options) })
+		})
 	case len(command) > 0:
 		return a.wrapJob(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return binding.Run(ctx, command, options) })
 	}
@@ -201,20 +204,4 @@ func (a *app) bindWatch(ctx context.Context, cgroup string, options binding.Opti
 	err = errors.Join(err, toStderr.emit(total, os.Stderr))
 	a.status = max(a.status, toStderr.status)
 	return err
-}
-
-func replayTrace(ctx context.Context, path string, options binding.Options) (report *probe.Report, err error) {
-	file := os.Stdin
-	if path != "-" {
-		file, err = os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-	}
-	report, err = binding.Replay(ctx, file, options)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.Name(), err)
-	}
-	return report, nil
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
+
+	"fabricprobe/internal/decode"
 
 	"github.com/spf13/cobra"
 )
@@ -28,13 +30,13 @@ func readSecret(path string) (string, error) {
 		return "", fmt.Errorf("--token-file: %w", err)
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSecretBytes+1))
-	secret := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	data, err := decode.ReadAll(file, 0, maxSecretBytes)
+	secret := strings.TrimSpace(string(data))
 	switch {
+	case errors.Is(err, decode.ErrTooLarge):
+		return "", fmt.Errorf("--token-file: %s is longer than %d bytes", path, maxSecretBytes)
 	case err != nil:
 		return "", fmt.Errorf("--token-file: %w", err)
-	case len(data) > maxSecretBytes:
-		return "", fmt.Errorf("--token-file: %s is longer than %d bytes", path, maxSecretBytes)
 	case secret == "":
 		return "", fmt.Errorf("--token-file: %s is empty", path)
 	}

@@ -107,7 +107,7 @@ func Attach(ctx context.Context, pid int, options Options) (*probe.Report, error
 
 // Replay judges a saved trace. Of the options only Expect counts, in place of the saved one.
 func Replay(ctx context.Context, from io.Reader, options Options) (*probe.Report, error) {
-	reader, err := trace.NewReader(from)
+	reader, err := trace.NewReader(ctx, from)
 	if err != nil {
 		return nil, err
 	}

@@ -13,8 +13,8 @@ import (
 	"fabricprobe/probe/internal/measure/gpuwork"
 )
 
-// cutShort says why the run has been stopped, or returns "".
-func cutShort(ctx context.Context) string {
+// whyStopped says why the run has been stopped, or returns "".
+func whyStopped(ctx context.Context) string {
 	if ctx.Err() == nil {
 		return ""
 	}
@@ -26,7 +26,7 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 	tests := make([]gpurun.HostTest, len(gpus))
 	var targets []gpuwork.Target
 	for i, gpu := range gpus {
-		tests[i] = gpurun.HostTest{GPU: pcie.Address(gpu.Address), Skipped: r.whyLeftAlone(gpu)}
+		tests[i] = gpurun.HostTest{GPU: pcie.Address(gpu.Address), Skipped: r.whyNotTested(gpu)}
 		if tests[i].Skipped == "" {
 			targets = append(targets, r.target(tests[i].GPU))
 		}
@@ -35,18 +35,19 @@ func (r *run) copyWithHost(ctx context.Context, copier *gpuwork.Copier, gpus []*
 		return tests
 	}
 	r.announce("opening %s", prose.Count(len(targets), "GPU"))
-	known := copier.Prepare(ctx, targets)
+	sharedErr := copier.Prepare(ctx, targets)
 	for i := range tests {
 		switch test := &tests[i]; {
 		case test.Skipped != "":
-		case gpurun.StopsAll(known) || known != nil && facts.AsFault(known).Device == string(test.GPU):
-			test.Err = known
+		case gpurun.StopsAll(sharedErr) || sharedErr != nil && facts.AsFault(sharedErr).Device == string(test.GPU):
+			test.Err = sharedErr
 		default:
 			r.announce("copying between the host and %s", r.label(test.GPU))
-			if test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU)); gpurun.StopsAll(test.Err) {
-				known = test.Err
+			test.HostCopies, test.Err = copier.Host(ctx, r.target(test.GPU))
+			if gpurun.StopsAll(test.Err) {
+				sharedErr = test.Err
 			} else if test.Err != nil {
-				test.Skipped = cmp.Or(cutShort(ctx), r.whyHidden(test.Err))
+				test.Skipped = cmp.Or(whyStopped(ctx), r.whyHidden(test.Err))
 			}
 		}
 	}
@@ -71,7 +72,7 @@ func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostT
 	for _, from := range hostTests {
 		for _, to := range hostTests {
 			if from.GPU != to.GPU {
-				tests = append(tests, gpurun.PeerTest{From: from.GPU, To: to.GPU, Skipped: cmp.Or(whyUnfit(from), whyUnfit(to))})
+				tests = append(tests, gpurun.PeerTest{From: from.GPU, To: to.GPU, Skipped: cmp.Or(whyExcluded(from), whyExcluded(to))})
 			}
 		}
 	}
@@ -87,23 +88,25 @@ func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostT
 	broken := map[pcie.Address]bool{}
 	for _, test := range order {
 		if test.Skipped == "" && (broken[test.From] || broken[test.To]) {
-			test.Skipped = leftAfterFailure
+			test.Skipped = skippedAfterFailure
 		}
-		if test.Skipped = cmp.Or(test.Skipped, cutShort(ctx)); test.Skipped != "" {
+		test.Skipped = cmp.Or(test.Skipped, whyStopped(ctx))
+		if test.Skipped != "" {
 			continue
 		}
 		r.announce("copying from %s to %s", r.label(test.From), r.label(test.To))
-		if test.Flow, test.Err = copier.Peer(ctx, r.target(test.From), r.target(test.To)); test.Err != nil {
-			test.Skipped, broken[test.From], broken[test.To] = cutShort(ctx), true, true
+		test.Flow, test.Err = copier.Peer(ctx, r.target(test.From), r.target(test.To))
+		if test.Err != nil {
+			test.Skipped, broken[test.From], broken[test.To] = whyStopped(ctx), true, true
 		}
 	}
 	return tests
 }
 
-const leftAfterFailure = "a GPU is left alone once a copy on it has gone wrong"
+const skippedAfterFailure = "a GPU is left alone once a copy on it has gone wrong"
 
-// whyUnfit says why a GPU takes no part in the later tests, or returns "".
-func whyUnfit(test gpurun.HostTest) string {
+// whyExcluded says why a GPU takes no part in the later tests, or returns "".
+func whyExcluded(test gpurun.HostTest) string {
 	switch {
 	case test.Sound() || test.Skipped != "":
 		return test.Skipped
@@ -112,7 +115,7 @@ func whyUnfit(test gpurun.HostTest) string {
 	case test.Err != nil && !facts.Hung(test.Err) && !facts.IsFault(test.Err, facts.FaultCallFailed):
 		return test.Err.Error()
 	}
-	return leftAfterFailure
+	return skippedAfterFailure
 }
 
 func (r *run) distance(a, b pcie.Address) pcie.Distance {

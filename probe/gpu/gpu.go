@@ -88,7 +88,8 @@ func (r *run) choose() ([]*gpuinfo.GPU, error) {
 		gpu, err := r.node.NVIDIA.Find(r.fabric.Tree(), name)
 		if err == nil {
 			chosen = append(chosen, gpu)
-		} else if r.node.HasNoGPU(r.fabric.Tree()) || r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 { // Otherwise the driver is at fault, and the report says so.
+		} else if r.node.HasNoGPU(r.fabric.Tree()) || r.node.NVIDIA.Listed && len(r.node.NVIDIA.Stuck) == 0 {
+			// Otherwise the driver is at fault, and the report says so.
 			return nil, fmt.Errorf("--gpu: %w", err)
 		}
 	}
@@ -116,7 +117,7 @@ func (r *run) target(gpu pcie.Address) gpuwork.Target {
 	return target
 }
 
-func (r *run) whyLeftAlone(gpu *gpuinfo.GPU) string {
+func (r *run) whyNotTested(gpu *gpuinfo.GPU) string {
 	label := r.label(pcie.Address(gpu.Address))
 	if why := facts.Unusable(gpu); why != "" {
 		return label + " " + why

@@ -79,7 +79,8 @@ func TestHealthyHGXPasses(t *testing.T) {
 			GPU: gpu, Name: fmt.Sprint("GPU", i), Status: probe.CopyOK, Size: 32 << 20, ToGPUGbps: 426, FromGPUGbps: 434,
 			Link: "Gen5 x16", CeilingGbps: new(451.2), LimitedBy: gpu,
 		})
-		want.Registrations = append(want.Registrations, probe.Registration{GPU: gpu, Device: fmt.Sprint("mlx5_", i), Class: "PIX", Route: "dma-buf"})
+		want.Registrations = append(want.Registrations,
+			probe.Registration{GPU: gpu, Device: fmt.Sprint("mlx5_", i), Class: "PIX", Route: "dma-buf"})
 		for j := range 8 {
 			if j != i {
 				want.PeerCopies = append(want.PeerCopies, probe.PeerCopy{
@@ -117,7 +118,8 @@ func TestACSReportNamesThePairAndItsPorts(t *testing.T) {
 		!strings.Contains(finding.Evidence[0], "cuMemcpyPeerAsync did not return") {
 		t.Errorf("%+v", finding)
 	}
-	if got := []probe.CopyStatus{report.PeerCopies[0].Status, report.PeerCopies[1].Status}; !slices.Equal(got, []probe.CopyStatus{"stuck", "skipped"}) {
+	got := []probe.CopyStatus{report.PeerCopies[0].Status, report.PeerCopies[1].Status}
+	if !slices.Equal(got, []probe.CopyStatus{"stuck", "skipped"}) {
 		t.Errorf("the two directions are %v", got)
 	}
 }

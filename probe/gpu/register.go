@@ -29,9 +29,9 @@ func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurun.Host
 	byGPU := make([][]gpurun.RegistrationTest, len(gpus))
 	var testers sync.WaitGroup
 	for i, gpu := range gpus {
-		why := cmp.Or(noPort, whyUnfit(gpu))
+		why := cmp.Or(noPort, whyExcluded(gpu))
 		if slices.ContainsFunc(pairs, func(p gpurun.PeerTest) bool { return p.Err != nil && (p.From == gpu.GPU || p.To == gpu.GPU) }) {
-			why = cmp.Or(why, cutShort(ctx), leftAfterFailure)
+			why = cmp.Or(why, whyStopped(ctx), skippedAfterFailure)
 		}
 		switch {
 		case len(ports) == 0 && noPort == "":
@@ -41,7 +41,7 @@ func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurun.Host
 			r.announce("registering GPU memory")
 			testers.Go(func() {
 				for _, port := range r.nearPorts(gpu.GPU, ports, i, len(gpus)) {
-					byGPU[i] = append(byGPU[i], r.tryRegistration(ctx, agent, gpu.GPU, port, i))
+					byGPU[i] = append(byGPU[i], r.tryPort(ctx, agent, gpu.GPU, port, i))
 				}
 			})
 		}
@@ -81,7 +81,7 @@ func (r *run) nearPorts(gpu pcie.Address, ports []facts.Port, rank, gpus int) []
 	return share
 }
 
-func (r *run) tryRegistration(ctx context.Context, agent *nic.Agent, gpu pcie.Address, port facts.Port, laneID int) gpurun.RegistrationTest {
+func (r *run) tryPort(ctx context.Context, agent *nic.Agent, gpu pcie.Address, port facts.Port, laneID int) gpurun.RegistrationTest {
 	test := gpurun.RegistrationTest{GPU: gpu, Device: port.Device.Name, Distance: r.distance(gpu, pcie.Address(port.Device.PCI))}
 	if why := r.node.Access.LibraryError; why != "" {
 		test.Skipped = why
@@ -94,8 +94,9 @@ func (r *run) tryRegistration(ctx context.Context, agent *nic.Agent, gpu pcie.Ad
 	if err == nil {
 		_, err = wire.Close.Ask(ctx, agent, lane)
 	}
-	if test.Route, test.Err = reply.Registration, err; err != nil {
-		test.Route, test.Skipped = "", cutShort(ctx)
+	test.Route, test.Err = reply.Registration, err
+	if err != nil {
+		test.Route, test.Skipped = "", whyStopped(ctx)
 	}
 	return test
 }

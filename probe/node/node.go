@@ -99,13 +99,15 @@ func (o Options) read(ctx context.Context) (*facts.Node, error) {
 	return source.Load(ctx, o.From)
 }
 
-func loadOptional(ctx context.Context, flag, name string) (node *facts.Node, err error) {
-	if name != "" {
-		if node, err = source.Load(ctx, name); err != nil {
-			err = fmt.Errorf("%s %w", flag, err)
-		}
+func loadOptional(ctx context.Context, flag, name string) (*facts.Node, error) {
+	if name == "" {
+		return nil, nil
 	}
-	return node, err
+	node, err := source.Load(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", flag, err)
+	}
+	return node, nil
 }
 
 func checkEarlier(node, earlier *facts.Node) error {
@@ -131,7 +133,7 @@ func (o Options) judge(node, like, earlier *facts.Node) *probe.Report {
 	// A node with no tree to draw has the reason among its unchecked rules.
 	if layout, err := topo.NewLayout(node, fabric); err == nil {
 		report.Topology = describe.Topology(node, layout)
-		if node.RDMAUnread != "" { // with ports, the notes above and rdma.port-down say the same
+		if !node.Has(facts.PartRDMA) { // with ports, the notes above and rdma.port-down say the same
 			report.Notes = append(report.Notes, describe.LayoutNotes(layout, fabric)...)
 		}
 	}

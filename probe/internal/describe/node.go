@@ -65,7 +65,8 @@ func describePort(node *facts.Node, port facts.Port, fabric bool) probe.Port {
 		described.GIDIndex = new(best.Index)
 	}
 	for _, gid := range port.GIDs {
-		described.GIDs = append(described.GIDs, probe.GID{Index: gid.Index, Address: gid.Address.String(), Type: string(gid.Type), Netdev: gid.Netdev})
+		described.GIDs = append(described.GIDs,
+			probe.GID{Index: gid.Index, Address: gid.Address.String(), Type: string(gid.Type), Netdev: gid.Netdev})
 	}
 	return described
 }

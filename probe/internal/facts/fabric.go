@@ -35,10 +35,10 @@ func (n *Node) Fabric(names []string) Fabric {
 	ports := n.Ports(fabric.tree)
 	var chosen func(Port) bool
 	if fabric.Named {
-		chosen = func(p Port) bool { return slices.ContainsFunc(names, p.answersTo) }
+		chosen = func(p Port) bool { return slices.ContainsFunc(names, p.hasName) }
 		fabric.Why = "as named"
 		for _, name := range names {
-			if !slices.ContainsFunc(ports, func(p Port) bool { return p.answersTo(name) }) {
+			if !slices.ContainsFunc(ports, func(p Port) bool { return p.hasName(name) }) {
 				fabric.Missing = append(fabric.Missing, name)
 			}
 		}
@@ -66,7 +66,8 @@ func (n *Node) FabricOrDefault(names []string) Fabric {
 // tidyNames allows for a list as it is typed, or pasted from NCCL_IB_HCA with its leading "=".
 func tidyNames(names []string) (tidy []string) {
 	for _, name := range names {
-		if name = strings.TrimPrefix(strings.TrimSpace(name), "="); name != "" {
+		name = strings.TrimPrefix(strings.TrimSpace(name), "=")
+		if name != "" {
 			tidy = append(tidy, name)
 		}
 	}
@@ -89,7 +90,7 @@ func (f Fabric) Excludes(address pcie.Address) bool {
 // Twins reports whether two ports are of the same model and sit in the same kind of place.
 func (f Fabric) Twins(a, b Port) bool { return f.kind(a) == f.kind(b) }
 
-func (p Port) answersTo(name string) bool {
+func (p Port) hasName(name string) bool {
 	if address, err := pcie.ParseAddress(name); err == nil && string(address) == p.Device.PCI {
 		return true
 	}
@@ -161,41 +162,43 @@ func (f Fabric) kind(p Port) portKind {
 }
 
 func (f Fabric) infer(ports []Port) (chosen func(Port) bool, why string) {
-	leaders := fastest(ports)
-	if rails, found := f.darkRails(ports, leaders); found {
+	fastestPorts := fastest(ports)
+	if rails, found := f.downRails(ports, fastestPorts); found {
 		return func(p Port) bool { return f.kind(p) == rails }, "those beside the GPUs, though none of them has a link"
 	}
-	if len(leaders) == 0 {
+	if len(fastestPorts) == 0 {
 		return Port.first, "each card's first, since no port has a link"
 	}
 	kinds := map[portKind]bool{}
-	for _, leader := range leaders {
-		kinds[f.kind(leader)] = true
+	for _, port := range fastestPorts {
+		kinds[f.kind(port)] = true
 	}
-	why = fmt.Sprintf("the fastest (%g Gb/s %s) and their twins", leaders[0].RateGbps, leaders[0].LinkLayer)
+	why = fmt.Sprintf("the fastest (%g Gb/s %s) and their twins", fastestPorts[0].RateGbps, fastestPorts[0].LinkLayer)
 	return func(p Port) bool { return kinds[f.kind(p)] }, why
 }
 
-// darkRails looks for rails that are all down, for which the fastest port left, a management port,
-// must not stand in. They are twins beside the GPUs that outnumber the leaders, in slots no slower.
-func (f Fabric) darkRails(ports, leaders []Port) (rails portKind, found bool) {
+// downRails looks for rails that are all down, for which the fastest port left, a management port,
+// must not stand in. They are twins beside the GPUs that outnumber the fastest ports, in slots no slower.
+func (f Fabric) downRails(ports, fastestPorts []Port) (rails portKind, found bool) {
 	slotGbps := func(p Port) float64 {
 		if p.Function == nil {
 			return 0
 		}
 		return OwnLink(f.tree, p.Function).Gbps(0)
 	}
-	lit := map[portKind]bool{}
+	linked := map[portKind]bool{}
 	for _, p := range lists.Filter(ports, Port.LinkUp) {
-		lit[f.kind(p)] = true
+		linked[f.kind(p)] = true
 	}
-	counts, most := map[portKind]int{}, max(len(leaders), 1)
+	counts, most := map[portKind]int{}, max(len(fastestPorts), 1)
 	for _, p := range ports {
 		kind := f.kind(p)
-		if lit[kind] || !p.BesideGPU() || !p.first() || p.State == "" || (len(leaders) > 0 && slotGbps(p) < slotGbps(leaders[0])) {
+		slowerSlot := len(fastestPorts) > 0 && slotGbps(p) < slotGbps(fastestPorts[0])
+		if linked[kind] || !p.BesideGPU() || !p.first() || p.State == "" || slowerSlot {
 			continue
 		}
-		if counts[kind]++; counts[kind] > most {
+		counts[kind]++
+		if counts[kind] > most {
 			rails, most, found = kind, counts[kind], true
 		}
 	}
@@ -214,10 +217,10 @@ func fastest(ports []Port) []Port {
 	for _, p := range lists.Filter(ports, Port.LinkUp) {
 		top = max(top, p.RateGbps)
 	}
-	leaders := lists.Filter(ports, func(p Port) bool { return p.LinkUp() && p.RateGbps == top })
-	ethernet := lists.Filter(leaders, Port.IsEthernet)
-	if 2*len(ethernet) > len(leaders) {
+	fastestPorts := lists.Filter(ports, func(p Port) bool { return p.LinkUp() && p.RateGbps == top })
+	ethernet := lists.Filter(fastestPorts, Port.IsEthernet)
+	if 2*len(ethernet) > len(fastestPorts) {
 		return ethernet
 	}
-	return lists.Filter(leaders, func(p Port) bool { return !p.IsEthernet() })
+	return lists.Filter(fastestPorts, func(p Port) bool { return !p.IsEthernet() })
 }

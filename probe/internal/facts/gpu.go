@@ -113,11 +113,7 @@ const idleMemory = 128 << 20
 func InUse(gpu *gpuinfo.GPU) string {
 	switch {
 	case len(gpu.PIDs) > 0:
-		pids := make([]string, len(gpu.PIDs))
-		for i, pid := range gpu.PIDs {
-			pids[i] = strconv.Itoa(pid)
-		}
-		return "is in use by process " + prose.List(pids)
+		return "is in use by process " + prose.List(lists.Map(gpu.PIDs, strconv.Itoa))
 	// A vGPU counts its own overhead as used.
 	case gpu.Memory != nil && gpu.Memory.Used > idleMemory && gpu.Virtualization != gpuinfo.VGPU:
 		return fmt.Sprintf("is in use by a process that cannot be seen from here, and holds %s", prose.Bytes(gpu.Memory.Used))
@@ -183,13 +179,14 @@ func (n *NVIDIA) NVLinkGbps(a, b pcie.Address) float64 {
 // Find returns the GPU that a user names by its number or label (see GPULabel), PCI address or UUID.
 func (n *NVIDIA) Find(tree *pcie.Tree, name string) (*gpuinfo.GPU, error) {
 	wanted, _ := pcie.ParseAddress(name)
+	wantedLabel := "GPU" + strings.TrimPrefix(strings.ToUpper(name), "GPU")
 	var known []string
 	for i, gpu := range n.GPUs {
 		if gpu.Address == "" {
 			continue
 		}
 		label := GPULabel(tree, pcie.Address(gpu.Address))
-		if gpu.Address == string(wanted) || label == "GPU"+strings.TrimPrefix(strings.ToUpper(name), "GPU") || name != "" && strings.EqualFold(name, gpu.UUID) {
+		if gpu.Address == string(wanted) || label == wantedLabel || name != "" && strings.EqualFold(name, gpu.UUID) {
 			return &n.GPUs[i], nil
 		}
 		known = append(known, fmt.Sprintf("%s (%s)", label, gpu.Address))

@@ -84,7 +84,8 @@ func TestAKnownPartIsNeverLostAndNoneIsMadeUp(t *testing.T) {
 		merged := Merge(a, b)
 		for _, row := range partTable {
 			if merged.Has(row.part) != (a.Has(row.part) || b.Has(row.part)) {
-				t.Fatalf("seed %d, %s: %q and %q give %q", seed, row.noun, a.WhyAbsent(row.part), b.WhyAbsent(row.part), merged.WhyAbsent(row.part))
+				t.Fatalf("seed %d, %s: %q and %q give %q",
+					seed, row.noun, a.WhyAbsent(row.part), b.WhyAbsent(row.part), merged.WhyAbsent(row.part))
 			}
 			if !a.Has(row.part) && b.Has(row.part) {
 				contested |= row.part

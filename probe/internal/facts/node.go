@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -141,13 +142,7 @@ func NearestGPU(tree *pcie.Tree, gpus []*pcie.Function, function *pcie.Function)
 }
 
 // PortNames returns each port's name.
-func PortNames(ports []Port) []string {
-	names := make([]string, len(ports))
-	for i, port := range ports {
-		names[i] = port.Name()
-	}
-	return names
-}
+func PortNames(ports []Port) []string { return lists.Map(ports, Port.Name) }
 
 // OwnLink returns what a device's own link gives under load. It is unknown where the source is silent.
 func OwnLink(tree *pcie.Tree, function *pcie.Function) pcie.Mode {

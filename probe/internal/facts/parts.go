@@ -30,6 +30,9 @@ type Source struct {
 	Line int
 }
 
+// OnThisMachine is the source of what the kernel or a library says of the running machine.
+func OnThisMachine(asked string) Source { return Source{Name: "this machine", Format: asked} }
+
 // partRow says how one part lies in a Node.
 type partRow struct {
 	part Part

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 
+	"fabricprobe/internal/decode"
+
 	"github.com/BurntSushi/toml"
 )
 
@@ -53,12 +55,12 @@ func Load(path string) (File, error) {
 }
 
 func parse(from io.Reader) (File, error) {
-	data, err := io.ReadAll(io.LimitReader(from, maxBytes+1))
+	data, err := decode.ReadAll(from, 0, maxBytes)
+	if errors.Is(err, decode.ErrTooLarge) {
+		return File{}, errors.New("larger than 1 MiB")
+	}
 	if err != nil {
 		return File{}, err
-	}
-	if len(data) > maxBytes {
-		return File{}, errors.New("larger than 1 MiB")
 	}
 	var file File
 	meta, err := toml.Decode(string(data), &file)

@@ -44,7 +44,8 @@ func TestLoadNamesTheFileAndTheCause(t *testing.T) {
 		`last key "fabric"`:           `fabric = "mlx5_0"`,
 		"larger than 1 MiB":           strings.Repeat("#", 1<<20+1),
 	} {
-		if _, err := load(t, content); err == nil || !strings.Contains(err.Error(), "site.toml: ") || !strings.Contains(err.Error(), cause) {
+		_, err := load(t, content)
+		if err == nil || !strings.Contains(err.Error(), "site.toml: ") || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want %q, got %v", cause, err)
 		}
 	}

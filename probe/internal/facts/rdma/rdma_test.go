@@ -13,7 +13,8 @@ import (
 func TestBestGIDGoesByTypeAndAddress(t *testing.T) {
 	gid := func(address string, kind GIDType) GID { return GID{Address: netip.MustParseAddr(address), Type: kind} }
 	worstFirst := []GID{
-		gid("fe80::1", GIDRoCEv1), gid("fe80::1", GIDRoCEv2), gid("10.0.0.1", GIDRoCEv1), gid("2001:db8::1", GIDRoCEv2), gid("10.0.0.1", GIDRoCEv2),
+		gid("fe80::1", GIDRoCEv1), gid("fe80::1", GIDRoCEv2), gid("10.0.0.1", GIDRoCEv1),
+		gid("2001:db8::1", GIDRoCEv2), gid("10.0.0.1", GIDRoCEv2),
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 200 {

@@ -93,10 +93,10 @@ func (inv *Inventory) note(err error) {
 	}
 }
 
-// AddTo puts the inventory among the facts that were read from files.
+// AddTo merges the inventory into the facts that were read from files.
 func (inv Inventory) AddTo(node *facts.Node) {
-	inv.nvidia.Flavour = node.NVIDIA.Flavour
-	node.NVIDIA = inv.nvidia
+	fromNVML := &facts.Node{NVIDIA: inv.nvidia}
+	*node = *facts.Merge(fromNVML.From(facts.OnThisMachine("NVML"), facts.PartNVIDIA), node)
 	addOffBus(node)
 	if !inv.nvidia.Listed || len(inv.nvidia.Stuck) > 0 {
 		return

@@ -71,14 +71,13 @@ func ReadWith(ctx context.Context, survey func(context.Context) facts.VerbsInven
 	if err != nil {
 		return nil, err
 	}
-	mergeSurvey(node, inventory, os.Getpid())
-	return node, nil
+	return withSurvey(node, inventory, os.Getpid()), nil
 }
 
 func readWithGPUs(ctx context.Context, jobPID int) (*facts.Node, error) {
 	surveyed := make(chan gpuwork.Inventory, 1)
 	go func() { surveyed <- gpuwork.Survey(ctx) }()
-	node, err := askWorker(ctx, jobPID)
+	node, err := ReadFiles(ctx, jobPID)
 	gpus := <-surveyed
 	if err == nil {
 		gpus.AddTo(node)
@@ -86,7 +85,9 @@ func readWithGPUs(ctx context.Context, jobPID int) (*facts.Node, error) {
 	return node, err
 }
 
-func askWorker(ctx context.Context, jobPID int) (*facts.Node, error) {
+// ReadFiles is Read from the kernel's files alone. It opens no device, and does not start NVML,
+// which may load the driver and takes seconds on a large node.
+func ReadFiles(ctx context.Context, jobPID int) (*facts.Node, error) {
 	request := liveRequest{CallerPID: os.Getpid(), JobPID: jobPID, Within: maxLiveRead}
 	if deadline, ok := ctx.Deadline(); ok {
 		// The rest is for handing in what was read.
@@ -101,21 +102,19 @@ func askWorker(ctx context.Context, jobPID int) (*facts.Node, error) {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return nil, fmt.Errorf("reading this machine: %w", context.Cause(ctx))
-	case err == nil && node == nil:
+	case err != nil:
+		return nil, err
+	case node == nil:
 		return nil, errors.New("reading this machine: the worker sent nothing")
 	}
-	return node, err
+	return node.From(facts.OnThisMachine("the kernel"), facts.AllParts), nil
 }
-
-// ReadFiles is Read from the kernel's files alone. It opens no device, and does not start NVML,
-// which may load the driver and takes seconds on a large node.
-func ReadFiles(ctx context.Context, pid int) (*facts.Node, error) { return askWorker(ctx, pid) }
 
 // ReadWithoutNVML is ReadFiles with what libibverbs finds, which cannot be asked for another process.
 func ReadWithoutNVML(ctx context.Context, pid int) (*facts.Node, error) {
 	node, err := ReadFiles(ctx, pid)
 	if err == nil && pid == 0 {
-		mergeSurvey(node, nic.Survey(ctx), os.Getpid())
+		node = withSurvey(node, nic.Survey(ctx), os.Getpid())
 	}
 	return node, err
 }

@@ -31,18 +31,18 @@ type Stuck struct {
 
 // FS is a guarded file system. It is safe for concurrent use.
 type FS struct {
-	inner    fs.FS
-	done     <-chan struct{}
-	cause    func() error
-	patience time.Duration
+	inner   fs.FS
+	done    <-chan struct{}
+	cause   func() error
+	timeout time.Duration
 
 	mutex sync.Mutex
 	stuck map[string]Stuck
 }
 
-// New guards inner. Each operation may take patience, and all fail once ctx has ended.
-func New(ctx context.Context, inner fs.FS, patience time.Duration) *FS {
-	return &FS{inner: inner, done: ctx.Done(), cause: ctx.Err, patience: patience, stuck: map[string]Stuck{}}
+// New guards inner. Each operation may take that long, and all fail once ctx has ended.
+func New(ctx context.Context, inner fs.FS, timeout time.Duration) *FS {
+	return &FS{inner: inner, done: ctx.Done(), cause: ctx.Err, timeout: timeout, stuck: map[string]Stuck{}}
 }
 
 // Stuck lists the first abandoned read of each device.
@@ -110,7 +110,7 @@ func guarded[T any](g *FS, name string, operation func() (T, error)) (T, error) 
 		value, err := operation()
 		finished <- result{value, err}
 	}()
-	timer := time.NewTimer(g.patience)
+	timer := time.NewTimer(g.timeout)
 	defer timer.Stop()
 	select {
 	case r := <-finished:

@@ -100,14 +100,17 @@ type kernelDump struct {
 }
 
 func dumpKernel(handle *netlink.Handle) (dump kernelDump, err error) {
-	if dump.links, err = handle.LinkList(); err != nil {
+	dump.links, err = handle.LinkList()
+	if err != nil {
 		return dump, fmt.Errorf("list interfaces: %w", err)
 	}
-	if dump.addresses, err = handle.AddrList(nil, netlink.FAMILY_ALL); err != nil {
+	dump.addresses, err = handle.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
 		return dump, fmt.Errorf("list addresses: %w", err)
 	}
 	anyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
-	if dump.routes, err = handle.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE); err != nil {
+	dump.routes, err = handle.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE)
+	if err != nil {
 		return dump, fmt.Errorf("list routes: %w", err)
 	}
 	// A kernel built without policy routing has no rules to list.

@@ -45,8 +45,9 @@ func TestReadsBothLinkLayers(t *testing.T) {
 	if len(devices) != 2 || devices[0].Name != "mlx5_2" {
 		t.Fatalf("got %+v, want mlx5_2 and then mlx5_10", devices)
 	}
-	if want := (rdma.Place{PCI: "0000:81:00.0", NUMANode: 1, LocalCPUs: "16-31"}); devices[0].Place != want || devices[0].VerbsFile != "uverbs1" {
-		t.Errorf("got %+v, want %+v and uverbs1", devices[0], want)
+	place := rdma.Place{PCI: "0000:81:00.0", NUMANode: 1, LocalCPUs: "16-31"}
+	if devices[0].Place != place || devices[0].VerbsFile != "uverbs1" {
+		t.Errorf("got %+v, want %+v and uverbs1", devices[0], place)
 	}
 	want := rdma.Port{
 		Number: 1, State: rdma.StateActive, PhysState: "LinkUp", LinkLayer: rdma.InfiniBand, RateGbps: 400, Lanes: 4, Speed: "NDR",
@@ -81,7 +82,8 @@ func TestSoftRoCESitsWhereItsNetdevDoes(t *testing.T) {
 		n := oneCard()
 		nic := n.AddRoCE("rxe0", "0000:81:00.1", 10, "10.0.0.1/24")
 		nic.Soft, nic.BondMembers = true, bond
-		if got, want := Locate(n.FS(), "rxe0"), (rdma.Place{PCI: "0000:81:00.1", NUMANode: 1, LocalCPUs: "16-31", Parent: "eth0"}); got != want {
+		want := rdma.Place{PCI: "0000:81:00.1", NUMANode: 1, LocalCPUs: "16-31", Parent: "eth0"}
+		if got := Locate(n.FS(), "rxe0"); got != want {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)
 		}
 	}
@@ -118,7 +120,8 @@ func TestBrokenDeviceDoesNotStopTheOthers(t *testing.T) {
 	n.AddInfiniBand("mlx5_0", "0000:81:00.0", 400)
 	n.AddInfiniBand("mlx5_1", "0000:81:00.1", 400).Counters["link_downed"] = 3
 	devices := mustRead(t, failing{n.FS(), "mlx5_0/ports"})
-	if broken := devices[0]; !strings.Contains(broken.Unread, "input/output error") || broken.Ports[0].State != "" || broken.Ports[0].Counters != nil {
+	broken := devices[0]
+	if !strings.Contains(broken.Unread, "input/output error") || broken.Ports[0].State != "" || broken.Ports[0].Counters != nil {
 		t.Errorf("the broken device reads as %+v", broken)
 	}
 	counters := devices[1].Ports[0].Counters

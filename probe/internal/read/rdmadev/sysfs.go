@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"fabricprobe/internal/lists"
 )
 
 // directory reads the attributes of one sysfs directory and remembers the first real failure.
@@ -53,11 +55,7 @@ func (d directory) linkName(name string) string {
 func (d directory) list(name string) []string {
 	entries, err := fs.ReadDir(d.fsys, path.Join(d.path, name))
 	d.note(err)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	return names
+	return lists.Map(entries, fs.DirEntry.Name)
 }
 
 // numbered lists the entries whose names are numbers, in ascending order.

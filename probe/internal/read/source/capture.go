@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/formats"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
@@ -38,8 +39,19 @@ func worthKeeping(name string, size int64) bool {
 	return size <= guardfs.MaxFileSize && (slices.ContainsFunc(parts, wanted) || path.Base(name) == "hostname")
 }
 
-func loadArchive(ctx context.Context, stream io.Reader) (*facts.Node, error) {
-	tree, err := tarfs.Load(stream, archiveLimits)
+const archiveName = "a tar archive"
+
+var _ = addFormat(nodeFormat{
+	Format: formats.Format{Name: archiveName, Stage: formats.Binary, Matches: isTar}, provides: facts.AllParts, parse: loadArchive,
+})
+
+func isTar(head []byte) bool {
+	const magicOffset = 257
+	return len(head) > magicOffset && bytes.HasPrefix(head[magicOffset:], []byte("ustar")) && bytes.IndexByte(head[:magicOffset], 0) >= 0
+}
+
+func loadArchive(ctx context.Context, file formats.File) (*facts.Node, error) {
+	tree, err := tarfs.Load(file.Stream, archiveLimits)
 	if err != nil {
 		return nil, err
 	}
@@ -48,12 +60,13 @@ func loadArchive(ctx context.Context, stream io.Reader) (*facts.Node, error) {
 		return nil, err
 	}
 	for _, name := range top {
-		var entered bool
-		if tree, entered = tree.Enter(name); !entered {
+		inner, entered := tree.Enter(name)
+		if !entered {
 			return nil, errNoSys
 		}
+		tree = inner
 	}
-	return readCapture(ctx, tree)
+	return readCapture(ctx, tree, facts.Source{Name: file.Name, Format: archiveName})
 }
 
 // loadFolder opens the folder as a root, which no link can leave.
@@ -75,7 +88,7 @@ func loadFolder(ctx context.Context, name string) (*facts.Node, error) {
 
 	// The folder may be a live /, or hold a named pipe.
 	guard := guardfs.New(ctx, inner.FS(), fileWait(ctx))
-	node, err := readCapture(ctx, guard)
+	node, err := readCapture(ctx, guard, facts.Source{Name: name, Format: "a folder"})
 	if err != nil {
 		return nil, err
 	}
@@ -109,13 +122,12 @@ func findTop(fsys fs.FS) ([]string, error) {
 }
 
 // readCapture reads a copy of a machine's sys/ and proc/.
-func readCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
+func readCapture(ctx context.Context, fsys fs.FS, source facts.Source) (*facts.Node, error) {
 	if !slices.ContainsFunc([]string{"sys/bus", "sys/class", "sys/devices"}, func(dir string) bool { return exists(fsys, dir) }) {
 		return nil, cmp.Or(context.Cause(ctx), errors.New("its sys/ has no bus/, class/ or devices/"))
 	}
 	copied := unpadded{fsys}
 	node := gather(ctx, copied, copied, nil)
-	node.Origin = facts.Sysfs
 	if node.RDMAUnread == "" && !exists(fsys, "sys/class/infiniband") {
 		node.RDMAUnread = "the capture has no sys/class/infiniband"
 	}
@@ -124,25 +136,27 @@ func readCapture(ctx context.Context, fsys fs.FS) (*facts.Node, error) {
 		node.RDMAUnread = "the capture names the RDMA devices, but lacks their ports"
 	}
 	node.Access = readAccess(copied, node.RDMA, nil)
+	node = node.From(source, facts.AllParts)
 	if !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Extent == pcie.Full }) {
-		readSosLspci(fsys, node)
+		if listing, err := readSosLspci(ctx, fsys, source.Name); err == nil {
+			node = facts.Merge(listing, node)
+		}
 	}
+	node.Origin = facts.Sysfs
 	return node, nil
 }
 
-func readSosLspci(fsys fs.FS, node *facts.Node) {
+func readSosLspci(ctx context.Context, fsys fs.FS, captureName string) (*facts.Node, error) {
 	file, err := fsys.Open(sosLspci)
 	if err != nil {
-		return
+		return nil, err
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, MaxTextBytes))
 	if err != nil {
-		return
+		return nil, err
 	}
-	if inventory, err := pcie.ParseLspci(text); err == nil {
-		setPCI(node, inventory)
-	}
+	return lspci.read(ctx, formats.File{Name: path.Join(captureName, sosLspci), Text: text})
 }
 
 // unpadded undoes what tar does to sysfs: every file claims a size that it does not have, and is

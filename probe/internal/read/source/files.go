@@ -4,6 +4,8 @@ import (
 	"io"
 	"io/fs"
 	"strings"
+
+	"fabricprobe/internal/lists"
 )
 
 // readText returns a small file's text, or nothing if it cannot be read.
@@ -34,9 +36,5 @@ func exists(fsys fs.FS, name string) bool {
 
 func listNames(fsys fs.FS, dir string) []string {
 	entries, _ := fs.ReadDir(fsys, dir)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	return names
+	return lists.Map(entries, fs.DirEntry.Name)
 }

@@ -34,55 +34,62 @@ func fileWait(ctx context.Context) time.Duration {
 // gather reads what files alone can tell. view is the machine as a job sees it, which is host
 // itself unless the job is in a container.
 func gather(ctx context.Context, host, view fs.FS, libraryPath []string) *facts.Node {
-	node := &facts.Node{}
-	var inventory pcie.Inventory
-	var pciErr error
 	// The three run apart, so that a device stuck in one leaves the others their time.
+	var bus, ports, system *facts.Node
 	var readers sync.WaitGroup
+	readers.Go(func() { bus = readBus(ctx, host).Only(facts.PartPCI | facts.PartHost) })
+	readers.Go(func() { ports = readPorts(ctx, view).Only(facts.PartRDMA | facts.PartNetwork) })
 	readers.Go(func() {
-		if inventory, pciErr = pcie.ReadSysfs(host); ctx.Err() != nil {
-			pciErr = errors.New("time ran out while reading the PCI bus")
-		}
-	})
-	readers.Go(func() {
-		var err error
-		if node.RDMA, err = rdmadev.Read(view); err != nil {
-			node.RDMAUnread = err.Error()
-		}
-		if node.Network = rdmadev.ReadNetwork(view, node.RDMA); ctx.Err() != nil {
-			node.RDMAUnread = "time ran out while reading the RDMA devices"
-		}
-	})
-	readers.Go(func() {
-		node.Name = readHostName(host)
-		node.Host, node.NVIDIA.Flavour = readHost(host), readModuleFlavour(host)
-		readLibraries(view, libraryPath, &node.Host)
-		node.Host.NCCLConf = readNCCLConf(view)
-		node.CPU, _ = affinity.ReadTopology(host) // no rule depends on it
-		if slurmd, found := findSlurmd(host); found {
-			node.Processes = append(node.Processes, slurmd.Process)
-		}
+		system = readSystem(host, view, libraryPath).Only(facts.PartHost | facts.PartCPUs | facts.PartNVIDIA | facts.PartProcesses)
 	})
 	readers.Wait()
+	// The bus leads, since a hypervisor's bridge proves a guest whatever the CPU's flags say.
+	return facts.Merge(bus, ports, system)
+}
 
-	switch {
-	case errors.Is(pciErr, fs.ErrNotExist):
-		node.PCIUnread = "the source has no sys/bus/pci/devices"
-	case pciErr != nil:
-		node.PCIUnread = pciErr.Error()
+func readBus(ctx context.Context, fsys fs.FS) *facts.Node {
+	switch inventory, err := pcie.ReadSysfs(fsys); {
+	case ctx.Err() != nil:
+		return &facts.Node{PCIUnread: "time ran out while reading the PCI bus"}
+	case errors.Is(err, fs.ErrNotExist):
+		return &facts.Node{PCIUnread: "the source has no sys/bus/pci/devices"}
+	case err != nil:
+		return &facts.Node{PCIUnread: err.Error()}
 	default:
-		setPCI(node, inventory)
+		return busFacts(inventory)
+	}
+}
+
+// busFacts keeps only the functions that rules consult, which makes snapshots a tenth of the size.
+func busFacts(inventory pcie.Inventory) *facts.Node {
+	node := &facts.Node{PCI: inventory.Trim()}
+	if inventory.Emulated {
+		node.Host.Platform = facts.VM
 	}
 	return node
 }
 
-// setPCI keeps only the functions that rules consult, which makes snapshots a tenth of the size.
-func setPCI(node *facts.Node, inventory pcie.Inventory) {
-	node.PCI, node.PCIUnread = inventory.Trim(), ""
-	if inventory.Emulated {
-		node.Host.Platform = facts.VM
+func readPorts(ctx context.Context, fsys fs.FS) *facts.Node {
+	devices, err := rdmadev.Read(fsys)
+	node := &facts.Node{RDMA: devices, Network: rdmadev.ReadNetwork(fsys, devices)}
+	switch {
+	case ctx.Err() != nil:
+		node.RDMAUnread = "time ran out while reading the RDMA devices"
+	case err != nil:
+		node.RDMAUnread = err.Error()
 	}
-	node.PCI.Emulated = node.Host.Platform == facts.VM
+	return node
+}
+
+func readSystem(host, view fs.FS, libraryPath []string) *facts.Node {
+	node := &facts.Node{Name: readHostName(host), Host: readHost(host), NVIDIA: facts.NVIDIA{Flavour: readModuleFlavour(host)}}
+	readLibraries(view, libraryPath, &node.Host)
+	node.Host.NCCLConf = readNCCLConf(view)
+	node.CPU, _ = affinity.ReadTopology(host) // no rule depends on it
+	if slurmd, found := findSlurmd(host); found {
+		node.Processes = []facts.Process{slurmd.Process}
+	}
+	return node
 }
 
 // noteAbandoned records the reads that were given up. Once time has run out every file looks

@@ -28,8 +28,9 @@ var peerMemoryMarks = map[string]string{
 var hypervisorNames = []string{"QEMU", "KVM", "VMware", "Virtual Machine", "Xen", "OpenStack", "Cloud Hypervisor", "Google Compute Engine"}
 
 func readHost(fsys fs.FS) facts.Host {
+	const dmi = "sys/class/dmi/id/"
 	host := facts.Host{
-		Product:    strings.TrimSpace(readText(fsys, "sys/class/dmi/id/sys_vendor") + " " + readText(fsys, "sys/class/dmi/id/product_name")),
+		Product:    strings.TrimSpace(readText(fsys, dmi+"sys_vendor") + " " + readText(fsys, dmi+"product_name")),
 		Cmdline:    readText(fsys, "proc/cmdline"),
 		BootID:     readText(fsys, "proc/sys/kernel/random/boot_id"),
 		Versions:   readVersions(fsys),

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
@@ -68,11 +69,9 @@ func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
 		return nil
 	}
 	names, _ := rdmadev.Names(host)
-	var hidden []facts.Blocked
-	for _, name := range names {
-		hidden = append(hidden, facts.Blocked{Device: name, Obstacle: facts.Hidden, Detail: "the job's /sys/class/infiniband does not list it"})
-	}
-	return hidden
+	return lists.Map(names, func(name string) facts.Blocked {
+		return facts.Blocked{Device: name, Obstacle: facts.Hidden, Detail: "the job's /sys/class/infiniband does not list it"}
+	})
 }
 
 func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*guardfs.FS) {

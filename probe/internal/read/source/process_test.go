@@ -17,7 +17,8 @@ func ancestry(entries ...string) map[string]string {
 		if words[1] == "0" {
 			capabilities = "1ffffffffff"
 		}
-		files[fmt.Sprint("proc/", i+1, "/status")] = fmt.Sprintf("Name:\t%s\nPPid:\t%d\nUid:\t%s\t%[3]s\t%[3]s\t%[3]s\nCapEff:\t%s\n", words[0], i, words[1], capabilities)
+		files[fmt.Sprint("proc/", i+1, "/status")] = fmt.Sprintf("Name:\t%s\nPPid:\t%d\nUid:\t%s\t%[3]s\t%[3]s\t%[3]s\nCapEff:\t%s\n",
+			words[0], i, words[1], capabilities)
 		files[fmt.Sprint("proc/", i+1, "/limits")] = fmt.Sprintf("Max locked memory  %s  unlimited  bytes\n", words[2])
 	}
 	return files
@@ -55,7 +56,10 @@ func TestFileModesDecideAccess(t *testing.T) {
 		mode         fs.FileMode
 		owner, group int
 		want         bool
-	}{{0o666, 0, 0, true}, {0o600, 0, 0, false}, {0o664, 0, 0, false}, {0o660, 0, 50, true}, {0o600, 1000, 0, true}, {0o066, 1000, 50, false}} {
+	}{
+		{0o666, 0, 0, true}, {0o600, 0, 0, false}, {0o664, 0, 0, false},
+		{0o660, 0, 50, true}, {0o600, 1000, 0, true}, {0o066, 1000, 50, false},
+	} {
 		if got := user.mayReadWrite(c.mode, c.owner, c.group); got != c.want {
 			t.Errorf("%+v gives %v", c, got)
 		}

@@ -1,6 +1,8 @@
 package source
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +10,7 @@ import (
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/atomicfile"
+	"fabricprobe/internal/formats"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
@@ -20,6 +23,15 @@ type snapshot struct {
 	Version int `json:"fabricprobe_snapshot"`
 	facts.Node
 }
+
+var (
+	_ = addFormat(nodeFormat{Format: formats.Snapshot, provides: facts.AllParts, parse: parseSnapshot})
+	// A tool such as jq may have moved the mark that a snapshot starts with.
+	_ = addFormat(nodeFormat{
+		Format: formats.Format{Name: "JSON", Stage: formats.Unmarked, Matches: isJSON}, provides: facts.AllParts, parse: parseSnapshot,
+	})
+	isJSON = formats.StartsWith("{")
+)
 
 // EncodeSnapshot returns the facts in the form that is stored, and sent to peers.
 func EncodeSnapshot(node *facts.Node) ([]byte, error) {
@@ -39,8 +51,21 @@ func Save(path string, node *facts.Node) error {
 	return atomicfile.Write(path, data)
 }
 
-// DecodeSnapshot is the inverse of EncodeSnapshot. It trusts nothing in the data.
+// DecodeSnapshot is the inverse of EncodeSnapshot, for what a peer sent.
 func DecodeSnapshot(data []byte) (*facts.Node, error) {
+	node, err := decodeSnapshot(data)
+	if err != nil {
+		return nil, err
+	}
+	return node.From(facts.Source{Name: node.Name, Format: formats.Snapshot.Name}, facts.AllParts), nil
+}
+
+func parseSnapshot(_ context.Context, file formats.File) (*facts.Node, error) {
+	return decodeSnapshot(bytes.TrimSpace(file.Text))
+}
+
+// decodeSnapshot trusts nothing in the data.
+func decodeSnapshot(data []byte) (*facts.Node, error) {
 	var stored snapshot
 	err := json.Unmarshal(data, &stored)
 	if err != nil || stored.Version != SnapshotVersion {
@@ -61,7 +86,8 @@ func explainSnapshot(data []byte, cause error) error {
 	case err != nil:
 		return fmt.Errorf("this JSON is damaged or cut short: %w", err)
 	case head.Version > SnapshotVersion:
-		return fmt.Errorf("the snapshot has version %d and this build reads up to %d: use a newer fabricprobe", head.Version, SnapshotVersion)
+		return fmt.Errorf("the snapshot has version %d and this build reads up to %d: use a newer fabricprobe",
+			head.Version, SnapshotVersion)
 	case head.Version == SnapshotVersion:
 		return fmt.Errorf("the snapshot is damaged: %w", cause)
 	}

@@ -2,21 +2,24 @@ package source
 
 import (
 	"bytes"
-	"compress/gzip"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
-	"unicode/utf16"
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/test/encoded"
 	"fabricprobe/test/machine"
 )
+
+// headBytes is as much as it takes to recognise a format.
+const headBytes = 4096
 
 const lspciText = `0000:41:00.0 Infiniband controller [0207]: Mellanox Technologies MT28908 Family [ConnectX-6] [15b3:101b]
 	Control: I/O- Mem+ BusMaster+
@@ -31,19 +34,6 @@ func smallNode() *machine.Node {
 	n.AddInfiniBand("mlx5_0", "0000:41:00.0", 200)
 	n.AddRoCE("mlx5_1", "0000:41:00.1", 200, "10.0.0.1/24")
 	return n
-}
-
-func gzipped(tb testing.TB, data []byte) []byte {
-	tb.Helper()
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	if _, err := writer.Write(data); err != nil {
-		tb.Fatal(err)
-	}
-	if err := writer.Close(); err != nil {
-		tb.Fatal(err)
-	}
-	return packed.Bytes()
 }
 
 func decode(tb testing.TB, data []byte) *facts.Node {
@@ -75,14 +65,6 @@ func padded(files fstest.MapFS) fstest.MapFS {
 	return files
 }
 
-func asPowerShellWritesIt(text []byte) []byte {
-	wide := []byte{0xff, 0xfe}
-	for _, unit := range utf16.Encode([]rune(strings.ReplaceAll(string(text), "\n", "\r\n"))) {
-		wide = append(wide, byte(unit), byte(unit>>8))
-	}
-	return wide
-}
-
 func TestEveryFormGivesTheSameFacts(t *testing.T) {
 	n := smallNode()
 	want := encode(t, decode(t, n.Tar(t)))
@@ -92,12 +74,12 @@ func TestEveryFormGivesTheSameFacts(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"tar from ./":          machine.Tar(t, n.FS(), "./"),
 		"tar from /":           machine.Tar(t, n.FS(), "/"),
-		"gzip, top folders":    gzipped(t, machine.Tar(t, n.FS(), "tmp/capture/")),
+		"gzip, top folders":    encoded.Gzip(t, machine.Tar(t, n.FS(), "tmp/capture/")),
 		"padded by tar":        machine.Tar(t, padded(n.FS()), ""),
 		"snapshot":             want,
-		"snapshot, gzip":       gzipped(t, want),
+		"snapshot, gzip":       encoded.Gzip(t, want),
 		"snapshot, with a BOM": append([]byte("\ufeff\n"), want...),
-		"snapshot, UTF-16":     asPowerShellWritesIt(want),
+		"snapshot, UTF-16":     encoded.UTF16(want),
 	} {
 		if got := encode(t, decode(t, data)); !bytes.Equal(got, want) {
 			t.Errorf("%s gives other facts:\n%s", name, got)
@@ -131,6 +113,45 @@ func TestSosreportTakesPCIFromItsLspci(t *testing.T) {
 	node := decode(t, machine.Tar(t, files, "sosreport-gpu7/"))
 	if node.Name != "gpu7" || len(node.Tree().NICs()) != 1 || len(node.RDMA) != 1 || node.PCIUnread != "" {
 		t.Errorf("got %+v", node)
+	}
+}
+
+func TestEachPartKnowsItsSource(t *testing.T) {
+	folder := t.TempDir()
+	load := func(name string, data []byte) (*facts.Node, string) {
+		path := filepath.Join(folder, name)
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		node, err := Load(t.Context(), path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return node, path
+	}
+	want := func(node *facts.Node, part facts.Part, sources ...facts.Source) {
+		t.Helper()
+		if got := node.Sources[part]; !slices.Equal(got, sources) {
+			t.Errorf("part %b of %s is from %+v, want %+v", part, node.Label, got, sources)
+		}
+	}
+	pasted, path := load("ticket", []byte("It hangs.\n\n"+lspciText))
+	want(pasted, facts.PartPCI, facts.Source{Name: path, Format: "lspci output", Line: 3})
+	want(pasted, facts.PartRDMA)
+	if got := pasted.WhyAbsent(facts.PartPCI | facts.PartRDMA); got != "lspci output says nothing of RDMA ports" {
+		t.Errorf("the ports are absent because %q", got)
+	}
+
+	files := fstest.MapFS{"sys/class/infiniband/mlx5_0/ports/1/state": {Data: []byte("4: ACTIVE\n")}, sosLspci: {Data: []byte(lspciText)}}
+	sosreport, path := load("sosreport", machine.Tar(t, files, ""))
+	want(sosreport, facts.PartPCI, facts.Source{Name: path + "/" + sosLspci, Format: "lspci output", Line: 1})
+	want(sosreport, facts.PartRDMA, facts.Source{Name: path, Format: "a tar archive"})
+
+	stored := encode(t, sosreport)
+	snapshot, path := load("snapshot", stored)
+	want(snapshot, facts.PartPCI, facts.Source{Name: path, Format: "a snapshot"})
+	if bytes.Contains(stored, []byte(folder)) {
+		t.Errorf("the snapshot names its sources:\n%s", stored)
 	}
 }
 
@@ -178,7 +199,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"text of no known kind":     "Dear support,\nthe job hangs.\n",
 		"the output of ibstat":      "CA 'mlx5_0'\n\tCA type: MT4129\n",
 		"the archive is cut short":  string(archive[:len(archive)/2+100]),
-		"compressed file is cut":    string(gzipped(t, []byte(lspciText))[:60]),
+		"compressed file is cut":    string(encoded.Gzip(t, []byte(lspciText))[:60]),
 		"holds no sys/":             string(machine.Tar(t, fstest.MapFS{"a/x": {}, "b/x": {}}, "")),
 		"has no bus/":               string(machine.Tar(t, fstest.MapFS{"sys/x": {}}, "")),
 		"damaged or cut short":      `{"fabricprobe_snapshot": 1, "name": "n`,
@@ -205,7 +226,8 @@ func (c *countingText) Read(p []byte) (int, error) {
 
 func TestEndlessInputIsRefusedAtTheLimit(t *testing.T) {
 	var endless countingText
-	if _, err := Decode(t.Context(), &endless); err == nil || !strings.Contains(err.Error(), "larger than the limit") || endless.read > MaxTextBytes+1<<20 {
+	_, err := Decode(t.Context(), &endless)
+	if err == nil || !strings.Contains(err.Error(), "larger than the limit") || endless.read > MaxTextBytes+1<<20 {
 		t.Errorf("got %v after %d bytes", err, endless.read)
 	}
 }
@@ -216,14 +238,14 @@ func TestLargeFileIsRefusedUnread(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	if _, err := file.WriteAt(bytes.Repeat([]byte("text\n"), sniffBytes), 0); err != nil {
+	if _, err := file.WriteAt(bytes.Repeat([]byte("text\n"), headBytes), 0); err != nil {
 		t.Fatal(err)
 	}
 	if err := file.Truncate(MaxTextBytes + 1); err != nil {
 		t.Fatal(err)
 	}
 	_, err = Decode(t.Context(), file)
-	if read, _ := file.Seek(0, io.SeekCurrent); err == nil || !strings.Contains(err.Error(), "larger than the limit") || read > sniffBytes {
+	if read, _ := file.Seek(0, io.SeekCurrent); err == nil || !strings.Contains(err.Error(), "larger than the limit") || read > headBytes {
 		t.Errorf("got %v after %d bytes", err, read)
 	}
 }
@@ -255,10 +277,13 @@ func TestHostFacts(t *testing.T) {
 	}{
 		{nil, "", ""},
 		{map[string]string{"proc/cpuinfo": "flags\t: fpu hypervisor\n", "proc/cmdline": "intel_iommu=off"}, facts.VM, facts.IOMMUOff},
-		{map[string]string{"proc/cpuinfo": "flags\t: fpu\n", "proc/cmdline": "intel_iommu=on iommu=pt"}, facts.BareMetal, facts.IOMMUPassthrough},
-		{map[string]string{"sys/class/dmi/id/sys_vendor": "QEMU", "sys/kernel/iommu_groups/0/type": "DMA-FQ", "proc/cmdline": "iommu=pt"}, facts.VM, facts.IOMMUTranslating},
+		{map[string]string{"proc/cpuinfo": "flags\t: fpu\n", "proc/cmdline": "intel_iommu=on iommu=pt"},
+			facts.BareMetal, facts.IOMMUPassthrough},
+		{map[string]string{"sys/class/dmi/id/sys_vendor": "QEMU", "sys/kernel/iommu_groups/0/type": "DMA-FQ", "proc/cmdline": "iommu=pt"},
+			facts.VM, facts.IOMMUTranslating},
 		{map[string]string{"sys/class/dmi/id/sys_vendor": "Amazon EC2", "sys/class/dmi/id/product_name": "c7g.metal"}, facts.BareMetal, ""},
-		{map[string]string{"sys/class/dmi/id/sys_vendor": "Amazon EC2", "sys/kernel/iommu_groups/0/type": "identity"}, facts.VM, facts.IOMMUPassthrough},
+		{map[string]string{"sys/class/dmi/id/sys_vendor": "Amazon EC2", "sys/kernel/iommu_groups/0/type": "identity"},
+			facts.VM, facts.IOMMUPassthrough},
 	} {
 		if host := readHost(textFiles(c.files)); host.Platform != c.platform || host.IOMMU != c.iommu {
 			t.Errorf("%v gives %q and %q, want %q and %q", c.files, host.Platform, host.IOMMU, c.platform, c.iommu)

@@ -80,11 +80,13 @@ func (f *FS) walk(at *entry, name string, followLast bool, hops *int) (*entry, e
 		case next == nil:
 			return nil, fs.ErrNotExist
 		case next.mode&fs.ModeSymlink != 0 && (more || followLast):
-			if *hops++; *hops > maxLinkHops {
+			*hops++
+			if *hops > maxLinkHops {
 				return nil, errLinkLoop
 			}
 			var err error
-			if next, err = f.walk(at, next.target, true, hops); err != nil {
+			next, err = f.walk(at, next.target, true, hops)
+			if err != nil {
 				return nil, err
 			}
 		}

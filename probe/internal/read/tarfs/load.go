@@ -133,7 +133,8 @@ func (l *loader) fill(e *entry, header *tar.Header, contents io.Reader) error {
 			e.mode, e.data, e.dropped, e.target = original.mode, original.data, original.dropped, original.target
 		}
 	case tar.TypeReg, tar.TypeGNUSparse:
-		if e.dropped = !l.limits.Keep(clean(header.Name), header.Size); e.dropped {
+		e.dropped = !l.limits.Keep(clean(header.Name), header.Size)
+		if e.dropped {
 			return nil
 		}
 		e.data = make([]byte, header.Size)

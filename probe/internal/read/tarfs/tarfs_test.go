@@ -167,7 +167,8 @@ func FuzzLoad(f *testing.F) {
 		entries := 0
 		_ = fs.WalkDir(tree, ".", func(name string, _ fs.DirEntry, _ error) error {
 			_, _ = fs.ReadFile(tree, name)
-			if entries++; entries > 2*roomy.Entries+1 {
+			entries++
+			if entries > 2*roomy.Entries+1 {
 				t.Fatalf("the walk does not end at %s", name)
 			}
 			return nil

@@ -5,6 +5,7 @@ package trace
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
-	"fabricprobe/internal/savedfile"
+	"fabricprobe/internal/formats"
 )
 
 const (
@@ -94,16 +95,15 @@ type Reader struct {
 	line   int
 }
 
-// NewReader reads a trace's header.
-func NewReader(from io.Reader) (*Reader, error) {
-	r := &Reader{lines: bufio.NewReaderSize(from, maxLineBytes)}
-	start, err := r.lines.Peek(savedfile.HeadBytes)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if err := savedfile.Refuse(start, savedfile.Trace); err != nil {
-		return nil, err
-	}
+var opener = formats.Reader[*Reader]{Saved: formats.Add(formats.Trace, readHeader), Unknown: readHeader}
+
+// NewReader reads a trace's header. The trace may be compressed with gzip or bzip2.
+func NewReader(ctx context.Context, from io.Reader) (*Reader, error) {
+	return opener.Read(ctx, "", from)
+}
+
+func readHeader(_ context.Context, file formats.File) (*Reader, error) {
+	r := &Reader{lines: bufio.NewReaderSize(file.Stream, maxLineBytes)}
 	line, err := r.nextLine()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
@@ -155,7 +155,8 @@ func (r *Reader) nextLine() ([]byte, error) {
 		if errors.Is(err, bufio.ErrBufferFull) {
 			return nil, fmt.Errorf("line %d is longer than the %d MiB that a trace's line may have", r.line, maxLineBytes>>20)
 		}
-		if line = bytes.TrimSpace(line); err != nil || len(line) > 0 {
+		line = bytes.TrimSpace(line)
+		if err != nil || len(line) > 0 {
 			return line, err
 		}
 	}

@@ -1,10 +1,14 @@
 package trace
 
 import (
+	"bytes"
+	"errors"
+	"io"
 	"slices"
 	"testing"
 
 	"fabricprobe/affinity"
+	"fabricprobe/test/encoded"
 	"fabricprobe/test/transcript"
 )
 
@@ -26,5 +30,31 @@ func TestVersion1KeepsEveryFieldAndWord(t *testing.T) {
 	}
 	if !slices.Equal(kinds, []affinity.EventKind{"fork", "exec", "call", "move", "exit", "host", "found", "sample", "open", "online", "lost", "blind", "tick", "end"}) {
 		t.Errorf("the kinds of event are now %q", kinds)
+	}
+}
+
+func TestEveryFormGivesTheSameEvents(t *testing.T) {
+	var saved bytes.Buffer
+	writer := NewWriter(&saved, Header{Host: "n1", Mode: Command, Topology: affinity.Topology{Online: affinity.Of(0)}})
+	const events = 500
+	for pid := range events {
+		writer.Write(&affinity.Event{Kind: affinity.Fork, Parent: pid})
+	}
+	if err := writer.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	for name, data := range encoded.Forms(t, saved.Bytes()) {
+		reader, err := NewReader(t.Context(), bytes.NewReader(data))
+		if err != nil || reader.Header.Host != "n1" {
+			t.Fatalf("%s: got %+v, %v", name, reader, err)
+		}
+		for pid := range events {
+			if event, err := reader.Next(); err != nil || event.Parent != pid {
+				t.Fatalf("%s: event %d is %+v, %v", name, pid, event, err)
+			}
+		}
+		if _, err := reader.Next(); !errors.Is(err, io.EOF) {
+			t.Errorf("%s: after the last event, got %v", name, err)
+		}
 	}
 }
