@@ -104,10 +104,11 @@ func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
 	}
 	nodes := make([]*facts.Node, len(o.From))
 	for i, name := range o.From {
-		var err error
-		if nodes[i], err = source.Load(ctx, name); err != nil {
+		node, err := source.Load(ctx, name)
+		if err != nil {
 			return nil, err
 		}
+		nodes[i] = node
 	}
 	return nodes, nil
 }

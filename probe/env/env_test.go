@@ -64,7 +64,10 @@ func TestEachSourceOverridesTheNext(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	options := env.Options{From: sources(t, node), Launch: "NCCL_IB_SL=1 srun ./app", NCCLVersion: "2.23"}
-	want := []string{"NCCL_IB_RETRY_CNT=4 nccl.conf", "NCCL_IB_SL=1 launch line", "NCCL_IB_TC=2 environment", "NCCL_IB_TIMEOUT=3 .nccl.conf", "UCX_IB_SL=2 ucx.conf"}
+	want := []string{
+		"NCCL_IB_RETRY_CNT=4 nccl.conf", "NCCL_IB_SL=1 launch line", "NCCL_IB_TC=2 environment",
+		"NCCL_IB_TIMEOUT=3 .nccl.conf", "UCX_IB_SL=2 ucx.conf",
+	}
 	if got := settingsOf(check(t, options)); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -24,7 +24,8 @@ func TestLinkDefaultsFollowTheVersion(t *testing.T) {
 			t.Errorf("2.%d: got %+v, want %+v", minor, got, want)
 		}
 	}
-	got := settings(21, "NCCL_IB_TC=0x6a NCCL_IB_SL=010 NCCL_IB_PKEY=1x NCCL_IB_QPS_PER_CONNECTION=4 NCCL_IB_TIMEOUT=99999999999999999999 NCCL_CROSS_NIC=on").Link()
+	got := settings(21, "NCCL_IB_TC=0x6a NCCL_IB_SL=010 NCCL_IB_PKEY=1x NCCL_IB_QPS_PER_CONNECTION=4 "+
+		"NCCL_IB_TIMEOUT=99999999999999999999 NCCL_CROSS_NIC=on").Link()
 	if want := (Link{TrafficClass: 106, SL: 8, PKeyIndex: 1, QPs: 4, Timeout: 18, RetryCount: 7}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

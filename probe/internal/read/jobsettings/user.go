@@ -40,12 +40,9 @@ type user struct {
 
 func openUser(pid int) (*user, error) {
 	u := &user{pid: pid, variables: map[string]string{}}
-	environ := os.Environ()
-	if pid != 0 {
-		var err error
-		if environ, err = u.readProcess(); err != nil {
-			return nil, u.folder().Explain(err)
-		}
+	environ, err := u.readEnviron()
+	if err != nil {
+		return nil, u.folder().Explain(err)
 	}
 	for _, entry := range environ {
 		switch name, value, _ := strings.Cut(entry, "="); {
@@ -64,10 +61,14 @@ func (u *user) folder() proc.Process { return proc.Of(os.DirFS("/"), u.pid) }
 
 func (u *user) proc(name string) string { return "/" + u.folder().Path(name) }
 
-// readProcess reads the credentials after the environment, so that they are no higher than those
-// of whoever could have written it.
-func (u *user) readProcess() (environ []string, err error) {
-	if environ, err = u.folder().Environ(); err != nil {
+// readEnviron reads a process's credentials too, after its environment, so that they are no higher
+// than those of whoever could have written it.
+func (u *user) readEnviron() ([]string, error) {
+	if u.pid == 0 {
+		return os.Environ(), nil
+	}
+	environ, err := u.folder().Environ()
+	if err != nil {
 		return nil, err
 	}
 	status, err := u.folder().Status()

@@ -36,7 +36,8 @@ func TestFormsOfOneLaunch(t *testing.T) {
 	const hca, class = "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1", "NCCL_IB_TC=106"
 	const lines = "mpirun -np 16 \\\n  -x " + hca + " \\\n  -x " + class + " \\\n  ./app -b 8\n"
 	for name, text := range map[string]string{
-		"Open MPI":            "/opt/ompi/bin/mpirun --allow-run-as-root -H a:8,b:8 --hostfile /etc/h -mca btl ^openib -x PATH -x " + hca + " --x " + class + " ./app -x 3",
+		"Open MPI": "/opt/ompi/bin/mpirun --allow-run-as-root -H a:8,b:8 --hostfile /etc/h " +
+			"-mca btl ^openib -x PATH -x " + hca + " --x " + class + " ./app -x 3",
 		"joined":              "mpirun -x" + hca + " -x=" + class + " ./app",
 		"env list":            `mpirun --mca mca_base_env_list "` + hca + ";" + class + `;PATH" ./app`,
 		"jobenv.Hydra":        "mpiexec -n 2 -genv NCCL_IB_HCA =mlx5_0:1,mlx5_1:1 -env NCCL_IB_TC 106 ./app",
@@ -57,21 +58,24 @@ func TestFormsOfOneLaunch(t *testing.T) {
 		"eval":                `CMD="` + hca + " " + class + ` srun ./app"; eval "$CMD"`,
 		"ssh as the agent":    "export " + hca + "; mpiexec -launcher ssh -genv " + class + " ./app",
 		"wrap":                "sbatch --export=" + class + " --wrap '" + hca + " srun ./app'",
-		"variables":           "H=mlx5_0:1; H+=,mlx5_1:1; D=26\nOPTS=\"-x NCCL_IB_TC=$((D*4+2))\"; A=(-x \"NCCL_IB_HCA==${H}\")\nmpirun $OPTS \"${A[@]}\" $PROGRAM",
-		"default":             "export " + hca + " NCCL_IB_TC=${NCCL_IB_TC:-106}\nsrun ./app",
-		"batch script":        "#!/bin/bash\n#SBATCH -N 2\n#SBATCH --export=ALL," + class + "\nmodule load nccl\n# export NCCL_DEBUG=INFO\nexport " + hca + " NCCL_ALGO=x NCCL_HOME=/opt\nunset NCCL_ALGO\necho NCCL_PROTO=LL\nmpirun -x PATH ./app\n",
-		"continued":           lines,
-		"CRLF":                strings.ReplaceAll(lines, "\n", "\r\n"),
-		"spaces after \\":     strings.ReplaceAll(lines, "\\\n", "\\  \n"),
-		"breaks lost":         strings.ReplaceAll(lines, "\\\n", "\\"),
-		"backslashes lost":    strings.ReplaceAll(lines, "\\\n", "\n"),
-		"prompt":              "(base) alice@n1:~/run$ " + strings.ReplaceAll(lines, "\n  ", "\n> "),
-		"bracketed prompt":    "[root@n1 ~]# " + lines,
-		"root's prompt":       "# " + lines,
-		"fenced":              "\ufeff```bash\n$ " + lines + "```\n",
-		"in backticks":        "`mpirun -x " + hca + " -x " + class + " ./app`",
-		"typeset":             "mpirun\u00a0–x “" + hca + "” –x ‘" + class + "’ —bind-to none ./app",
-		"placeholders":        "mpirun -H <host1>,<host2> -x " + hca + " -x " + class + " <your program>",
+		"variables": "H=mlx5_0:1; H+=,mlx5_1:1; D=26\nOPTS=\"-x NCCL_IB_TC=$((D*4+2))\"; " +
+			"A=(-x \"NCCL_IB_HCA==${H}\")\nmpirun $OPTS \"${A[@]}\" $PROGRAM",
+		"default": "export " + hca + " NCCL_IB_TC=${NCCL_IB_TC:-106}\nsrun ./app",
+		"batch script": "#!/bin/bash\n#SBATCH -N 2\n#SBATCH --export=ALL," + class + "\nmodule load nccl\n" +
+			"# export NCCL_DEBUG=INFO\nexport " + hca + " NCCL_ALGO=x NCCL_HOME=/opt\nunset NCCL_ALGO\n" +
+			"echo NCCL_PROTO=LL\nmpirun -x PATH ./app\n",
+		"continued":        lines,
+		"CRLF":             strings.ReplaceAll(lines, "\n", "\r\n"),
+		"spaces after \\":  strings.ReplaceAll(lines, "\\\n", "\\  \n"),
+		"breaks lost":      strings.ReplaceAll(lines, "\\\n", "\\"),
+		"backslashes lost": strings.ReplaceAll(lines, "\\\n", "\n"),
+		"prompt":           "(base) alice@n1:~/run$ " + strings.ReplaceAll(lines, "\n  ", "\n> "),
+		"bracketed prompt": "[root@n1 ~]# " + lines,
+		"root's prompt":    "# " + lines,
+		"fenced":           "\ufeff```bash\n$ " + lines + "```\n",
+		"in backticks":     "`mpirun -x " + hca + " -x " + class + " ./app`",
+		"typeset":          "mpirun\u00a0–x “" + hca + "” –x ‘" + class + "’ —bind-to none ./app",
+		"placeholders":     "mpirun -H <host1>,<host2> -x " + hca + " -x " + class + " <your program>",
 	} {
 		if job, err := Parse(text, nil); err != nil || show(job) != want {
 			t.Errorf("%s: got %q, %v", name, show(job), err)
@@ -118,7 +122,8 @@ func TestNothingIsRunOrReadFromOutside(t *testing.T) {
 	t.Setenv("SITE_PASSWORD", "hunter2")
 	dir := t.TempDir()
 	mark := filepath.Join(dir, "ran")
-	job, err := Parse("touch "+mark+"; NCCL_NET=$(touch "+mark+") NCCL_ALGO=$SITE_PASSWORD mpirun <(touch "+mark+") env NCCL_PROTO=/* >"+mark, nil)
+	job, err := Parse("touch "+mark+"; NCCL_NET=$(touch "+mark+") NCCL_ALGO=$SITE_PASSWORD "+
+		"mpirun <(touch "+mark+") env NCCL_PROTO=/* >"+mark, nil)
 	if left, _ := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Fatalf("%v, and the folder holds %v", err, left)
 	}
