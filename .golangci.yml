@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, soak, bench, gpu, manual]
+  build-tags: [lab, release, soak, bench, gpu, manual]
   allow-parallel-runners: true
 
 issues:

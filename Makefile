@@ -38,7 +38,7 @@ ALONE = $(shell go list -tags lab $(addprefix ./test/,e2e/fleet e2e/manual e2e/p
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: all compiler build stage install uninstall dist run check test soak bench test-gpu lint clean help
+.PHONY: all compiler build stage install uninstall dist run check test test-release soak bench test-gpu lint clean help
 
 all: build stage ## the binary, man pages and all else that install copies
 
@@ -63,11 +63,10 @@ install: $(if $(SUDO_USER),,all) ## install under PREFIX, /usr/local by default;
 		install -D -m $$mode $$file "$(ROOT)/$$file" || exit; \
 	done
 
-uninstall: COMMANDS := bind,diff,env,explain,fleet,gpu,node,pair,report,serve,topo,traffic,version
+uninstall: LIST := share/fabricprobe/installed-files
 uninstall: ## remove what install put under PREFIX
-	cd "$(ROOT)" && rm -rf bin/fabricprobe sbin/fabricprobe-health-check lib/systemd/system/fabricprobe-node.{service,timer} \
-		share/{doc/fabricprobe,man/man1/fabricprobe{,-{$(COMMANDS)}}.1.gz} \
-		share/{bash-completion/completions/fabricprobe,fish/vendor_completions.d/fabricprobe.fish,zsh/site-functions/_fabricprobe}
+	@[ -e "$(ROOT)/$(LIST)" ] || { echo "$(ROOT)/$(LIST) is missing. Give the PREFIX that install was given." >&2; exit 1; }
+	cd "$(ROOT)/" && xargs -d '\n' rm -f -- <$(LIST) && rm -rf share/doc/fabricprobe share/fabricprobe
 
 dist: stage ## a tarball, a .deb and an .rpm in dist/ for each of ARCHS; needs micromamba
 	deploy/package/dist $(STAGE) "$(call absolute,$(DIST))" '$(VERSION)' '$(STAMP)' $(ARCHS)
@@ -81,21 +80,25 @@ run: build ## probe this machine, then run a pair test: on a local RDMA port, el
 	fi
 
 check: build ## the quick tests
-	@.ci/install $(filter-out lab lab-% generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out lab lab-% release generate,$(PACKAGE_LISTS))
 	@$(call tests,-timeout 5m ./...)
 
 test: build ## every test, the lab's too
-	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
 	@go build ./...
 	@{ $(GO_TEST) -tags lab -timeout 20m $(filter-out $(ALONE),$(shell go list -tags lab ./...)) && \
 		$(GO_TEST) -tags lab -timeout 20m -p 1 $(ALONE); } | $(call tally)
 
+test-release: build ## build the releases, and install and use them in each way that the manual gives
+	@.ci/install lab release
+	@$(call tests,-tags release -timeout 30m ./test/release)
+
 soak: build ## long repeats
-	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags soak -p 1 -timeout 3h $(call tagged,soak,.))
 
 bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of test/bench
-	@.ci/install $(filter-out generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags bench -p 1 -timeout 1h $(call tagged,bench,./test/bench/$(AREA)),-v)
 
 # The test binary is kept, so that it can be copied with bin/fabricprobe to a GPU machine that has no Go.
@@ -106,7 +109,7 @@ test-gpu: build ## the tests that need an NVIDIA GPU
 
 lint: compiler ## linters, and that go.mod and the generated files are current
 	go mod tidy -diff
-	go vet -tags lab,soak,bench,gpu,manual ./...
+	go vet -tags lab,release,soak,bench,gpu,manual ./...
 	go tool -modfile=.ci/tools/go.mod golangci-lint run
 	.ci/check-generated
 

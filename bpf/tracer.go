@@ -4,7 +4,7 @@
 // when the Tracer is closed or its process ends, however it ends.
 package bpf
 
-//go:generate go tool bpf2go -target amd64,arm64 -type record -type kind trace trace.c -- -Wall -Wextra -Werror
+//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -target amd64,arm64 -type record -type kind trace trace.c -- -Wall -Wextra -Werror
 //go:generate sh -c "LC_ALL=C; sha256sum *.c *.h trace_*_bpfel.* >trace.sha256"
 
 import (

@@ -1,7 +1,7 @@
-//go:build lab
+//go:build release
 
-// Package install_test installs a clone of the project in each way that the manual gives, and uses the result.
-package install_test
+// Package release_test installs a clone of the project in each way that the manual gives, and uses the result.
+package release_test
 
 import (
 	"io/fs"
@@ -69,10 +69,15 @@ func TestInstall(t *testing.T) {
 	})
 	t.Run("in a guest", func(t *testing.T) { useInGuest(t, source, prefix, dist) })
 
-	t.Run("uninstall", func(t *testing.T) {
-		left := shell(t, source.dir, `touch "$1/share/man/man1/fabricprobe-other.1.gz"; make -s uninstall PREFIX="$1"; find "$1" -type f -printf %P`, prefix)
+	t.Run("uninstall under sudo, after make clean", func(t *testing.T) {
+		left := shell(t, source.dir, `touch "$1/share/man/man1/fabricprobe-other.1.gz"
+			make -s clean; SUDO_USER=someone make -s uninstall PREFIX="$1"; test ! -e bin
+			find "$1" '(' -type f -o -name '*fabricprobe*' ')' -printf %P`, prefix)
 		if left != "share/man/man1/fabricprobe-other.1.gz" {
 			t.Errorf("want only another program's file left, got %q", left)
+		}
+		if said := shell(t, source.dir, `! make -s uninstall PREFIX="$1" 2>&1`, prefix); !strings.Contains(said, "Give the PREFIX") {
+			t.Errorf("with nothing installed: want advice, got %q", said)
 		}
 	})
 	if changed := shell(t, source.dir, "git status --porcelain"); changed != "" {

@@ -1,6 +1,6 @@
-//go:build lab
+//go:build release
 
-package install_test
+package release_test
 
 import (
 	"debug/elf"
