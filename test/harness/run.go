@@ -30,7 +30,7 @@ type Command struct {
 	Args    []string
 	Env     []string // added to the test's own
 	Dir     string
-	Stdin   string
+	Stdin   string        // if empty, standard input stays open and silent
 	Timeout time.Duration // a minute if zero
 }
 
@@ -59,7 +59,14 @@ func (c Command) run(ctx context.Context) (Result, error) {
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, c.Path, c.Args...)
 	cmd.Dir, cmd.Env = c.Dir, append(os.Environ(), c.Env...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if c.Stdin != "" {
+		cmd.Stdin = strings.NewReader(c.Stdin)
+	} else if _, err := cmd.StdinPipe(); err != nil {
+		// The pipe closes once the program has ended. MPICH's mpiexec passes the end of its input on
+		// to ranks that may have left already, and then dies of SIGPIPE.
+		return Result{}, err
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second // a process left behind may hold the streams open

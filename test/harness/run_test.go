@@ -19,6 +19,13 @@ func TestRunKeepsStreamsAndStatusApart(t *testing.T) {
 	}
 }
 
+func TestStandardInputStaysOpenIfNoneIsGiven(t *testing.T) {
+	const timedOut = 124
+	if got := (Command{Path: "timeout", Args: []string{"0.1", "cat"}}).Run(t); got.Status != timedOut {
+		t.Errorf("cat saw the end of its input: %v", got)
+	}
+}
+
 func TestRunEndsAtItsDeadline(t *testing.T) {
 	hang := Command{Path: "sh", Args: []string{"-c", "sleep 600 & wait"}, Timeout: 50 * time.Millisecond}
 	if _, err := hang.run(t.Context()); !errors.Is(err, context.DeadlineExceeded) {

@@ -13,6 +13,9 @@ import (
 
 // Guest holds the calls that the lab makes. A job is known by its shell's process ID.
 type Guest struct {
+	// stdin is a pipe that stays open and silent, as under harness.Command.
+	stdin uintptr
+
 	mu   sync.Mutex
 	jobs map[int]*job
 }
@@ -23,8 +26,12 @@ type job struct {
 	done           chan struct{}
 }
 
-func newGuest() *Guest {
-	g := &Guest{jobs: map[int]*job{}}
+func newGuest() (*Guest, error) {
+	var pipe [2]int
+	if err := syscall.Pipe2(pipe[:], syscall.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	g := &Guest{stdin: uintptr(pipe[0]), jobs: map[int]*job{}}
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
 	go func() {
@@ -32,7 +39,7 @@ func newGuest() *Guest {
 			g.reap()
 		}
 	}()
-	return g
+	return g, nil
 }
 
 // reap collects jobs, and the orphans that fall to init.
@@ -66,10 +73,9 @@ func (j *job) ended() bool {
 
 // Start runs a bash script in a session of its own.
 func (g *Guest) Start(script string, id *int) error {
-	stdin, stdinErr := os.Open(os.DevNull)
 	stdout, stdoutErr := newStream()
 	stderr, stderrErr := newStream()
-	if err := errors.Join(stdinErr, stdoutErr, stderrErr); err != nil {
+	if err := errors.Join(stdoutErr, stderrErr); err != nil {
 		return err
 	}
 	g.mu.Lock()
@@ -77,13 +83,13 @@ func (g *Guest) Start(script string, id *int) error {
 	pid, err := syscall.ForkExec("/bin/bash", []string{"bash", "-c", script}, &syscall.ProcAttr{
 		Dir:   control.Home,
 		Env:   []string{"PATH=" + control.Path, "HOME=" + control.Home, "USER=root", "SHELL=/bin/sh"},
-		Files: []uintptr{stdin.Fd(), stdout.writer.Fd(), stderr.writer.Fd()},
+		Files: []uintptr{g.stdin, stdout.writer.Fd(), stderr.writer.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err == nil {
 		*id, g.jobs[pid] = pid, &job{stdout: stdout, stderr: stderr, done: make(chan struct{})}
 	}
-	return errors.Join(err, stdin.Close(), stdout.writer.Close(), stderr.writer.Close())
+	return errors.Join(err, stdout.writer.Close(), stderr.writer.Close())
 }
 
 func (g *Guest) job(id int) (*job, error) {

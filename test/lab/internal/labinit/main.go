@@ -32,7 +32,11 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	if err := rpc.Register(newGuest()); err != nil {
+	guest, err := newGuest()
+	if err != nil {
+		return err
+	}
+	if err := rpc.Register(guest); err != nil {
 		return err
 	}
 	rpc.ServeConn(port)
