@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"fabricprobe/internal/deadline"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
@@ -109,10 +109,9 @@ func p100s(faults ...fakegpu.Fault) fakegpu.Config {
 }
 
 func TestACSReportNamesThePairAndItsPorts(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-	defer cancel()
+	t.Setenv(deadline.Variable, "2s")
 	config := p100s(fakegpu.Hang(fakegpu.PeerCopy).Between(p2, p3))
-	report := testOn(ctx, t, machine.Boot(machine.ACSReport()), config, Options{GPUs: []string{"2", "GPU3"}})
+	report := testOn(t.Context(), t, machine.Boot(machine.ACSReport()), config, Options{GPUs: []string{"2", "GPU3"}})
 	expect(t, report, "fail gpu.peer-copy "+p2+","+p3+",0000:8d:08.0,0000:8d:10.0")
 	if finding := report.Findings[0]; !slices.Contains(finding.Fix, "setpci -s 0000:8d:10.0 ECAP_ACS+0x6.w=0000") ||
 		!strings.Contains(finding.Evidence[0], "cuMemcpyPeerAsync did not return") {

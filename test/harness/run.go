@@ -11,7 +11,13 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"fabricprobe/internal/deadline"
 )
+
+// ShortStalls, in a command's environment, makes it give up on what is stuck after 2 s. Unlike a short
+// --timeout, that leaves the rest of the command all the time that a busy machine needs.
+const ShortStalls = deadline.Variable + "=2s"
 
 // Result is how a program ended.
 type Result struct {

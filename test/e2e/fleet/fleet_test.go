@@ -43,7 +43,7 @@ func TestPassiveComparesAndSavesAndSendsNothing(t *testing.T) {
 	wantPhrases(t, harness.Run(t, append([]string{"diff"}, saved...)...).Stdout, "diff.nic-count")
 
 	// Beside a known-good node, two that lack a NIC are the fleet's own way, and nothing to drain.
-	r.nodes[0].Devices, r.coordinator = r.nodes[0].Devices[:1], freeAddress(t)
+	r.nodes[0].Devices, r.coordinator = r.nodes[0].Devices[:1], harness.FreeAddress(t)
 	wantBlame(t, r.start("--json", "--passive", "--like", saved[2]).report(), "", "diff.nic-count mlx5_1:1")
 }
 
@@ -143,12 +143,12 @@ func TestRefusals(t *testing.T) {
 		{append(alone[1:4:4], "FABRICPROBE_TOKEN=short"), "", "at least 32"},
 		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "", "add --coordinator HOST"},
 		{[]string{token, "PMI_RANK=2", "PMI_SIZE=2"}, "", "$PMI_RANK"},
-		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--join-wait 0.1 -o /no/such/folder/x --coordinator " + freeAddress(t), "rank 1 could not join"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--join-wait 0.1 -o /no/such/folder/x --coordinator " + harness.FreeAddress(t), "rank 1 could not join"},
 		{alone, "--coordinator localhost:0", "port 0"},
 		{alone, "--coordinator n1;reboot", "not a host name"},
 		{alone, "--passive --all-pairs", "cannot go with"},
 		{alone, "--sl 16", "--sl is 16"},
-		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--sl 16 --coordinator " + freeAddress(t), "--sl is 16"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--sl 16 --coordinator " + harness.FreeAddress(t), "--sl is 16"},
 		{alone, "--min-gbps NaN", "--min-gbps"},
 		{alone, "--like " + file, "--like"},
 		{alone, "--save " + file + "/x", "--save"},

@@ -4,7 +4,6 @@ package fleet_test
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"os/exec"
 	"slices"
 	"strings"
@@ -65,7 +64,7 @@ func (p *process) awaitSaid(t *testing.T, phrase string) {
 // newRig gives the ports a rate that a queue of writes lasts a while at, since the machine may be busy.
 func newRig(t *testing.T, nodes, rails int) *rig {
 	t.Helper()
-	r := &rig{Fabric: simdev.NewFabric(t), t: t, coordinator: freeAddress(t), ranks: make([]*process, nodes)}
+	r := &rig{Fabric: simdev.NewFabric(t), t: t, coordinator: harness.FreeAddress(t), ranks: make([]*process, nodes)}
 	for rank := range nodes {
 		node := simdev.Config{Node: fmt.Sprint("n", rank+1), Mode: simdev.Paced, CatchUp: 200 * time.Millisecond}
 		for rail := range rails {
@@ -76,14 +75,6 @@ func newRig(t *testing.T, nodes, rails int) *rig {
 		r.nodes = append(r.nodes, node)
 	}
 	return r
-}
-
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 func (r *rig) slurmEnv(rank int) []string {

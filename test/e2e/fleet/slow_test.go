@@ -14,7 +14,8 @@ import (
 )
 
 func TestSixtyFourProcessesFinishWithOneKilled(t *testing.T) {
-	r := newRig(t, 64, 1).start("--json")
+	// So many loops starve each other, and a starved reading would leave its port untested.
+	r := newRig(t, 64, 1).start("--json", "--min-gbps", "0.01")
 	r.awaitLoad("n38")
 	must(t, r.ranks[37].Process.Kill())
 	report := r.report(37)
@@ -81,7 +82,7 @@ func TestASlowFabricHidesNoDeadPort(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 5, 1)
 	for i := range r.nodes {
-		r.nodes[i].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 2}}
+		r.nodes[i].Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_0", Port: 1, Gbps: 0.5}}
 	}
 	r.nodes[3].Faults = []simdev.Fault{simdev.DeadPath{Device: "mlx5_0", Port: 1}}
 	wantBlame(t, r.start("--json").report(), "n4", "fleet.fabric mlx5_0:1", "fleet.bad-port n4 mlx5_0:1")
@@ -112,7 +113,10 @@ func TestAllPairs(t *testing.T) {
 
 func TestAFrozenRankIsReportedAndTheRestFinish(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 4, 1).start("--json")
+	r := newRig(t, 4, 1)
+	for rank := range r.nodes {
+		r.startRank(rank, []string{harness.ShortStalls}, "--json")
+	}
 	r.awaitLoad("n2")
 	must(t, r.ranks[1].Process.Signal(syscall.SIGSTOP))
 	report := r.report(1)

@@ -3,7 +3,6 @@ package formats_test
 import (
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,10 +56,7 @@ var producers = map[string]producer{
 
 // produceFleet runs three ranks on loopback, of which the last has a slow port.
 func produceFleet(t *testing.T) harness.Result {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, listener.Close())
-	fabric, args := simdev.NewFabric(t), []string{"fleet", "--json", "--memory", "host", "--coordinator", listener.Addr().String()}
+	fabric, args := simdev.NewFabric(t), []string{"fleet", "--json", "--memory", "host", "--coordinator", harness.FreeAddress(t)}
 	env := func(rank int, faults ...simdev.Fault) []string {
 		node := simdev.Config{Node: fmt.Sprint("n", rank+1), Mode: simdev.Paced, CatchUp: 200 * time.Millisecond, Faults: faults}
 		node.Devices = []simdev.Device{simdev.RoCEDevice("mlx5_0", fmt.Sprint("10.0.0.", rank+1))}

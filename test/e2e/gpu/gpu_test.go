@@ -97,11 +97,11 @@ func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			args := []string{"gpu"}
+			env := standIns(t, c.change).Env()
 			if strings.HasPrefix(c.name, "stuck") {
-				args = append(args, "--timeout", "8") // A call is given up on after half of it.
+				env = append(env, harness.ShortStalls)
 			}
-			got := report(t, standIns(t, c.change).Env(), args...)
+			got := report(t, env, "gpu")
 			expectFaults(t, got, c.faults...)
 			mustContain(t, words(got), c.says)
 			var outcomes []string
@@ -234,7 +234,7 @@ func TestNodeOutlivesNVML(t *testing.T) {
 	} {
 		t.Run(c.says, func(t *testing.T) {
 			t.Parallel()
-			got := report(t, standIns(t, planted(c.fault)).Env(), "node", "--timeout", "4")
+			got := report(t, append(standIns(t, planted(c.fault)).Env(), harness.ShortStalls), "node")
 			mustContain(t, words(got), c.says)
 			got.Findings = slices.DeleteFunc(got.Findings, func(f probe.Finding) bool { return strings.HasPrefix(f.Rule, "rdma.") })
 			expectFaults(t, got, c.want)

@@ -8,6 +8,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/test/fakegpu"
+	"fabricprobe/test/harness"
 	"fabricprobe/test/simdev"
 )
 
@@ -157,8 +158,9 @@ func TestPairNamesAGPUThatFails(t *testing.T) {
 		t.Run(c.says, func(t *testing.T) {
 			t.Parallel()
 			rig, _ := standInRig(t, planted(c.fault))
+			rig.driver = append(rig.driver, harness.ShortStalls)
 			// A ping-pong fills its buffers before the simulated NIC, which copies through the same driver, touches them.
-			got, _ := rig.run(t, nil, "--test", "lat", "--min-gbps", "0", "--memory", "gpu", "--timeout", "8")
+			got, _ := rig.run(t, nil, "--test", "lat", "--min-gbps", "0", "--memory", "gpu")
 			mustContain(t, words(got), c.says)
 			if !slices.ContainsFunc(got.Findings, func(f probe.Finding) bool { return f.Severity == probe.Fail && strings.HasPrefix(f.Rule, c.rule) }) {
 				t.Errorf("want a %s failure: %+v", c.rule, got.Findings)

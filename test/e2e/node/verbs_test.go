@@ -28,7 +28,8 @@ func TestLiveNodeReportsWhatLibibverbsSaysAndCarriesOn(t *testing.T) {
 			if c.fault != nil {
 				node.Faults = []simdev.Fault{c.fault}
 			}
-			report := run(t, harness.Command{Env: simdev.NewFabric(t).Env(node)}, "node", "--json", "--timeout", "6").Report(t)
+			env := append(simdev.NewFabric(t).Env(node), harness.ShortStalls)
+			report := run(t, harness.Command{Env: env}, "node", "--json").Report(t)
 			got := slices.DeleteFunc(faults(report), func(fault string) bool { return !strings.Contains(fault, "sim") })
 			if !slices.Equal(got, c.want) {
 				t.Errorf("got %q, want %q", got, c.want)

@@ -59,12 +59,12 @@ func TestOneFaultyRail(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 2)
+			r := newRig(t, 2).shortStalls()
 			r.b.Faults = []simdev.Fault{c.fault}
 			if c.flags == nil {
 				c.flags = brief
 			}
-			report := r.pair(append(c.flags, "-u", "15", "--timeout", "8")...)
+			report := r.pair(append(c.flags, "-u", "14")...)
 			wantText(t, wantFindings(t, report, c.finding)[0], c.says...)
 			wantEqual(t, "rails", rails(report)[:2], []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_1:1-mlx5_1:1 " + string(c.status)})
 			if good := report.Links[0]; len(good.Bandwidth)+len(good.Latency) == 0 || len(good.Faults) > 0 {
@@ -77,6 +77,7 @@ func TestOneFaultyRail(t *testing.T) {
 	}
 }
 
+// The wait for the device is half of --timeout, so that the finding comes in time.
 func TestADeviceThatHangsOnOpeningStopsNoOther(t *testing.T) {
 	r := newRig(t, 2)
 	r.a.Faults = []simdev.Fault{simdev.Hang{Verb: "ibv_open_device", Device: "mlx5_0"}}
@@ -120,8 +121,8 @@ func TestNoActivePortIsAFinding(t *testing.T) {
 func TestLosingThePeer(t *testing.T) {
 	for signal, says := range map[syscall.Signal]string{syscall.SIGKILL: "went away", syscall.SIGSTOP: "stopped answering"} {
 		t.Run(signal.String(), func(t *testing.T) {
-			r := newRig(t, 1).paced()
-			caller := r.startLoad("-D", "60", "--timeout", "7")
+			r := newRig(t, 1).paced().shortStalls()
+			caller := r.startLoad("-D", "60")
 			r.signalServer(signal)
 			wantText(t, wantFindings(t, r.report(caller.result()), "fail pair.peer-lost mlx5_0:1")[0], says)
 		})

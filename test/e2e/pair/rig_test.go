@@ -34,6 +34,8 @@ type rig struct {
 	a, b    simdev.Config
 	server  *exec.Cmd
 	address string
+	// env is added to the environment of a's commands.
+	env []string
 }
 
 // roceNode has one port on each rail. Rail r is the subnet 10.0.r.0/24, and all are on one segment.
@@ -48,7 +50,7 @@ func roceNode(name string, number, rails int) simdev.Config {
 func newRig(t *testing.T, rails int) *rig {
 	t.Helper()
 	t.Parallel()
-	return &rig{Fabric: simdev.NewFabric(t), t: t, a: roceNode("a", 1, rails), b: roceNode("b", 2, rails)}
+	return &rig{Fabric: simdev.NewFabric(t), t: t, a: roceNode("a", 1, rails), b: roceNode("b", 2, rails), env: []string{token}}
 }
 
 func (r *rig) both(change func(*simdev.Config)) *rig {
@@ -69,6 +71,11 @@ func (r *rig) eachPort(change func(rail int, port *simdev.Port)) *rig {
 func (r *rig) paced() *rig {
 	r.both(func(node *simdev.Config) { node.Mode = simdev.Paced })
 	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 10 })
+}
+
+func (r *rig) shortStalls() *rig {
+	r.env = append(r.env, harness.ShortStalls)
+	return r
 }
 
 func (r *rig) isolated() *rig {
@@ -100,7 +107,7 @@ func (r *rig) pairArgs(flags ...string) []string {
 
 func (r *rig) run(args ...string) harness.Result {
 	r.t.Helper()
-	return harness.Command{Args: args, Env: append(r.Env(r.a), token)}.Run(r.t)
+	return harness.Command{Args: args, Env: append(r.Env(r.a), r.env...)}.Run(r.t)
 }
 
 // pair runs a test that must give a report.
@@ -133,7 +140,7 @@ func (r *rig) startLoad(flags ...string) *running {
 	r.t.Helper()
 	known := len(r.QPs())
 	caller := &running{Cmd: r.Command(r.a, harness.Binary(r.t), r.pairArgs(append([]string{"--json", "--test", "bw"}, flags...)...)...)}
-	caller.Env, caller.Stdout, caller.Stderr = append(caller.Env, token), &caller.stdout, &caller.stderr
+	caller.Env, caller.Stdout, caller.Stderr = append(caller.Env, r.env...), &caller.stdout, &caller.stderr
 	must(r.t, caller.Start())
 	r.t.Cleanup(func() { _ = caller.Wait() })
 	eventually(r.t, "the load to start", func() bool {
@@ -151,7 +158,7 @@ func (r *rig) signalServer(signal syscall.Signal) { must(r.t, r.server.Process.S
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
