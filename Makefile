@@ -27,13 +27,19 @@ ROOT = $(call absolute,$(DESTDIR))$(call absolute,$(or $(PREFIX),/))
 PACKAGE_LISTS := $(basename $(notdir $(wildcard .ci/packages/*.txt)))
 
 # Tests run on the binary just built, and tally fails on an unexpected skip.
-GO_TEST = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1
+GO_TEST = FABRICPROBE_BIN=$(CURDIR)/$(BINARY) go test -json -count=1 -vet=off
 tally = go run ./test/cmd/tally $(1) .ci/skips/*.txt
 # $(call tests,GO TEST ARGUMENTS[,TALLY FLAGS])
 tests = $(GO_TEST) $(1) | $(call tally,$(2))
 
-# These take every core or measure rates, so they run one at a time.
-ALONE = $(shell go list -tags lab $(addprefix ./test/,e2e/fleet e2e/manual e2e/pair inlab/... lab))
+packages = $(shell go list -tags lab $(addprefix ./,$(1)))
+# These keep every core busy and judge rates, so they run one at a time, after the rest.
+ALONE = $(call packages,test/e2e/fleet test/e2e/manual test/inlab/pair test/inlab/slurm)
+# The rest run side by side. These take longest, and so start first.
+LONGEST = $(call packages,test/inlab/bind test/inlab/general test/e2e/pair test/inlab/pcie)
+TOGETHER = $(LONGEST) $(filter-out $(LONGEST) $(ALONE),$(call packages,...))
+# One more than there are cores, since at any time some test is only waiting.
+JOBS = $(shell echo $$(($$(nproc) + 1)))
 
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
@@ -81,13 +87,12 @@ run: build ## probe this machine, then run a pair test: on a local RDMA port, el
 
 check: build ## the quick tests
 	@.ci/install $(filter-out lab lab-% release generate,$(PACKAGE_LISTS))
-	@$(call tests,-timeout 5m ./...)
+	@$(call tests,-timeout 10m -p $(JOBS) ./...)
 
-test: build ## every test, the lab's too
+test: build ## those and the slow ones, the lab's too
 	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
-	@go build ./...
-	@{ $(GO_TEST) -tags lab -timeout 20m $(filter-out $(ALONE),$(shell go list -tags lab ./...)) && \
-		$(GO_TEST) -tags lab -timeout 20m -p 1 $(ALONE); } | $(call tally)
+	@group() { $(GO_TEST) -tags lab -timeout 30m "$$@"; }; \
+		{ group -p $(JOBS) $(TOGETHER) && group -p 1 $(ALONE); } | $(call tally)
 
 test-release: build ## build the releases, and install and use them in each way that the manual gives
 	@.ci/install lab release
@@ -117,4 +122,4 @@ clean: ## remove what was built; the lab's kernels and the release compilers sta
 	rm -rf bin dist
 
 help: ## this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -12,7 +12,7 @@ import (
 )
 
 // DefaultTimeout bounds Run, and every other wait that takes no timeout.
-const DefaultTimeout = 2 * time.Minute
+const DefaultTimeout = 5 * time.Minute
 
 // Guest is one node of a lab. Its scripts are bash, and run as root in an empty folder.
 type Guest struct {

@@ -15,13 +15,19 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"fabricprobe/test/harness"
 	"fabricprobe/test/lab/internal/control"
 )
 
-// User is an account without privileges in every guest: setpriv --reuid tester --regid tester --init-groups CMD.
+// User is an account without privileges in every guest.
 const User = control.User
+
+// AsUser goes before a command, to run it as User.
+const AsUser = "setpriv --reuid " + User + " --regid " + User + " --init-groups "
+
+const bootTimeout = 2 * time.Minute
 
 // Lab is a set of running guests.
 type Lab struct {
@@ -41,15 +47,6 @@ type Lab struct {
 func Boot(tb testing.TB, options Options) *Lab {
 	tb.Helper()
 	binary := harness.Binary(tb)
-	l := bootBare(tb, options)
-	if err := l.Install(tb.Context(), binary); err != nil {
-		tb.Fatal(err)
-	}
-	return l
-}
-
-func bootBare(tb testing.TB, options Options) *Lab {
-	tb.Helper()
 	l, err := New(tb.Context(), options)
 	if options.Kernel != "" && errors.Is(err, ErrNoKernel) {
 		tb.Skip(err)
@@ -62,6 +59,9 @@ func bootBare(tb testing.TB, options Options) *Lab {
 			tb.Error(err)
 		}
 	})
+	if err := l.Install(tb.Context(), binary); err != nil {
+		tb.Fatal(err)
+	}
 	return l
 }
 
@@ -105,7 +105,7 @@ func (l *Lab) boot(ctx context.Context, k kernel) error {
 		}
 		l.Guests = append(l.Guests, &Guest{Name: control.Hostname(node), node: node, qemu: process, mbps: make([]float64, l.options.Rails)})
 	}
-	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	return l.each(func(g *Guest) error {
 		setup := control.Setup{Node: g.node, Nodes: l.options.Nodes, Rails: l.options.Rails, Share: l.Dir, Modules: k.path("modules")}
@@ -141,6 +141,13 @@ func (l *Lab) Close() error {
 // Node returns the guest named nN.
 func (l *Lab) Node(n int) *Guest { return l.Guests[n-1] }
 
+// First returns the same lab with only its first nodes, so that a service can be started on those alone.
+func (l *Lab) First(nodes int) *Lab {
+	part := *l
+	part.Guests, part.options.Nodes = l.Guests[:nodes], nodes
+	return &part
+}
+
 // Install copies a file, as it is now, to /usr/local/bin in every guest.
 func (l *Lab) Install(ctx context.Context, program string) error {
 	code, err := os.ReadFile(program)
@@ -164,6 +171,15 @@ func (l *Lab) Install(ctx context.Context, program string) error {
 func (l *Lab) RunAll(tb testing.TB, script string) {
 	tb.Helper()
 	if err := l.each(func(g *Guest) error { return g.succeed(script) }); err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// ShortenGIDTables leaves only the first 16 of each port's 1,024 GID slots in sysfs, until its device is renamed.
+// Those stay the kernel's own. Under emulation, the empty slots are a third of the time that it takes to read a node.
+func (l *Lab) ShortenGIDTables(tb testing.TB) {
+	tb.Helper()
+	if err := l.each(func(g *Guest) error { return g.ask("ShortenGIDTables", 16, nil) }); err != nil {
 		tb.Fatal(err)
 	}
 }

@@ -41,7 +41,8 @@ func (o Options) withDefaults() Options {
 // machineArgs describes the guest's board, CPUs and memory to QEMU.
 func (o Options) machineArgs() []string {
 	// QEMU describes SMT only on a CPU that says it is Intel's, or that has AMD's topology extension.
-	accelerator, cpu := "tcg", "max,vendor=GenuineIntel,la57=off"
+	// An old model is the fastest: on a new one, memcpy uses instructions that are emulated a byte at a time.
+	accelerator, cpu := "tcg", "Nehalem,rdrand=on"
 	// With an IOMMU and a thread for each CPU, QEMU 10 crashes or hangs in about one boot in ten.
 	if o.OneThread || o.IOMMU {
 		accelerator = "tcg,thread=single"
@@ -70,6 +71,9 @@ func (o Options) machineArgs() []string {
 func (o Options) kernelArgs() []string {
 	// no_timer_check: on a busy machine the kernel's test of its timer misses ticks, and panics.
 	args := []string{"console=ttyS0", "quiet", "panic=-1", "mitigations=off", "tsc=reliable", "no_timer_check", "cryptomgr.notests"}
+	// Hardening and accounting that no test looks at, and that are slow to emulate.
+	args = append(args, "init_on_alloc=0", "hardened_usercopy=off", "randomize_kstack_offset=off", "rodata=off", "nokaslr", "norandmaps",
+		"lsm=yama", "audit=0", "psi=0", "noautogroup", "nowatchdog", "numa_balancing=disable", "transparent_hugepage=never")
 	if o.IOMMU {
 		args = append(args, "intel_iommu=on")
 	}

@@ -3,6 +3,7 @@
 package bind_test
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -28,7 +29,7 @@ midrun() {
 const (
 	// allowTracer is the sudoers line that the manual gives, for the site's copy of the binary.
 	allowTracer = `echo "tester ALL=(root) NOPASSWD: $(command -v fabricprobe) bind-tracer" >/etc/sudoers.d/tracer; chmod 777 .` + "\n"
-	asTester    = "setpriv --reuid tester --regid tester --init-groups "
+	asTester    = lab.AsUser
 )
 
 func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
@@ -36,6 +37,9 @@ func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
 	options.OneThread = true
 	l := lab.Boot(t, options)
 	bindjob.Install(t, l.Dir+"/jobs")
+	if err := os.Remove(l.Dir + "/jobs/fabricprobe"); err != nil { // The guests have it already.
+		t.Fatal(err)
+	}
 	// The shared folder is not cached, which would make every start slow.
 	l.RunAll(t, "cp -r "+l.Dir+"/jobs /opt/jobs")
 	return l, bindjob.Site{Dir: "/opt/jobs", A: 0, B: 2, Absent: 8}
@@ -78,7 +82,10 @@ func TestTwoSockets(t *testing.T) {
 func buildTests(t *testing.T, l *lab.Lab, pkg string) string {
 	t.Helper()
 	path := l.Dir + "/package.test"
-	if result := (harness.Command{Path: "go", Args: []string{"test", "-c", "-o", path, pkg}, Dir: harness.Root(t)}).Run(t); result.Status != 0 {
+	build := harness.Command{
+		Path: "go", Args: []string{"test", "-c", "-vet=off", "-ldflags=-s", "-o", path, pkg}, Dir: harness.Root(t), Timeout: lab.DefaultTimeout,
+	}
+	if result := build.Run(t); result.Status != 0 {
 		t.Fatalf("%v", result)
 	}
 	return path

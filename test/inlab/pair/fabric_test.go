@@ -25,35 +25,40 @@ const (
 	withoutIPCLock = "prlimit --memlock=%d setpriv --bounding-set -ipc_lock "
 )
 
-// fabric is two guests whose rails are shaped alike, with a server on n2 once a test needs one.
+// fabric is one test's view of two guests, with a server on n2.
 type fabric struct {
 	*lab.Lab
-	t      *testing.T
-	server *lab.Job
+	t *testing.T
+	// port is empty for the server that the tests share, and else a colon and a number.
+	port string
+	// flags go to every caller.
+	flags string
 	// took is how long the last caller ran.
 	took time.Duration
 }
 
-func newFabric(t *testing.T, l *lab.Lab) *fabric {
+// boot starts the guests, and the server that the tests share.
+func boot(t *testing.T) *lab.Lab {
 	t.Helper()
-	l.Shape(t, railMbps)
-	return &fabric{Lab: l, t: t}
+	l := lab.Boot(t, lab.Options{})
+	l.Node(2).Start(t, token+"exec fabricprobe serve").WaitOutput(t, "fabricprobe pair n2")
+	return l
 }
 
-func (f *fabric) serve(prefix string) {
+// serve gives the test a server of its own.
+func (f *fabric) serve(prefix string) *lab.Job {
 	f.t.Helper()
-	f.server = f.Node(2).Start(f.t, token+"exec "+prefix+"fabricprobe serve")
-	f.server.WaitOutput(f.t, "fabricprobe pair n2")
+	f.port = ":7000"
+	server := f.Node(2).Start(f.t, token+"exec "+prefix+"fabricprobe serve --listen "+f.port)
+	server.WaitOutput(f.t, "fabricprobe pair n2")
+	return server
 }
 
 // start runs a caller, and returns a function that waits for its report.
 func (f *fabric) start(flags string) func() *probe.Report {
 	f.t.Helper()
-	if f.server == nil {
-		f.serve("")
-	}
 	began := time.Now()
-	caller := f.Node(1).Start(f.t, token+"exec fabricprobe pair n2 --json "+flags)
+	caller := f.Node(1).Start(f.t, token+"exec fabricprobe pair n2"+f.port+" --json "+f.flags+" "+flags)
 	return func() *probe.Report {
 		f.t.Helper()
 		result := caller.Wait(f.t, lab.DefaultTimeout)

@@ -7,21 +7,28 @@ import (
 	"strings"
 	"testing"
 
+	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
 )
 
 func TestBetweenTwoGuests(t *testing.T) {
-	l := lab.Boot(t, lab.Options{})
-	for _, diagnosis := range diagnoses {
-		t.Run(diagnosis.name, func(t *testing.T) {
-			f := newFabric(t, l)
-			diagnosis.run(f)
-			t.Log("it took", f.took)
-		})
-	}
+	l := boot(t)
+	l.ShortenGIDTables(t)
+	t.Run("shaped", func(t *testing.T) {
+		l.Shape(t, railMbps)
+		for _, diagnosis := range diagnoses {
+			t.Run(diagnosis.name, func(t *testing.T) {
+				l.ShortenGIDTables(t) // A case that renames a device undoes it.
+				f := &fabric{Lab: l, t: t, flags: diagnosis.flags}
+				diagnosis.run(f)
+				t.Log("it took", f.took)
+			})
+		}
+		t.Run("beside a job", func(t *testing.T) { besideAJob(&fabric{Lab: l, t: t}) })
+	})
 	for name, run := range map[string]func(*fabric){
 		"over ssh": overSSH, "over IPv6": overIPv6, "128 QPs both ways": manyQPs, "itself": itself,
-		"inside a cpuset and a memlock limit": confined, "beside a job": besideAJob, "pinning that does not take": unpinned,
+		"inside a cpuset and a memlock limit": confined, "pinning that does not take": unpinned,
 	} {
 		t.Run(name, func(t *testing.T) { run(&fabric{Lab: l, t: t}) })
 	}
@@ -32,6 +39,7 @@ const one = " -d rxe0 --remote-device rxe0 -n 10 "
 
 func overSSH(f *fabric) {
 	f.StartSSH(f.t)
+	f.t.Run("the lab's ssh", func(t *testing.T) { testLogins(t, f.Lab) })
 	f.plant(2, `printf 'echo Welcome to n2\n' >~/.bashrc`, "rm ~/.bashrc")
 	report := f.report(f.Node(1).Run(f.t, "fabricprobe pair --json --ssh n2"+one))
 	f.wantFindings(report)
@@ -40,6 +48,16 @@ func overSSH(f *fabric) {
 	result := f.Node(1).Run(f.t, "fabricprobe pair --ssh n2 --remote-path '/opt/no such/fabricprobe'")
 	if result.Status != 2 || !strings.Contains(result.Stderr, "not installed there") {
 		f.t.Errorf("got %v", result)
+	}
+}
+
+func testLogins(t *testing.T, l *lab.Lab) {
+	const login = `ssh n2 'echo $USER $(uname -n) ${PATH%%:*}'`
+	for user, prefix := range map[string]string{"root": "", lab.User: "setpriv --reuid " + lab.User + " "} {
+		got := l.Node(1).Run(t, prefix+login)
+		if want := (harness.Result{Stdout: user + " n2 /usr/local/bin\n"}); got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
 	}
 }
 
@@ -79,7 +97,6 @@ func confined(f *fabric) {
 }
 
 func besideAJob(f *fabric) {
-	f.Shape(f.t, railMbps)
 	const perftest = "exec ib_write_bw -d rxe0 -x 1 -F -n 100000 -t 2 -u 18"
 	f.Node(2).Start(f.t, perftest)
 	f.Node(2).WaitListening(f.t, 18515)

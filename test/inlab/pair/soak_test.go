@@ -5,17 +5,16 @@ package pair_test
 import (
 	"testing"
 	"time"
-
-	"fabricprobe/test/lab"
 )
 
 func TestEveryDiagnosisTenTimesWithin30Seconds(t *testing.T) {
-	l := lab.Boot(t, lab.Options{})
+	l := boot(t)
+	l.Shape(t, railMbps)
 	for _, diagnosis := range diagnoses {
 		var longest time.Duration
 		for range 10 {
 			t.Run(diagnosis.name, func(t *testing.T) {
-				f := newFabric(t, l)
+				f := &fabric{Lab: l, t: t}
 				diagnosis.run(f)
 				if longest = max(longest, f.took); f.took > 30*time.Second {
 					t.Errorf("it took %v", f.took)

@@ -60,9 +60,11 @@ func fixFor(t *testing.T, g *lab.Guest) []string {
 
 func TestThePrintedFixClearsARealRootPort(t *testing.T) {
 	options := lab.Options{Nodes: 1, IOMMU: true}
-	g := lab.Boot(t, options).Node(1)
+	l := lab.Boot(t, options)
+	l.ShortenGIDTables(t)
+	g := l.Node(1)
 	ports := wantACS(t, g, "", "redirect")
-	wantACS(t, g, "setpriv --reuid "+lab.User+" --regid "+lab.User+" --init-groups ", "unknown")
+	wantACS(t, g, lab.AsUser, "unknown")
 	for _, flag := range []string{"-vvv", "-xxxx"} {
 		// lspci cannot tell that a virtio NIC carries RDMA, so it is shown as a GPU.
 		const asGPU = `sed -E 's/ Ethernet controller:/ 3D controller:/; s/^(00: f4 1a( ..){8}) 00 02/\1 02 03/'`
@@ -82,10 +84,27 @@ func TestThePrintedFixClearsARealRootPort(t *testing.T) {
 	}
 
 	option := regexp.MustCompile(`"pci=disable_acs_redir=.*"`).FindString(fix)
-	for name, arg := range map[string]string{"by address": option, "by model": "pci=disable_acs_redir=pci:1b36:000c"} {
-		t.Run("kernel option "+name, func(t *testing.T) {
-			options.KernelArgs = []string{arg}
-			wantACS(t, lab.Boot(t, options).Node(1), "", "clear")
-		})
+	t.Run("kernel option by address", func(t *testing.T) {
+		options.KernelArgs = []string{option}
+		wantACS(t, lab.Boot(t, options).Node(1), "", "clear")
+	})
+}
+
+// The guest is of every shape that the lab offers, so that one boot tests those too.
+func TestKernelOptionByModel(t *testing.T) {
+	l := lab.Boot(t, lab.Options{
+		Nodes: 1, Kernel: "6.12", Sockets: 2, Cores: 1, Threads: 2, IOMMU: true,
+		KernelArgs: []string{"pci=disable_acs_redir=pci:1b36:000c"},
+	})
+	wantACS(t, l.Node(1), "", "clear")
+
+	if !strings.HasPrefix(l.Release, "6.12.") {
+		t.Errorf("the kernel is %s", l.Release)
+	}
+	got := l.Node(1).MustRun(t, `cd /sys; modprobe dummy
+		cat devices/system/node/node1/cpulist devices/system/cpu/cpu0/topology/thread_siblings_list
+		cat kernel/iommu_groups/0/type class/infiniband/*/ports/1/state`)
+	if !strings.HasPrefix(got, "2-3\n0-1\nDMA") || !strings.HasSuffix(got, "\n4: ACTIVE\n") {
+		t.Errorf("got:\n%s", got)
 	}
 }

@@ -81,8 +81,9 @@ func (g *Guest) Start(script string, id *int) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	pid, err := syscall.ForkExec("/bin/bash", []string{"bash", "-c", script}, &syscall.ProcAttr{
-		Dir:   control.Home,
-		Env:   []string{"PATH=" + control.Path, "HOME=" + control.Home, "USER=root", "SHELL=/bin/sh"},
+		Dir: control.Home,
+		// Go's collector would take a tenth of a short run.
+		Env:   []string{"PATH=" + control.Path, "HOME=" + control.Home, "USER=root", "SHELL=/bin/sh", "GOGC=400"},
 		Files: []uintptr{g.stdin, stdout.writer.Fd(), stderr.writer.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})

@@ -29,6 +29,8 @@ func (*Guest) Setup(setup control.Setup, release *string) error {
 		unix.Uname(&system), unix.Sethostname([]byte(control.Hostname(setup.Node))),
 		replace("/etc/hosts", hosts.String()), replace("/etc/resolv.conf", ""),
 		os.WriteFile("/proc/sys/kernel/pid_max", []byte("4194304"), 0), // so that no two jobs get one ID
+		// libibverbs loads every provider that is listed here, each time that a process starts.
+		os.RemoveAll("/etc/libibverbs.d"), replace("/etc/libibverbs.d/rxe.driver", "driver rxe\n"),
 		makeAccounts(), linkModules(setup.Modules),
 		mountFrom("share", "9p", setup.Share, ninePOptions),
 		joinNetwork(setup),

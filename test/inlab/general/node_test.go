@@ -1,6 +1,6 @@
 //go:build lab
 
-package node_test
+package general_test
 
 import (
 	"fmt"
@@ -12,10 +12,12 @@ import (
 	"fabricprobe/test/lab"
 )
 
-const (
-	asUser = "setpriv --reuid " + lab.User + " --regid " + lab.User + " --init-groups "
-	node   = "fabricprobe node --json"
-)
+const node = "fabricprobe node --json"
+
+var nodeCases = []labCase{
+	{"port down", portDown}, {"addresses", addresses}, {"user", user},
+	{"job", job}, {"no library", noLibrary}, {"stuck read", stuckRead}, {"diff", diff},
+}
 
 // judge runs a script that ends in a report, and fails unless its rdma, diff, node and verbs
 // findings are exactly those wanted. Each is "SEVERITY RULE SUBJECT,SUBJECT".
@@ -53,19 +55,6 @@ func awaitState(state string) string {
 
 func awaitGID(comparison string) string {
 	return "until [ $(cat /sys/class/infiniband/rxe1/ports/1/gids/{0,1,2,3} | grep -c :ffff:) " + comparison + " 0 ]; do sleep 0.1; done"
-}
-
-func TestNodeOnSoftRoCE(t *testing.T) {
-	l := lab.Boot(t, lab.Options{})
-	for _, c := range []struct {
-		name string
-		test func(*testing.T, *lab.Lab)
-	}{
-		{"inventory", inventory}, {"port down", portDown}, {"addresses", addresses}, {"user", user},
-		{"job", job}, {"no library", noLibrary}, {"stuck read", stuckRead}, {"diff", diff},
-	} {
-		t.Run(c.name, func(t *testing.T) { c.test(t, l) })
-	}
 }
 
 func inventory(t *testing.T, l *lab.Lab) {
@@ -115,10 +104,10 @@ func user(t *testing.T, l *lab.Lab) {
 	const low, ample = "prlimit --memlock=65536 ", "prlimit --memlock=unlimited "
 	plant(t, guest, "chmod 600 /dev/infiniband/uverbs1", "chmod 666 /dev/infiniband/uverbs1")
 	judge(t, guest, low+node) // root is held back by neither
-	paste(t, guest, judge(t, guest, low+asUser+node, "fail rdma.no-access rxe1:1", "warn rdma.memlock user"))
+	paste(t, guest, judge(t, guest, low+lab.AsUser+node, "fail rdma.no-access rxe1:1", "warn rdma.memlock user"))
 	paste(t, guest, judge(t, guest, "rm /dev/infiniband/uverbs0; "+node, "fail rdma.no-access rxe0:1"))
-	judge(t, guest, ample+asUser+node)
-	if result := guest.Run(t, asUser+"fabricprobe node --pid 1"); result.Status != 2 || !strings.Contains(result.Stderr, "another user's") {
+	judge(t, guest, ample+lab.AsUser+node)
+	if result := guest.Run(t, lab.AsUser+"fabricprobe node --pid 1"); result.Status != 2 || !strings.Contains(result.Stderr, "another user's") {
 		t.Errorf("--pid of root's process, as a user:\n%s", result)
 	}
 }
@@ -126,7 +115,7 @@ func user(t *testing.T, l *lab.Lab) {
 func job(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
 	start := func(namespaces, setUp, memlock string) string {
-		job := guest.Start(t, fmt.Sprintf("exec unshare %s bash -ec '%s; exec prlimit --memlock=%s %s bash -c \"echo ready; exec sleep 600\"'", namespaces, setUp, memlock, asUser))
+		job := guest.Start(t, fmt.Sprintf("exec unshare %s bash -ec '%s; exec prlimit --memlock=%s %s bash -c \"echo ready; exec sleep 600\"'", namespaces, setUp, memlock, lab.AsUser))
 		job.WaitOutput(t, "ready")
 		return fmt.Sprintf("%s --pid %d", node, job.PID)
 	}
@@ -157,7 +146,7 @@ func noLibrary(t *testing.T, l *lab.Lab) {
 // A named pipe is mounted over a counter, so that reading it never returns.
 func stuckRead(t *testing.T, l *lab.Lab) {
 	report := judge(t, l.Node(1), "mkfifo /dev/shm/pipe; unshare -m bash -ec "+
-		"'mount --bind /dev/shm/pipe /sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts; timeout 30 "+node+" --timeout 20'",
+		"'mount --bind /dev/shm/pipe /sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts; "+node+"'",
 		"fail node.unresponsive rxe1")
 	if report.Node.Ports[0].State != "ACTIVE" {
 		t.Errorf("the other device reads as %+v", report.Node.Ports[0])

@@ -1,7 +1,6 @@
 //go:build lab
 
-// Package fleet_test runs fleet under the distribution's Slurm, over Soft-RoCE.
-package fleet_test
+package slurm_test
 
 import (
 	"fmt"
@@ -25,10 +24,7 @@ const (
 		"srun --cpu-bind=none --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X "
 )
 
-func TestSlurm(t *testing.T) {
-	l := lab.Boot(t, lab.Options{Nodes: 4, MemoryMiB: 768})
-	// A site's own settings may end the step when one task fails.
-	l.StartSlurm(t, "KillOnBadExit=1", "WaitTime=1")
+func testFleet(t *testing.T, l *lab.Lab) {
 	l.RunAll(t, "prlimit --pid $(cat /run/slurm/slurmd.pid) --memlock=unlimited")
 	l.Shape(t, 20)
 	head := l.Node(1)
@@ -78,7 +74,7 @@ func TestSlurm(t *testing.T) {
 		job.WaitOutput(t, "task 3: Killed")
 		time.Sleep(3 * time.Second)                                                        // Beyond the site's WaitTime.
 		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)", job.PID)) // On a terminal, salloc's child is in the foreground.
-		report := job.Wait(t, time.Minute).Report(t)
+		report := job.Wait(t, lab.DefaultTimeout).Report(t)
 		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" || !strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
 			t.Errorf("want n4 missing, the run stopped early and every CPU given: %+v %s", report.Fleet, unchecked)
 		}

@@ -1,37 +1,23 @@
 //go:build lab
 
-package traffic_test
+package general_test
 
 import (
-	"bytes"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
-	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
 )
 
-func TestTrafficAndEnv(t *testing.T) {
-	l := lab.Boot(t, lab.Options{})
-	for _, c := range []struct {
-		name string
-		test func(*testing.T, *lab.Lab)
-	}{
-		{"the idle rail is named", testIdleRail},
-		{"two busy rails pass", testBothRails},
-		{"a TCP job sends no RDMA", testNoRDMA},
-		{"live on a terminal", testLive},
-		{"a process's own limits and settings", testProcess},
-		{"srun lines are read as Slurm reads them", testSlurmExport},
-	} {
-		t.Run(c.name, func(t *testing.T) { c.test(t, l) })
-	}
+var trafficCases = []labCase{
+	{"the idle rail is named", testIdleRail},
+	{"two busy rails pass", testBothRails},
+	{"a TCP job sends no RDMA", testNoRDMA},
+	{"live on a terminal", testLive},
+	{"a process's own limits and settings", testProcess},
 }
 
 // serveWrites starts ib_write_bw on n2, and returns the command for its client.
@@ -94,7 +80,7 @@ func testLive(t *testing.T, l *lab.Lab) {
 	watch := l.Node(1).Start(t, "TERM=xterm NO_COLOR=1 script -qefc 'echo $$ >/tmp/watch; exec fabricprobe traffic' /dev/null; exit")
 	watch.WaitOutput(t, "Ctrl-C stops")
 	l.Node(1).MustRun(t, client+"; kill -INT $(cat /tmp/watch)")
-	result := watch.Wait(t, 30*time.Second)
+	result := watch.Wait(t, lab.DefaultTimeout)
 	// The last erasure leaves the report alone on the screen.
 	screen := result.Stdout[strings.LastIndex(result.Stdout, "\x1b[J")+len("\x1b[J"):]
 	if result.Status != 0 || !strings.HasPrefix(screen, "WARN") || !strings.Contains(screen, "traffic.idle-ports  rxe1:1") {
@@ -113,48 +99,9 @@ func testProcess(t *testing.T, l *lab.Lab) {
 			"rdma.memlock job", "env.shm /dev/shm", "env.hca-selection NCCL_IB_HCA,rxe0:1", "env.gid-index NCCL_IB_GID_INDEX,rxe1:1",
 		}},
 	} {
-		rank := l.Node(1).Start(t, fmt.Sprintf("exec unshare -m bash -c '%s; %s exec setpriv --reuid %[3]s --regid %[3]s --init-groups sh -c \"echo ready; exec sleep 600\"'",
-			c.setup, sound+c.settings, lab.User))
+		rank := l.Node(1).Start(t, fmt.Sprintf(`exec unshare -m bash -c '%s; %s exec %s sh -c "echo ready; exec sleep 600"'`,
+			c.setup, sound+c.settings, lab.AsUser))
 		rank.WaitOutput(t, "ready")
 		run(t, l, fmt.Sprintf("fabricprobe env --json --pid %d", rank.PID), c.want...)
-	}
-}
-
-func testSlurmExport(t *testing.T, l *lab.Lab) {
-	l.StartSlurm(t)
-	lines := []string{
-		"NCCL_IB_SL=1 srun --export=ALL,NCCL_IB_TC=106",
-		"NCCL_IB_SL=1 srun --export=ALL,NCCL_IB_SL=2",
-		"NCCL_IB_SL=1 NCCL_IB_TC=2 srun --export=NCCL_IB_TC,NCCL_DEBUG=INFO",
-		"NCCL_IB_SL=1 srun --export=NONE",
-		"srun --export=ALL,NCCL_IB_HCA=rxe0,rxe1",
-		`srun --export="ALL,NCCL_IB_HCA='rxe0,rxe1',NCCL_IB_SL=1"`,
-		`srun --export="ALL,'NCCL_IB_HCA=rxe0,rxe1',NCCL_IB_SL=1"`,
-	}
-	steps := ""
-	for i, line := range lines {
-		steps += fmt.Sprintf("%s --overlap /usr/bin/env >%s/got%d & ", line, l.Dir, i)
-	}
-	l.Node(1).MustRun(t, "salloc -N1 bash -c "+safetext.Shell(steps+"wait"))
-	for i, line := range lines {
-		given, err := os.ReadFile(fmt.Sprintf("%s/got%d", l.Dir, i))
-		if err != nil || !bytes.Contains(given, []byte("SLURM_PROCID")) {
-			t.Fatalf("%s did not run: %v", line, err)
-		}
-		want := slices.DeleteFunc(slices.Sorted(strings.FieldsSeq(string(given))), func(v string) bool { return !strings.HasPrefix(v, "NCCL_") })
-		args := []string{"-i", harness.Binary(t), "env", "--json", "--launch", line + " ./app"}
-		report, err := probe.ReadReport(strings.NewReader(harness.Command{Path: "env", Args: args}.Run(t).Stdout))
-		if err != nil {
-			t.Fatal(err)
-		}
-		var got []string
-		for _, setting := range report.Env[0].Settings {
-			if setting.Origin == "launch line" {
-				got = append(got, setting.Name+"="+setting.Value)
-			}
-		}
-		if !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, and Slurm gives %q", line, got, want)
-		}
 	}
 }

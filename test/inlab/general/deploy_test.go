@@ -1,7 +1,6 @@
 //go:build lab
 
-// Package deploy_test runs the health check under real Slurm, and the timer's command, on Soft-RoCE.
-package deploy_test
+package general_test
 
 import (
 	"os"
@@ -17,30 +16,28 @@ import (
 )
 
 const (
-	asUser = "setpriv --reuid " + lab.User + " --regid " + lab.User + " --init-groups "
 	// The guests have no syslog.
 	standInLogger = `printf '#!/bin/sh\necho "$*" >>/run/logged\n' >/usr/local/bin/logger; chmod +x /usr/local/bin/logger; touch /run/logged`
-	portDown      = "ip link set eth2 down; until grep -q DOWN /sys/class/infiniband/rxe1/ports/1/state; do sleep 0.1; done"
+	// On a slow machine slurmd would start checks faster than they end.
+	oneAtATime = `printf '#!/bin/sh\nexec /usr/bin/flock -n /run/check.lock /usr/local/bin/fabricprobe-health-check\n' >/usr/local/bin/check
+		chmod +x /usr/local/bin/check`
+	noSiteFiles = "rm -f /etc/default/fabricprobe /etc/fabricprobe.toml"
 )
 
-func TestDeployedFiles(t *testing.T) {
-	l := lab.Boot(t, lab.Options{Nodes: 1, MemoryMiB: 1024})
-	guest, deploy := l.Node(1), filepath.Join(harness.Root(t), "deploy")
-	if err := l.Install(t.Context(), filepath.Join(deploy, "fabricprobe-health-check")); err != nil {
-		t.Fatal(err)
-	}
-	guest.MustRun(t, standInLogger+"; rm -f /etc/default/fabricprobe /etc/fabricprobe.toml")
-	t.Run("health check", func(t *testing.T) { healthCheck(t, l) })
-	t.Run("timer", func(t *testing.T) { timer(t, guest, filepath.Join(deploy, "fabricprobe-node.service")) })
-}
+var takePortDown = "ip link set eth2 down; " + awaitState("DOWN")
+
+var deployCases = []labCase{{"health check under Slurm", healthCheck}, {"timer", timer}}
 
 func healthCheck(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
+	if err := l.Install(t.Context(), filepath.Join(harness.Root(t), "deploy/fabricprobe-health-check")); err != nil {
+		t.Fatal(err)
+	}
+	guest.MustRun(t, standInLogger+"; "+oneAtATime+"; "+noSiteFiles)
 	// slurmd inherits this limit, and the kernel's default would rightly get the node drained.
 	guest.MustRun(t, "prlimit --pid 1 --memlock=unlimited; fabricprobe node")
 	t.Cleanup(func() { t.Log(guest.Run(t, "cat /run/logged").Stdout) })
-	l.StartSlurm(t, "HealthCheckProgram=/usr/local/bin/fabricprobe-health-check", "HealthCheckInterval=4")
-	// On a slow machine the checks would pile up, and starve whatever runs next.
+	l.First(1).StartSlurm(t, "HealthCheckProgram=/usr/local/bin/check", "HealthCheckInterval=2")
 	defer guest.MustRun(t, "kill $(cat /run/slurm/slurmd.pid)")
 	// after runs a script, and waits until a check that slurmd started has logged a phrase.
 	after := func(script, logged, wantState string) {
@@ -52,7 +49,7 @@ func healthCheck(t *testing.T, l *lab.Lab) {
 	}
 	// slurmd checked the healthy node before it registered, and StartSlurm saw it idle.
 	after("[ ! -s /run/logged ]; echo FABRICPROBE_OPTIONS=--misspelt >/etc/default/fabricprobe", "not checked (status 2).*misspelt", "idle none")
-	after(portDown+"; rm /etc/default/fabricprobe", "drained n1", "drain fabricprobe: fail rdma.port-down rxe1:1: ")
+	after(takePortDown+"; rm /etc/default/fabricprobe", "drained n1", "drain fabricprobe: fail rdma.port-down rxe1:1: ")
 	after("scontrol update nodename=n1 state=drain reason='new fan'; : >/run/logged", "out of service already", "drain new fan")
 }
 
@@ -73,13 +70,15 @@ func unitScript(t *testing.T, unit string) string {
 		func(key string) string { return strings.TrimPrefix(settings[key], "-") })
 }
 
-func timer(t *testing.T, guest *lab.Guest, unit string) {
-	guest.MustRun(t, portDown+`; mkdir -m 755 /run/collector; echo 'FABRICPROBE_METRICS="/run/collector/node.prom"' >/etc/default/fabricprobe`)
+func timer(t *testing.T, l *lab.Lab) {
+	guest, unit := l.Node(1), filepath.Join(harness.Root(t), "deploy/fabricprobe-node.service")
+	guest.MustRun(t, noSiteFiles+"; "+takePortDown+`; mkdir -m 755 /run/collector
+		echo 'FABRICPROBE_METRICS="/run/collector/node.prom"' >/etc/default/fabricprobe`)
 	if result := guest.Run(t, unitScript(t, unit)); result != (harness.Result{Status: 1}) {
 		t.Fatalf("want status 1 and silence: %v", result)
 	}
 	const down = `fabricprobe_finding{command="node",host="n1",rule="rdma.port-down",severity="fail",subject="rxe1:1"} 1`
-	if metrics := guest.MustRun(t, asUser+"cat /run/collector/node.prom"); !strings.Contains(metrics, down) {
+	if metrics := guest.MustRun(t, lab.AsUser+"cat /run/collector/node.prom"); !strings.Contains(metrics, down) {
 		t.Errorf("the metrics lack the port:\n%s", metrics)
 	}
 
@@ -88,7 +87,7 @@ func timer(t *testing.T, guest *lab.Guest, unit string) {
 		report := result.Report(t)
 		return &probe.Report{Verdict: report.Verdict, Findings: report.Findings, Unchecked: report.Unchecked, Topology: report.Topology}
 	}
-	if diff := cmp.Diff(judge("fabricprobe node --json"), judge(asUser+"fabricprobe node --json --from /run/fabricprobe/node.json")); diff != "" {
+	if diff := cmp.Diff(judge(node), judge(lab.AsUser+node+" --from /run/fabricprobe/node.json")); diff != "" {
 		t.Errorf("root, live (-), and a user, from the snapshot (+):\n%s", diff)
 	}
 }
