@@ -15,11 +15,16 @@ import (
 	"strconv"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/sudo"
 	"fabricprobe/probe"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
+	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/measure/fleettest"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
+	"fabricprobe/probe/pair"
 )
 
 const (
@@ -107,12 +112,35 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.JoinWait = cmp.Or(options.JoinWait, DefaultJoinWait)
-	m := &member{place: place, secret: secret, secretText: options.Secret, coordinator: host}
-	if place.Rank != 0 {
-		return nil, m.follow(ctx, net.JoinHostPort(host, port), options.JoinWait)
+	member := &fleettest.Member{
+		Place: place, Secret: secret, Host: host, Port: port, JoinWait: cmp.Or(options.JoinWait, DefaultJoinWait), Test: options.testPair,
 	}
-	return lead(ctx, m, port, options)
+	if place.Rank != 0 {
+		return nil, member.Follow(ctx)
+	}
+	return options.lead(ctx, member)
+}
+
+// testPair leaves latency out, since no rule judges it. The GID index holds for both ends, as a job's does.
+func (o Options) testPair(ctx context.Context, address string, s fleetrun.Settings) (fleetrun.PairTest, error) {
+	report, err := pair.Run(ctx, pair.Peer{Address: address, Secret: o.Secret}, pair.Options{
+		Tests: []pair.Test{pair.Reach, pair.Bandwidth}, Fabric: s.Fabric, GIDIndex: s.GIDIndex, RemoteGIDIndex: s.GIDIndex,
+		PKeyIndex: s.PKeyIndex, SL: &s.SL, TrafficClass: &s.TrafficClass, QPs: s.QPs, Memory: s.Memory, MinGbps: s.MinGbps, Force: s.Force,
+	})
+	if err != nil {
+		return fleetrun.PairTest{}, err
+	}
+	for i := range report.Findings {
+		report.Findings[i].Fix = nil
+	}
+	// Rank 0 has judged both nodes already, so only what the test itself showed is sent.
+	return fleetrun.PairTest{
+		Rails:    lists.Filter(report.Links, func(link probe.Link) bool { return link.Rail != nil }),
+		Findings: lists.Filter(report.Findings, func(f probe.Finding) bool { return fleetrun.IsPairRule(f.Rule) }),
+		Unchecked: lists.Filter(report.Unchecked, func(u probe.Unchecked) bool {
+			return fleetrun.IsPairRule(u.Rule) || u.Rule == gpucheck.Direct.Name
+		}),
+	}, nil
 }
 
 func coordinatorAddress(given string, place launcher.Place) (host, port string, err error) {

@@ -4,15 +4,17 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/launcher"
 )
 
 func wantEqual[T any](t *testing.T, what string, got, want T) {
@@ -114,6 +116,10 @@ func TestReports(t *testing.T) {
 				}
 			}}, []string{"rdma.port-down mlx5_1:1", "diff.nic-count mlx5_1:1"}, "", "On 12 of 16 nodes",
 		},
+		"an accepted lack of a NIC": {simulation: simulation{
+			options: Options{Passive: true, Ignore: []probe.Ignore{{Rule: "diff.nic-count"}}},
+			change:  func(rank int, node *facts.Node) { node.RDMA = node.RDMA[:2-rank/15] },
+		}},
 		"a node with more NICs than the rest": {
 			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) { node.RDMA = node.RDMA[:1+rank/15] }},
 			[]string{"diff.nic-count gpu0015 mlx5_1:1"}, "", "",
@@ -146,6 +152,9 @@ func TestReports(t *testing.T) {
 			report := c.run(t)
 			wantEqual(t, "findings", faults(report), c.want)
 			wantEqual(t, "the hostlist", report.Fleet.Exclude, c.exclude)
+			if len(c.options.Ignore) > 0 && c.want == nil {
+				wantEqual(t, "ignored", len(report.Ignored), 1)
+			}
 			if said := fmt.Sprint(report.Findings, report.Notes); !strings.Contains(said, c.says) {
 				t.Errorf("%q is not in %s", c.says, said)
 			}
@@ -160,32 +169,14 @@ func TestAPortThatDroppedOutIsNotRetested(t *testing.T) {
 	wantEqual(t, "its status", fleet.Nodes[4].Ports[0].Status, probe.StandingDown)
 }
 
-func TestAPeersNameIsNoCommandAndNoPath(t *testing.T) {
-	nodes, extra := enrol([]*introduction{
-		{Name: "n1", Hardware: "a"}, {Name: "n1", Hardware: "a"}, {Name: "n1", Hardware: "b"}, {Name: "../n[1-9]; reboot"}, nil, nil,
-	}, []string{"", "", "", "", "n5", "n1"})
-	var got [][3]string
-	for _, n := range nodes {
-		got = append(got, [3]string{n.name, n.host, n.fileName()})
-	}
-	wantEqual(t, "ranks that stand aside", extra, 1)
-	wantEqual(t, "names, hosts and files", got, [][3]string{
-		{"n1.rank0", "n1", "n1.rank0.json"}, {"n1.rank2", "n1", "n1.rank2.json"}, {"../n[1-9]; reboot", "", "rank3.json"},
-		{"n5", "n5", "n5.json"}, {"rank 5", "", "rank5.json"},
-	})
-}
-
 func TestMostNodesMissingBlamesNone(t *testing.T) {
 	for present, want := range map[int]string{1: "", 2: "", 3: "n[4-5]"} {
-		joined, names := make([]*introduction, 5), []string{"n1", "n2", "n3", "n4", "n5"}
+		joined, names := make([]*fleetrun.Identity, 5), []string{"n1", "n2", "n3", "n4", "n5"}
 		for rank := range present {
-			joined[rank] = &introduction{Name: names[rank]}
+			joined[rank] = &fleetrun.Identity{Name: names[rank]}
 		}
-		r := &record{}
-		r.nodes, _ = enrol(joined, names)
-		for _, n := range r.nodes[present:] {
-			n.absence = &absence{kind: neverJoined}
-		}
+		r := Options{}.newReporter(launcher.Place{Nodes: names})
+		r.run.AddNodes(joined)
 		report := r.report()
 		wantEqual(t, "the hostlist", report.Fleet.Exclude, want)
 		wantEqual(t, "failures", report.Count(probe.Fail), 1)
@@ -193,36 +184,9 @@ func TestMostNodesMissingBlamesNone(t *testing.T) {
 }
 
 func TestAPortHasTheSlotOfItsCard(t *testing.T) {
-	slots := readSlots(fstest.MapFS{"sys/bus/pci/slots/7/address": {Data: []byte("0000:18:00\n")}, "sys/bus/pci/slots/8/address": {Data: []byte("0000:19:00\n")}})
 	node := simulation{ports: 2}.facts(0)
 	node.RDMA[0].PCI, node.RDMA[1].PCI = "0000:18:00.1", "0000:20:00.0"
 	node.PCI.Functions = []pcie.Function{{Address: "0000:18:00.1"}, {Address: "0000:20:00.0"}}
-	fabric := node.Fabric(nil)
-	wantEqual(t, "slots", []string{slotOf(fabric.Ports[0], fabric, slots), slotOf(fabric.Ports[1], fabric, slots)}, []string{"7", ""})
-}
-
-func TestALinksOutcome(t *testing.T) {
-	passed := blame.Result{Gbps: 390, CeilingGbps: 397}
-	for name, c := range map[string]struct {
-		change func(*probe.Link)
-		want   blame.Result
-	}{
-		"sound": {func(*probe.Link) {}, passed},
-		"lossy": {
-			func(l *probe.Link) {
-				l.Faults = []probe.LinkFault{{Rule: "pair.packet-loss", Severity: probe.Warn, Summary: "lost", Evidence: []string{"1", "2", "3", "4"}}}
-			},
-			blame.Result{Outcome: blame.Slow, Cause: blame.Cause{Rule: "pair.packet-loss"}, Mild: true, Gbps: 390, CeilingGbps: 397, Evidence: []string{"lost", "1", "2", "3"}},
-		},
-		"busy": {func(l *probe.Link) { l.Unjudged = "a job" }, blame.Result{Outcome: blame.Unjudged, CeilingGbps: 397, Evidence: []string{"a job"}}},
-		"in GPU memory alone": {
-			func(l *probe.Link) {
-				l.Bandwidth, l.GPUCeilingGbps = []probe.Bandwidth{{Memory: probe.GPUMemory, Gbps: 200}}, new(226.0)
-			}, blame.Result{Gbps: 200, CeilingGbps: 226},
-		},
-	} {
-		link := simulation{ports: 1}.reply(blame.Pair{B: 1}).Rails[0]
-		c.change(&link)
-		wantEqual(t, name, fmt.Sprintf("%+v", resultOf(link)), fmt.Sprintf("%+v", c.want))
-	}
+	ports := describe.FleetPorts(node.Fabric(nil), map[string]string{"0000:18:00": "7", "0000:19:00": "8"})
+	wantEqual(t, "slots", []string{ports[0].Slot, ports[1].Slot}, []string{"7", ""})
 }

@@ -9,7 +9,9 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -47,7 +49,7 @@ func (s simulation) facts(rank int) *facts.Node {
 	return node
 }
 
-func (s simulation) reply(pair blame.Pair) (reply testReply) {
+func (s simulation) reply(pair blame.Pair) (reply fleetrun.PairTest) {
 	for rail := range s.ports {
 		end := func(rank int) probe.LinkEnd {
 			return probe.LinkEnd{Host: simulatedName(rank), Device: fmt.Sprint("mlx5_", rail), Port: 1}
@@ -71,7 +73,7 @@ func (s simulation) reply(pair blame.Pair) (reply testReply) {
 }
 
 // dropOut leaves the partner of each port that has gone with nothing to reach.
-func (s simulation) dropOut(reply *testReply, pair blame.Pair) {
+func (s simulation) dropOut(reply *fleetrun.PairTest, pair blame.Pair) {
 	reply.Rails = slices.DeleteFunc(reply.Rails, func(link probe.Link) bool {
 		gone := func(node int) bool { return s.dropsOut(blame.Port{Node: node, Index: *link.Rail}) }
 		for node, other := range map[int]int{pair.A: pair.B, pair.B: pair.A} {
@@ -87,37 +89,38 @@ func (s simulation) dropOut(reply *testReply, pair blame.Pair) {
 
 func (s simulation) run(t *testing.T) *probe.Report {
 	t.Helper()
-	joined := make([]*introduction, s.nodes)
+	joined := make([]*fleetrun.Identity, s.nodes)
 	for rank := range s.nodes - s.absent {
-		joined[rank] = &introduction{Rank: rank, Name: simulatedName(rank)}
+		joined[rank] = &fleetrun.Identity{Name: simulatedName(rank)}
 	}
-	r := &record{options: s.options}
-	r.nodes, _ = enrol(joined, nil)
-	for rank, n := range r.nodes {
-		if joined[rank] == nil {
-			n.absence = &absence{kind: neverJoined}
-			continue
-		}
+	r := s.options.newReporter(launcher.Place{})
+	run := r.run
+	run.AddNodes(joined)
+	for rank, n := range run.Nodes[:s.nodes-s.absent] {
 		snapshot, err := source.EncodeSnapshot(s.facts(rank))
-		if err == nil {
-			err = n.learn(description{Snapshot: snapshot, CPUs: 1}, s.options)
-		}
 		if err != nil {
 			t.Fatal(err)
 		}
+		read, err := source.DecodeSnapshot(snapshot)
+		if err != nil {
+			t.Fatal(err)
+		}
+		read.Name, n.CPUs = n.Name, 1
+		r.inspect(n, read, nil)
 	}
 	r.compare()
 	if !s.options.Passive {
-		r.startTournament()
-		for pairs := r.tournament.Next(); len(pairs) > 0; pairs = r.tournament.Next() {
+		run.StartSeries()
+		for pairs := run.Series.Next(); len(pairs) > 0; pairs = run.Series.Next() {
 			for _, pair := range pairs {
 				reply := s.reply(pair)
-				if s.dropsOut != nil && r.tournament.Rounds() > 1 {
+				if s.dropsOut != nil && run.Series.Rounds() > 1 {
 					s.dropOut(&reply, pair)
 				}
-				r.enter(pair, reply, nil)
+				run.AddTest(pair, reply, nil)
 			}
 		}
+		run.Verdict = run.Series.Judge()
 	}
 	return r.report()
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/meter"
@@ -32,6 +33,8 @@ type Facts struct {
 	// Comparison is every node beside the reference, which comes first. Match is the one under judgement.
 	Comparison []*profile.Match
 	Match      *profile.Match
+	// Fleet is the record of `fleet`.
+	Fleet *fleetrun.Run
 }
 
 // Need is a part of the facts that a check cannot do without. It returns nil if that is there.

@@ -47,15 +47,6 @@ func TestPassiveComparesAndSavesAndSendsNothing(t *testing.T) {
 	wantBlame(t, r.start("--json", "--passive", "--like", saved[2]).report(), "", "diff.nic-count mlx5_1:1")
 }
 
-func TestAnIgnoredFindingDrainsNothing(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, 3, 2)
-	r.nodes[1].Devices = r.nodes[1].Devices[:1]
-	report := r.start("--json", "--passive", "--ignore", "diff.nic-count").report()
-	wantBlame(t, report, "")
-	wantEqual(t, "ignored", len(report.Ignored), 1)
-}
-
 func TestRanksThatNeverJoinAreNamed(t *testing.T) {
 	t.Parallel()
 	r, flags := newRig(t, 5, 1), []string{"--json", "--passive", "--join-wait", "3"}

@@ -11,7 +11,7 @@ func wantExact(t *testing.T, w *world) {
 	t.Helper()
 	verdict, rounds := w.play(t)
 	found, accused, uncleared := w.score(verdict)
-	if found != len(w.bad) || accused+uncleared > 0 || len(verdict.Paths)+len(verdict.Flukes)+len(verdict.Unsettled) > 0 || len(rounds) > 8 {
+	if found != len(w.bad) || accused+uncleared > 0 || len(verdict.Paths)+len(verdict.Intermittent)+len(verdict.Unsettled) > 0 || len(rounds) > 8 {
 		t.Fatalf("%+v: found %d, accused %d and left %d uncleared, in the rounds %v", *w, found, accused, uncleared, rounds)
 	}
 }
@@ -108,8 +108,8 @@ func TestOneFailureBetweenSoundPortsIsRepeated(t *testing.T) {
 		return blame.Slow
 	}}
 	verdict, _ := w.play(t)
-	if len(verdict.Paths) > 0 || len(verdict.Flukes) != 1 || verdict.Flukes[0].Tries != 2 {
-		t.Errorf("want one fluke, tried twice: %+v", verdict)
+	if len(verdict.Paths) > 0 || len(verdict.Intermittent) != 1 || verdict.Intermittent[0].Tries != 2 {
+		t.Errorf("want one intermittent link, tried twice: %+v", verdict)
 	}
 }
 
@@ -121,7 +121,7 @@ func TestARailThatMostNodesLackIsWidespread(t *testing.T) {
 		}
 		verdict, _ := w.play(t)
 		for port := range w.bad {
-			if want := []blame.State{blame.Guilty, blame.Widespread}[port.Index]; verdict.Of(port).State != want {
+			if want := []blame.State{blame.AtFault, blame.Widespread}[port.Index]; verdict.Of(port).State != want {
 				t.Fatalf("with %d dead, %v is in state %d, want %d", dead, port, verdict.Of(port).State, want)
 			}
 		}
@@ -139,9 +139,9 @@ func TestTwoNodesCannotSettleBlame(t *testing.T) {
 func TestALostNodeIsNotPairedAgain(t *testing.T) {
 	for _, allPairs := range []bool{false, true} {
 		w := &world{nodes: 8, ports: 1, allPairs: allPairs, bad: map[blame.Port]blame.Outcome{{Node: 2}: blame.Slow}}
-		w.before = func(tournament *blame.Tournament) {
-			if tournament.Rounds() == 1 {
-				tournament.Lose(1)
+		w.before = func(series *blame.Series) {
+			if series.Rounds() == 1 {
+				series.RemoveNode(1)
 			}
 		}
 		verdict, rounds := w.play(t)
@@ -175,8 +175,8 @@ func TestAllPairsMeetOnce(t *testing.T) {
 
 func TestAPartnerIsMetAgainIfTheTestWasUnjudged(t *testing.T) {
 	w := &world{nodes: 4, ports: 1, bad: map[blame.Port]blame.Outcome{{Node: 2}: blame.Unjudged}}
-	w.before = func(tournament *blame.Tournament) {
-		if tournament.Rounds() == 2 {
+	w.before = func(series *blame.Series) {
+		if series.Rounds() == 2 {
 			w.bad[blame.Port{Node: 2}] = blame.Slow
 		}
 	}

@@ -10,9 +10,9 @@ import (
 const (
 	// usualShare is the least of the usual rate that a link with no ceiling must carry. Soft-RoCE varies twofold by itself.
 	usualShare = 0.4
-	// fewestWitnesses is how many different nodes' cleared ports a port must fail against.
-	fewestWitnesses = 2
-	// risk bounds the expected number of good ports in the whole fleet that chance would convict.
+	// fewestPartners is how many different nodes' cleared ports a port must fail against.
+	fewestPartners = 2
+	// risk bounds the expected number of good ports in the whole fleet that chance would put at fault.
 	risk = 0.001
 	// fewestSharing keeps the two ends of one bad link from counting as most of a fleet.
 	fewestSharing = 3
@@ -32,10 +32,10 @@ const (
 	Cleared
 	// Suspect has only failed, but not so as to prove its own fault.
 	Suspect
-	// Wronged has failed against guilty ports only, and has met no other.
-	Wronged
-	// Guilty is at fault.
-	Guilty
+	// OnlyBadPartners has failed against ports at fault only, and has met no other.
+	OnlyBadPartners
+	// AtFault has failed against cleared ports too often for chance.
+	AtFault
 	// Widespread fails as its rail does on most nodes.
 	Widespread
 )
@@ -49,11 +49,11 @@ type Standing struct {
 	// Proof holds its failures against sound ports.
 	Proof []*Result
 
-	// witnesses are the nodes of those ports.
-	witnesses map[int]bool
+	// clearedPartners are the nodes of those ports.
+	clearedPartners map[int]bool
 }
 
-// Path is a pair of ports with a failure that neither is guilty of.
+// Path is a pair of ports with a failure that neither is at fault for.
 type Path struct {
 	// Result is the latest failure.
 	*Result
@@ -63,8 +63,8 @@ type Path struct {
 // Verdict is what the results so far show.
 type Verdict struct {
 	Ports [][]Standing
-	// Paths fail in every try, and in more than one, though both ports are cleared. Flukes failed less than that.
-	Paths, Flukes []Path
+	// Paths fail in every try, and in more than one, though both ports are cleared. Intermittent ones failed less than that.
+	Paths, Intermittent []Path
 	// Unsettled have a suspect at one end or both.
 	Unsettled []Path
 	// UsualGbps is what the links with no ceiling are held against.
@@ -77,12 +77,12 @@ type Verdict struct {
 func (v *Verdict) Of(p Port) *Standing { return &v.Ports[p.Node][p.Index] }
 
 // Judge may be called at any time.
-func (t *Tournament) Judge() *Verdict {
-	v := t.weigh(t.results)
-	if lenient := t.lookPast(v); lenient != nil {
+func (t *Series) Judge() *Verdict {
+	v := t.assignStates(t.results)
+	if lenient := t.withoutSharedFaults(v); lenient != nil {
 		lenient.each(func(p Port, s *Standing) {
-			if own := v.Of(p); s.State == Guilty && own.State != Guilty {
-				own.State, own.Cause, own.Proof = Guilty, s.Cause, s.Proof
+			if own := v.Of(p); s.State == AtFault && own.State != AtFault {
+				own.State, own.Cause, own.Proof = AtFault, s.Cause, s.Proof
 			}
 		})
 	}
@@ -90,13 +90,13 @@ func (t *Tournament) Judge() *Verdict {
 	return v
 }
 
-// lookPast judges again as if the faults that most nodes share were none, so that they hide no port
-// that is worse off. It returns nil if there are none. A link that gave no reading vouches for nothing.
-func (t *Tournament) lookPast(strict *Verdict) *Verdict {
-	excusable := func(r *Result) bool { return r.Gbps > 0 && strict.widespread(r) }
+// withoutSharedFaults judges again as if the faults that most nodes share were none, so that they hide no
+// port that is worse off. It returns nil if there are none. A link that gave no reading proves nothing.
+func (t *Series) withoutSharedFaults(strict *Verdict) *Verdict {
+	shared := func(r *Result) bool { return r.Gbps > 0 && strict.widespread(r) }
 	pace := func(r *Result) float64 { return r.Gbps / cmp.Or(r.CeilingGbps, strict.UsualGbps) }
 	var paces []float64
-	for _, r := range lists.Filter(strict.results, excusable) {
+	for _, r := range lists.Filter(strict.results, shared) {
 		paces = append(paces, pace(r))
 	}
 	if len(paces) == 0 {
@@ -104,20 +104,21 @@ func (t *Tournament) lookPast(strict *Verdict) *Verdict {
 	}
 	least, results := usualShare*upperQuartile(paces), slices.Clone(strict.results)
 	for i, r := range results {
-		if excusable(r) {
+		if shared(r) {
 			results[i] = new(*r)
-			if results[i].Outcome, results[i].Cause = Slow, SlowCause; pace(r) >= least {
+			results[i].Outcome, results[i].Cause = Slow, SlowCause
+			if pace(r) >= least {
 				results[i].Outcome, results[i].Cause = Passed, Cause{}
 			}
 		}
 	}
-	lenient := t.weigh(results)
+	lenient := t.assignStates(results)
 	lenient.sortPaths()
 	return lenient
 }
 
-// weigh gives each port its state.
-func (t *Tournament) weigh(given []*Result) *Verdict {
+// assignStates gives each port its state.
+func (t *Series) assignStates(given []*Result) *Verdict {
 	v := &Verdict{Ports: make([][]Standing, len(t.rails)), UsualGbps: t.usualGbps()}
 	ports := 0
 	for node, rails := range t.rails {
@@ -126,17 +127,17 @@ func (t *Tournament) weigh(given []*Result) *Verdict {
 	for _, result := range given {
 		v.enter(v.againstUsual(result))
 	}
-	noise := v.noise(t.opened)
+	noise := v.noise(t.openingDone)
 	v.each(func(p Port, s *Standing) {
 		if s.State == Suspect {
 			s.Cause = commonestCause(s.Results)
-			v.try(p, noise, t.opened, risk/float64(ports))
+			v.testSuspect(p, noise, t.openingDone, risk/float64(ports))
 		}
 	})
 	v.each(func(p Port, s *Standing) {
-		fair := func(r *Result) bool { return r.Outcome.Failed() && v.Of(r.Other(p)).State != Guilty }
+		fair := func(r *Result) bool { return r.Outcome.Failed() && v.Of(r.Other(p)).State != AtFault }
 		if s.State == Suspect && !slices.ContainsFunc(s.Results, fair) {
-			s.State = Wronged
+			s.State = OnlyBadPartners
 		}
 	})
 	v.markWidespread(t.rails)
@@ -152,7 +153,7 @@ func (v *Verdict) each(visit func(Port, *Standing)) {
 }
 
 // usualGbps is the upper quartile, since one bad node of three is in two links of three.
-func (t *Tournament) usualGbps() float64 {
+func (t *Series) usualGbps() float64 {
 	var rates []float64
 	for _, r := range t.results {
 		if r.CeilingGbps == 0 && r.Gbps > 0 {
@@ -201,40 +202,40 @@ type chances [Unjudged + 1]float64
 
 // noise returns how often sound ports failed in each opening round and then in the retests, as they
 // do on a crowded fabric. A round with few such links leans on the others.
-func (v *Verdict) noise(opened int) []chances {
-	const leaning = 8
-	counts, links := make([]chances, opened+1), make([]float64, opened+1)
+func (v *Verdict) noise(openingDone int) []chances {
+	const priorWeight = 8
+	counts, links := make([]chances, openingDone+1), make([]float64, openingDone+1)
 	var allCounts chances
 	var allLinks float64
 	for _, r := range v.results {
 		if v.bothCleared(r) && !r.again && r.Outcome != Unjudged {
-			counts[min(r.round, opened)][r.Outcome]++
+			counts[min(r.round, openingDone)][r.Outcome]++
 			allCounts[r.Outcome]++
-			links[min(r.round, opened)]++
+			links[min(r.round, openingDone)]++
 			allLinks++
 		}
 	}
 	for round := range counts {
 		for outcome, count := range counts[round] {
-			counts[round][outcome] = (count + leaning*allCounts[outcome]/max(allLinks, 1)) / (links[round] + leaning)
+			counts[round][outcome] = (count + priorWeight*allCounts[outcome]/max(allLinks, 1)) / (links[round] + priorWeight)
 		}
 	}
 	return counts
 }
 
-// try convicts a suspect if its failures against cleared ports are less likely than allowed, were it sound.
-func (v *Verdict) try(p Port, noise []chances, firstRetest int, allowed float64) {
+// testSuspect finds a suspect at fault if its failures against cleared ports are less likely than allowed, were it sound.
+func (v *Verdict) testSuspect(p Port, noise []chances, firstRetest int, allowed float64) {
 	s, chance, retested := v.Of(p), 1.0, false
-	s.witnesses = map[int]bool{}
+	s.clearedPartners = map[int]bool{}
 	for _, r := range s.Results {
 		if other := r.Other(p); r.Outcome.Failed() && v.Of(other).State == Cleared {
-			s.witnesses[other.Node], retested = true, retested || r.round >= firstRetest
+			s.clearedPartners[other.Node], retested = true, retested || r.round >= firstRetest
 			s.Proof = append(s.Proof, r)
 			chance *= noise[min(r.round, firstRetest)][r.Outcome]
 		}
 	}
-	if len(s.witnesses) >= fewestWitnesses && retested && chance <= allowed {
-		s.State = Guilty
+	if len(s.clearedPartners) >= fewestPartners && retested && chance <= allowed {
+		s.State = AtFault
 	}
 }
 
@@ -242,7 +243,8 @@ func commonestCause(results []*Result) (commonest Cause) {
 	counts := map[Cause]int{}
 	for _, r := range results {
 		if r.Outcome.Failed() {
-			if counts[r.Cause]++; counts[r.Cause] > counts[commonest] {
+			counts[r.Cause]++
+			if counts[r.Cause] > counts[commonest] {
 				commonest = r.Cause
 			}
 		}
@@ -256,7 +258,7 @@ func (v *Verdict) markWidespread(rails [][]int) {
 		cause Cause
 	}
 	tested, failing := map[int]int{}, map[fault]int{}
-	fails := func(s *Standing) bool { return s.State == Suspect || s.State == Guilty }
+	fails := func(s *Standing) bool { return s.State == Suspect || s.State == AtFault }
 	v.each(func(p Port, s *Standing) {
 		rail := rails[p.Node][p.Index]
 		if s.State != Untested {
@@ -280,12 +282,12 @@ func (v *Verdict) widespread(r *Result) bool {
 	return r.Outcome.Failed() && (shares(r.Ends[0]) || shares(r.Ends[1]))
 }
 
-// sortPaths accounts for the failures that no guilty port and no widespread fault does.
+// sortPaths accounts for the failures that no port at fault and no widespread fault does.
 func (v *Verdict) sortPaths() {
 	paths := map[[2]Port]*Path{}
 	var order []*Path
 	for _, r := range v.results {
-		if !r.Outcome.Failed() || v.Of(r.Ends[0]).State == Guilty || v.Of(r.Ends[1]).State == Guilty || v.widespread(r) {
+		if !r.Outcome.Failed() || v.Of(r.Ends[0]).State == AtFault || v.Of(r.Ends[1]).State == AtFault || v.widespread(r) {
 			continue
 		}
 		if paths[r.key()] == nil {
@@ -307,7 +309,7 @@ func (v *Verdict) sortPaths() {
 		case path.Failures == path.Tries && path.Tries > 1:
 			v.Paths = append(v.Paths, *path)
 		default:
-			v.Flukes = append(v.Flukes, *path)
+			v.Intermittent = append(v.Intermittent, *path)
 		}
 	}
 }

@@ -8,13 +8,13 @@ import (
 const (
 	// retestRounds bounds the rounds after the opening ones.
 	retestRounds = 6
-	// patientRounds is how many of them go to a fault that most nodes share, or to a port that gets no verdict.
-	patientRounds = 2
+	// broadRounds is how many of them go to a fault that most nodes share, or to a port that gets no verdict.
+	broadRounds = 2
 )
 
 // OpeningRounds returns how many rounds are played whatever their results.
-func (t *Tournament) OpeningRounds() int {
-	switch n := len(t.roster); {
+func (t *Series) OpeningRounds() int {
+	switch n := len(t.withPorts); {
 	case n < 2:
 		return 0
 	case t.fullRoundRobin:
@@ -25,7 +25,7 @@ func (t *Tournament) OpeningRounds() int {
 }
 
 // Next returns the next round's pairs, in which no node stands twice. It returns none when testing is over.
-func (t *Tournament) Next() []Pair {
+func (t *Series) Next() []Pair {
 	var pairs []Pair
 	if t.fullRoundRobin {
 		pairs = t.roundRobin()
@@ -33,8 +33,8 @@ func (t *Tournament) Next() []Pair {
 		pairs = t.nearThenFar()
 	}
 	if len(pairs) > 0 {
-		t.opened++
-	} else if t.rounds < t.opened+retestRounds {
+		t.openingDone++
+	} else if t.rounds < t.openingDone+retestRounds {
 		pairs = t.retests()
 	}
 	if len(pairs) == 0 {
@@ -48,13 +48,13 @@ func (t *Tournament) Next() []Pair {
 	return pairs
 }
 
-func (t *Tournament) present() []int {
-	return slices.DeleteFunc(slices.Clone(t.roster), func(node int) bool { return t.gone[node] })
+func (t *Series) present() []int {
+	return slices.DeleteFunc(slices.Clone(t.withPorts), func(node int) bool { return t.gone[node] })
 }
 
 // nearThenFar pairs neighbours, which likely share a leaf switch, and then nodes half the fleet apart,
 // which cross the spine. So a port behind a bad uplink is cleared, and the uplink is still seen.
-func (t *Tournament) nearThenFar() (pairs []Pair) {
+func (t *Series) nearThenFar() (pairs []Pair) {
 	nodes := t.present()
 	half := len(nodes) / 2
 	for i := range half {
@@ -68,25 +68,25 @@ func (t *Tournament) nearThenFar() (pairs []Pair) {
 }
 
 // roundRobin is the circle method. It passes over a round whose every pair has lost a node.
-func (t *Tournament) roundRobin() (pairs []Pair) {
+func (t *Series) roundRobin() (pairs []Pair) {
 	circle := t.OpeningRounds()
-	for ; t.turns < circle && len(pairs) == 0; t.turns++ {
+	for ; t.circleSteps < circle && len(pairs) == 0; t.circleSteps++ {
 		for step := 0; step <= circle/2; step++ {
-			a, b := (t.turns+step)%circle, (t.turns+circle-step)%circle
+			a, b := (t.circleSteps+step)%circle, (t.circleSteps+circle-step)%circle
 			if step == 0 {
 				b = circle // The centre, which is empty if the count is odd.
 			}
-			if b < len(t.roster) && !t.gone[t.roster[a]] && !t.gone[t.roster[b]] {
-				pairs = append(pairs, Pair{A: t.roster[a], B: t.roster[b]})
+			if b < len(t.withPorts) && !t.gone[t.withPorts[a]] && !t.gone[t.withPorts[b]] {
+				pairs = append(pairs, Pair{A: t.withPorts[a], B: t.withPorts[b]})
 			}
 		}
 	}
 	return pairs
 }
 
-// seating builds one round of retests.
-type seating struct {
-	*Tournament
+// retestRound builds one round of retests.
+type retestRound struct {
+	*Series
 	verdict *Verdict
 	// open lists each node's ports that another test could settle.
 	open  [][]int
@@ -94,97 +94,98 @@ type seating struct {
 	pairs []Pair
 }
 
-func (t *Tournament) retests() []Pair {
+func (t *Series) retests() []Pair {
 	verdict := t.Judge()
-	if !t.patient() {
-		verdict = cmp.Or(t.lookPast(verdict), verdict)
+	if !t.retestsBroadly() {
+		verdict = cmp.Or(t.withoutSharedFaults(verdict), verdict)
 	}
-	s := &seating{Tournament: t, verdict: verdict, open: make([][]int, len(t.rails)), taken: slices.Clone(t.gone)}
-	for _, node := range t.roster {
+	s := &retestRound{Series: t, verdict: verdict, open: make([][]int, len(t.rails)), taken: slices.Clone(t.gone)}
+	for _, node := range t.withPorts {
 		s.open[node] = s.openPorts(node)
 	}
 	for _, suits := range []func(suspect, other int) bool{
 		func(suspect, other int) bool {
-			return s.spotless(other) && s.vouches(suspect, other) && s.strangers(suspect, other)
+			return s.allCleared(other) && s.hasClearedPort(suspect, other) && s.neverMet(suspect, other)
 		},
-		func(suspect, other int) bool { return s.vouches(suspect, other) && s.strangers(suspect, other) },
-		func(suspect, other int) bool { return s.vouches(suspect, other) && s.worthRepeating(suspect, other) },
+		func(suspect, other int) bool { return s.hasClearedPort(suspect, other) && s.neverMet(suspect, other) },
+		func(suspect, other int) bool {
+			return s.hasClearedPort(suspect, other) && s.worthRepeating(suspect, other)
+		},
 		s.mayClearEachOther,
 	} {
-		for _, node := range t.roster {
+		for _, node := range t.withPorts {
 			if len(s.open[node]) > 0 && !s.taken[node] {
-				s.seatNearest(node, suits)
+				s.pairWithNearest(node, suits)
 			}
 		}
 	}
-	for _, path := range slices.Concat(s.verdict.Flukes, s.verdict.Unsettled) {
+	for _, path := range slices.Concat(s.verdict.Intermittent, s.verdict.Unsettled) {
 		a, b := path.Ends[0].Node, path.Ends[1].Node
-		if path.Tries == 1 && !s.taken[a] && !s.taken[b] && !t.retired[path.Ends[0]] && !t.retired[path.Ends[1]] {
-			s.seat(Pair{A: a, B: b, again: true})
+		if path.Tries == 1 && !s.taken[a] && !s.taken[b] && !t.noRetest[path.Ends[0]] && !t.noRetest[path.Ends[1]] {
+			s.add(Pair{A: a, B: b, again: true})
 		}
 	}
 	return s.pairs
 }
 
-func (t *Tournament) patient() bool { return t.rounds < t.opened+patientRounds }
+func (t *Series) retestsBroadly() bool { return t.rounds < t.openingDone+broadRounds }
 
-func (s *seating) openPorts(node int) (open []int) {
+func (s *retestRound) openPorts(node int) (open []int) {
 	for index, port := range s.verdict.Ports[node] {
-		if s.retired[Port{node, index}] {
-			continue
-		}
-		if port.State == Suspect || port.State == Wronged || s.patient() && (port.State == Untested || port.State == Widespread) {
+		unsettled := port.State == Suspect || port.State == OnlyBadPartners
+		if !s.noRetest[Port{node, index}] && (unsettled || s.retestsBroadly() && (port.State == Untested || port.State == Widespread)) {
 			open = append(open, index)
 		}
 	}
 	return open
 }
 
-func (s *seating) seat(pair Pair) {
+func (s *retestRound) add(pair Pair) {
 	s.taken[pair.A], s.taken[pair.B] = true, true
 	s.pairs = append(s.pairs, pair)
 }
 
-// seatNearest looks outwards, since the nearest node has the fewest switches in between to be at fault.
-func (s *seating) seatNearest(node int, suits func(suspect, other int) bool) {
+// pairWithNearest looks outwards, since the nearest node has the fewest switches in between to be at fault.
+func (s *retestRound) pairWithNearest(node int, suits func(suspect, other int) bool) {
 	for distance := 1; distance < len(s.rails); distance++ {
 		for _, other := range [2]int{node + distance, node - distance} {
 			if other >= 0 && other < len(s.rails) && !s.taken[other] && suits(node, other) {
-				s.seat(Pair{A: node, B: other})
+				s.add(Pair{A: node, B: other})
 				return
 			}
 		}
 	}
 }
 
-func (s *seating) strangers(a, b int) bool { return s.met[a][b] == 0 }
+func (s *retestRound) neverMet(a, b int) bool { return s.met[a][b] == 0 }
 
-func (s *seating) spotless(node int) bool {
+func (s *retestRound) allCleared(node int) bool {
 	return !slices.ContainsFunc(s.verdict.Ports[node], func(p Standing) bool { return p.State != Cleared })
 }
 
 // has reports whether the other node has a port in one of the states, on the rail of one of the suspect's open ports.
-func (s *seating) has(suspect, other int, states ...State) bool {
+func (s *retestRound) has(suspect, other int, states ...State) bool {
 	for _, index := range s.open[suspect] {
-		if twin := slices.Index(s.rails[other], s.rails[suspect][index]); twin >= 0 && slices.Contains(states, s.verdict.Ports[other][twin].State) {
+		twin := slices.Index(s.rails[other], s.rails[suspect][index])
+		if twin >= 0 && slices.Contains(states, s.verdict.Ports[other][twin].State) {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *seating) vouches(suspect, other int) bool { return s.has(suspect, other, Cleared) }
+func (s *retestRound) hasClearedPort(suspect, other int) bool { return s.has(suspect, other, Cleared) }
 
 // worthRepeating reports whether meeting an old partner again could settle anything.
-func (s *seating) worthRepeating(suspect, other int) bool {
+func (s *retestRound) worthRepeating(suspect, other int) bool {
 	return slices.ContainsFunc(s.open[suspect], func(index int) bool {
 		port := s.verdict.Ports[suspect][index]
-		return len(port.witnesses) >= fewestWitnesses || !port.witnesses[other]
+		return len(port.clearedPartners) >= fewestPartners || !port.clearedPartners[other]
 	})
 }
 
 // mayClearEachOther is the last resort, where no cleared port is free: two suspects that pass are both cleared.
-func (s *seating) mayClearEachOther(suspect, other int) bool {
-	return s.has(suspect, other, Suspect, Wronged, Widespread, Untested) && s.strangers(suspect, other) ||
+func (s *retestRound) mayClearEachOther(suspect, other int) bool {
+	return s.has(suspect, other, Suspect, OnlyBadPartners, Widespread, Untested) && s.neverMet(suspect, other) ||
 		s.has(suspect, other, Untested) && len(s.open[other]) > 0
 }

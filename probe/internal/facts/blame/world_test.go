@@ -21,7 +21,7 @@ type world struct {
 	// congested makes every link that would pass a little too slow.
 	congested bool
 	// before, if set, is called before each round is planned.
-	before func(*blame.Tournament)
+	before func(*blame.Series)
 }
 
 // spoil makes count ports bad, a quarter of them dead and the rest slow.
@@ -63,34 +63,34 @@ func (w *world) link(a, b blame.Port) blame.Result {
 	return result
 }
 
-// play runs the tournament to its end, and fails the test if a node is in two pairs of a round.
+// play runs the series to its end, and fails the test if a node is in two pairs of a round.
 func (w *world) play(t *testing.T) (verdict *blame.Verdict, rounds [][]blame.Pair) {
 	t.Helper()
 	rails := make([]int, w.ports)
 	for i := range rails {
 		rails[i] = i
 	}
-	tournament := blame.New(slices.Repeat([][]int{rails}, w.nodes), w.allPairs)
+	series := blame.New(slices.Repeat([][]int{rails}, w.nodes), w.allPairs)
 	for {
 		if w.before != nil {
-			w.before(tournament)
+			w.before(series)
 		}
-		pairs := tournament.Next()
+		pairs := series.Next()
 		if len(pairs) == 0 {
-			return tournament.Judge(), rounds
+			return series.Judge(), rounds
 		}
 		rounds = append(rounds, pairs)
-		seated := make([]bool, w.nodes)
+		paired := make([]bool, w.nodes)
 		for _, pair := range pairs {
-			if pair.A == pair.B || seated[pair.A] || seated[pair.B] {
-				t.Fatalf("round %d seats a node of %v twice", len(rounds), pair)
+			if pair.A == pair.B || paired[pair.A] || paired[pair.B] {
+				t.Fatalf("round %d pairs a node of %v twice", len(rounds), pair)
 			}
-			seated[pair.A], seated[pair.B] = true, true
+			paired[pair.A], paired[pair.B] = true, true
 			results := make([]blame.Result, w.ports)
 			for index := range results {
 				results[index] = w.link(blame.Port{Node: pair.A, Index: index}, blame.Port{Node: pair.B, Index: index})
 			}
-			tournament.Record(pair, results)
+			series.Record(pair, results)
 		}
 	}
 }
@@ -100,9 +100,9 @@ func (w *world) score(verdict *blame.Verdict) (found, accused, uncleared int) {
 	for node, ports := range verdict.Ports {
 		for index, port := range ports {
 			switch bad := w.bad[blame.Port{Node: node, Index: index}] != blame.Passed; {
-			case bad && port.State == blame.Guilty:
+			case bad && port.State == blame.AtFault:
 				found++
-			case !bad && port.State == blame.Guilty:
+			case !bad && port.State == blame.AtFault:
 				accused++
 			case !bad && port.State != blame.Cleared:
 				uncleared++

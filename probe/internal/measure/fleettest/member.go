@@ -1,4 +1,4 @@
-package fleet
+package fleettest
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"path"
 	"runtime"
@@ -19,37 +20,38 @@ import (
 	"sync"
 	"time"
 
-	"fabricprobe/internal/lists"
-	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
-	"fabricprobe/probe/pair"
-	"fabricprobe/probe/rules"
 )
 
 const (
 	// leaderSilence is how long rank 0 may send nothing, not even a heartbeat.
 	leaderSilence = time.Minute
-	// farewell is how long a rank that was told to stop stays, so that rank 0 learns why it goes.
-	farewell = time.Second
+	// stopGrace is how long a rank that was told to stop stays, so that rank 0 learns why it goes.
+	stopGrace = time.Second
 	// Pauses between tries to reach rank 0 double from the first to the longest.
 	firstPause, longestPause = 20 * time.Millisecond, time.Second
 )
 
-// member is one rank's own part: it describes its node, and is either end of a pair test when asked.
-type member struct {
-	place      launcher.Place
-	secret     wire.Secret
-	secretText string
-	// coordinator is rank 0's host, and listenHost the address on which this rank takes a partner.
-	coordinator, listenHost string
+// Member is one rank's own part: it describes its node, and is either end of a pair test when asked.
+type Member struct {
+	Place  launcher.Place
+	Secret wire.Secret
+	// Host and Port are where rank 0 waits for the others, and JoinWait is for how long.
+	Host, Port string
+	JoinWait   time.Duration
+	// Test runs a pair test against the far end at that address.
+	Test func(ctx context.Context, address string, settings fleetrun.Settings) (fleetrun.PairTest, error)
 
-	node *facts.Node
+	// listenHost is the address on which this rank takes a partner.
+	listenHost string
+	node       *facts.Node
 	// unread is why node is nil.
 	unread error
 
@@ -61,7 +63,7 @@ type member struct {
 }
 
 // probe tries again after a stuck call: when every node loads libibverbs from one file server at once, the first try can be slow.
-func (m *member) probe(ctx context.Context) {
+func (m *Member) probe(ctx context.Context) {
 	m.node, m.unread = live.Read(ctx, 0)
 	if m.unread == nil && len(m.node.Access.StuckCalls) > 0 {
 		if again, err := live.Read(ctx, 0); err == nil && ctx.Err() == nil {
@@ -70,29 +72,30 @@ func (m *member) probe(ctx context.Context) {
 	}
 }
 
-// follow is the whole run of every rank but 0.
-func (m *member) follow(ctx context.Context, address string, wait time.Duration) error {
+// Follow is the whole run of every rank but 0.
+func (m *Member) Follow(ctx context.Context) error {
+	address := net.JoinHostPort(m.Host, m.Port)
 	m.probe(ctx)
-	conn, err := m.reach(ctx, address, wait)
+	conn, err := m.reach(ctx, address, m.JoinWait)
 	if err != nil {
-		return fmt.Errorf("rank %d could not join rank 0 at %s: %w", m.place.Rank, address, err)
+		return fmt.Errorf("rank %d could not join rank 0 at %s: %w", m.Place.Rank, address, err)
 	}
 	m.listenHost, _, _ = net.SplitHostPort(conn.LocalAddr().String())
 	if err := m.serve(ctx, conn); err != nil {
-		return fmt.Errorf("rank %d: %w", m.place.Rank, err)
+		return fmt.Errorf("rank %d: %w", m.Place.Rank, err)
 	}
 	return nil
 }
 
 // reach keeps trying, since rank 0 may start last.
-func (m *member) reach(ctx context.Context, address string, wait time.Duration) (net.Conn, error) {
+func (m *Member) reach(ctx context.Context, address string, wait time.Duration) (net.Conn, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	var failure error
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		conn, err := (&net.Dialer{Timeout: wire.HandshakeLimit}).DialContext(waiting, "tcp", address)
 		if err == nil {
-			conn, err = wire.SecureCaller(waiting, conn, m.secret)
+			conn, err = wire.SecureCaller(waiting, conn, m.Secret)
 		}
 		if err == nil || errors.Is(err, wire.ErrWrongSecret) {
 			return conn, err
@@ -108,10 +111,10 @@ func (m *member) reach(ctx context.Context, address string, wait time.Duration) 
 	}
 }
 
-// outlast returns a context that ends a farewell after ctx does, for the same cause.
-func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+// withGrace returns a context that ends stopGrace after ctx does, for the same cause.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	forget := context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { cancel(context.Cause(ctx)) }) })
+	forget := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, func() { cancel(context.Cause(ctx)) }) })
 	return longer, func() {
 		forget()
 		cancel(nil)
@@ -119,9 +122,9 @@ func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // serve answers rank 0 until it hangs up.
-func (m *member) serve(ctx context.Context, conn net.Conn) error {
+func (m *Member) serve(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
-	serving, stop := outlast(ctx)
+	serving, stop := withGrace(ctx)
 	defer stop()
 
 	err := wire.Serve(serving, conn, m.handlers(ctx), leaderSilence)
@@ -140,31 +143,31 @@ func (m *member) serve(ctx context.Context, conn net.Conn) error {
 }
 
 // handlers answer for as long as the connection lasts, which is a little beyond run.
-func (m *member) handlers(run context.Context) wire.Handlers {
+func (m *Member) handlers(run context.Context) wire.Handlers {
 	h := wire.Handlers{}
 	wire.Ping.Answer(h, func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })
 	introduce.Answer(h, func(_ context.Context, offered wire.Versions) (introduction, error) { return m.introduce(offered), nil })
-	askSnapshot.Answer(h, func(_ context.Context, given naming) (description, error) { return m.describe(given.Name) })
-	offer.Answer(h, func(context.Context, wire.Nothing) (listening, error) { return m.offer(run) })
+	askSnapshot.Answer(h, func(_ context.Context, given nodeName) (nodeFacts, error) { return m.describe(given.Name) })
+	offer.Answer(h, func(context.Context, wire.Nothing) (serverPort, error) { return m.offer(run) })
 	withdraw.Answer(h, func(context.Context, wire.Nothing) (wire.Nothing, error) {
 		m.withdraw()
 		return wire.Nothing{}, nil
 	})
-	runTest.Answer(h, func(ctx context.Context, request testRequest) (testReply, error) {
+	runTest.Answer(h, func(ctx context.Context, request testRequest) (fleetrun.PairTest, error) {
 		testing, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(run, cancel)()
 		return m.test(testing, request)
 	})
-	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (parting, error) {
+	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (stopReason, error) {
 		select {
 		case <-run.Done():
-			return parting{context.Cause(run).Error()}, nil
+			return stopReason{context.Cause(run).Error()}, nil
 		case <-ctx.Done():
-			return parting{}, context.Cause(ctx)
+			return stopReason{}, context.Cause(ctx)
 		}
 	})
-	dismiss.Answer(h, func(_ context.Context, why parting) (wire.Nothing, error) {
+	dismiss.Answer(h, func(_ context.Context, why stopReason) (wire.Nothing, error) {
 		m.mutex.Lock()
 		defer m.mutex.Unlock()
 		m.dismissal = &why.Reason
@@ -173,7 +176,7 @@ func (m *member) handlers(run context.Context) wire.Handlers {
 	return h
 }
 
-func (m *member) introduce(offered wire.Versions) introduction {
+func (m *Member) introduce(offered wire.Versions) introduction {
 	version, _ := offered.Agree()
 	host, _ := os.Hostname()
 	hardware := sha256.New()
@@ -185,20 +188,20 @@ func (m *member) introduce(offered wire.Versions) introduction {
 		}
 	}
 	return introduction{
-		Version: version, Rank: m.place.Rank, Size: m.place.Size, Job: m.place.Job,
-		Name: cmp.Or(m.place.Node, host), Hardware: hex.EncodeToString(hardware.Sum(nil)),
+		Version: version, Rank: m.Place.Rank, Size: m.Place.Size, Job: m.Place.Job,
+		Identity: fleetrun.Identity{Name: cmp.Or(m.Place.Node, host), Hardware: hex.EncodeToString(hardware.Sum(nil))},
 	}
 }
 
-func (m *member) describe(name string) (_ description, err error) {
+func (m *Member) describe(name string) (_ nodeFacts, err error) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if m.unread != nil {
-		return description{}, m.unread
+		return nodeFacts{}, m.unread
 	}
 	m.node.Name = name
 	m.snapshot, err = source.EncodeSnapshot(m.node)
-	return description{Snapshot: m.snapshot, Slots: readSlots(os.DirFS("/")), CPUs: runtime.NumCPU()}, err
+	return nodeFacts{Snapshot: m.snapshot, Slots: readSlots(os.DirFS("/")), CPUs: runtime.NumCPU()}, err
 }
 
 // readSlots touches no hardware: a slot's address is the kernel's own record.
@@ -213,7 +216,7 @@ func readSlots(root fs.FS) map[string]string {
 	return slots
 }
 
-func (m *member) asProbed(ctx context.Context) (context.Context, error) {
+func (m *Member) asProbed(ctx context.Context) (context.Context, error) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if m.snapshot == nil {
@@ -223,19 +226,19 @@ func (m *member) asProbed(ctx context.Context) (context.Context, error) {
 }
 
 // offer starts a server for one test, so that nothing a partner leaves behind reaches the next round.
-func (m *member) offer(ctx context.Context) (listening, error) {
+func (m *Member) offer(ctx context.Context) (serverPort, error) {
 	m.withdraw()
 	ctx, err := m.asProbed(ctx)
 	if err != nil {
-		return listening{}, err
+		return serverPort{}, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(m.listenHost, "0"))
 	if err != nil {
-		return listening{}, err
+		return serverPort{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var serving sync.WaitGroup
-	server := peer.Server{Secret: m.secret, Once: true}
+	server := peer.Server{Secret: m.Secret, Once: true}
 	serving.Go(func() { _ = server.Serve(ctx, listener, pairtest.NewLocalEnd) }) // The caller reports a far end that is not there.
 
 	m.mutex.Lock()
@@ -244,17 +247,11 @@ func (m *member) offer(ctx context.Context) (listening, error) {
 		cancel()
 		serving.Wait()
 	}
-	return listening{Port: addressOf(listener.Addr()).Port}, nil
+	address, err := netip.ParseAddrPort(listener.Addr().String())
+	return serverPort{Port: int(address.Port())}, err
 }
 
-func addressOf(address net.Addr) *net.TCPAddr {
-	if tcp, ok := address.(*net.TCPAddr); ok {
-		return tcp
-	}
-	return &net.TCPAddr{}
-}
-
-func (m *member) withdraw() {
+func (m *Member) withdraw() {
 	m.mutex.Lock()
 	stop := m.stopServer
 	m.mutex.Unlock()
@@ -263,24 +260,11 @@ func (m *member) withdraw() {
 	}
 }
 
-func (m *member) test(ctx context.Context, request testRequest) (testReply, error) {
+func (m *Member) test(ctx context.Context, request testRequest) (fleetrun.PairTest, error) {
 	ctx, err := m.asProbed(ctx)
 	if err != nil {
-		return testReply{}, err
+		return fleetrun.PairTest{}, err
 	}
-	address := net.JoinHostPort(cmp.Or(request.Host, m.coordinator), strconv.Itoa(request.Port))
-	report, err := pair.Run(ctx, pair.Peer{Address: address, Secret: m.secretText}, request.Settings.pairOptions())
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
-		return testReply{}, err
-	}
-	// Rank 0 has judged both nodes already, so only what the test itself showed is sent.
-	reply := testReply{
-		Rails:     lists.Filter(report.Links, func(link probe.Link) bool { return link.Rail != nil }),
-		Findings:  lists.Filter(report.Findings, func(f probe.Finding) bool { return measured(f.Rule) }),
-		Unchecked: lists.Filter(report.Unchecked, func(u probe.Unchecked) bool { return measured(u.Rule) || u.Rule == rules.GPUDirect.Name }),
-	}
-	for i := range reply.Findings {
-		reply.Findings[i].Fix = nil
-	}
-	return reply, nil
+	test, err := m.Test(ctx, net.JoinHostPort(cmp.Or(request.Host, m.Host), strconv.Itoa(request.Port)), request.Settings)
+	return test, cmp.Or(context.Cause(ctx), err)
 }

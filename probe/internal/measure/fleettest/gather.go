@@ -1,4 +1,4 @@
-package fleet
+package fleettest
 
 import (
 	"context"
@@ -22,7 +22,7 @@ const (
 	acceptPause = 100 * time.Millisecond
 )
 
-// rank is rank 0's line to one member, its own included.
+// rank is rank 0's connection to one member, its own included.
 type rank struct {
 	*wire.Client
 	introduction
@@ -103,7 +103,8 @@ func (g *gathering) accept(ctx context.Context, listener net.Listener, config *t
 		turns <- struct{}{}
 		go func() {
 			conn, err := wire.SecureServer(ctx, raw, config, g.secret)
-			if <-turns; err == nil {
+			<-turns
+			if err == nil {
 				host, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
 				g.admit(ctx, conn, host)
 			} else if errors.Is(err, wire.ErrWrongSecret) {
@@ -117,9 +118,10 @@ func (g *gathering) accept(ctx context.Context, listener net.Listener, config *t
 func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	r := &rank{Client: wire.NewClient(conn), host: host}
 	go r.Watch(g.silence, nil)
-	var err error
-	if r.introduction, err = introduce.Ask(ctx, r, wire.Spoken()); err == nil {
-		err = g.seat(r)
+	given, err := introduce.Ask(ctx, r, wire.Spoken())
+	if err == nil {
+		r.introduction = given
+		err = g.register(r)
 	}
 	if err != nil {
 		r.dismiss(err.Error())
@@ -134,11 +136,11 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 
 // releaseAtStop lets a rank go when it is told to stop. It stays a moment longer, in which it can still hand in its facts.
 func (g *gathering) releaseAtStop(ctx context.Context, r *rank) {
-	parted, err := awaitStop.Ask(ctx, r, wire.Nothing{})
+	told, err := awaitStop.Ask(ctx, r, wire.Nothing{})
 	if err != nil {
 		return
 	}
-	r.stop.Store(&stopped{parted.Reason})
+	r.stop.Store(&stopped{told.Reason})
 	select {
 	case <-g.described:
 	case <-r.Lost():
@@ -147,11 +149,11 @@ func (g *gathering) releaseAtStop(ctx context.Context, r *rank) {
 }
 
 func (r *rank) dismiss(reason string) {
-	_, _ = dismiss.Ask(context.Background(), r, parting{reason}) // One that does not hear it sees the hang-up.
+	_, _ = dismiss.Ask(context.Background(), r, stopReason{reason}) // One that does not hear it sees the hang-up.
 	r.Close()
 }
 
-func (g *gathering) seat(r *rank) error {
+func (g *gathering) register(r *rank) error {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	switch {

@@ -1,7 +1,7 @@
 // Package blame plans rounds of pair tests over a fleet, and works out from their results which
 // ports are at fault. It does no I/O, and its choices depend only on what it is told.
 //
-// A link has two ports, so one failure blames neither. One pass clears both. A port is guilty once it
+// A link has two ports, so one failure blames neither. One pass clears both. A port is at fault once it
 // has failed against cleared ports more often than chance accounts for.
 package blame
 
@@ -42,9 +42,9 @@ type Result struct {
 	Cause   Cause
 	// Gbps is the slower direction. With no CeilingGbps, it is held against the other links that have none.
 	Gbps, CeilingGbps float64
-	// Evidence is the caller's own, as is Mild, which marks a failure that its test only warned of.
-	Evidence []string
-	Mild     bool
+	// Evidence is the caller's own, as is OnlyWarned, which marks a failure that its test only warned of.
+	Evidence   []string
+	OnlyWarned bool
 
 	round int
 	again bool
@@ -58,45 +58,46 @@ func (r *Result) Other(p Port) Port {
 	return r.Ends[0]
 }
 
-// Tournament holds a fleet's results so far.
-type Tournament struct {
+// Series holds a fleet's results so far.
+type Series struct {
 	// rails gives the rail of each port of each node.
 	rails [][]int
-	// roster is the nodes that have a port.
-	roster []int
-	gone   []bool
-	// retired ports are in no more tests.
-	retired map[Port]bool
+	// withPorts lists the nodes that have a port.
+	withPorts []int
+	gone      []bool
+	// noRetest holds the ports that are in no more tests.
+	noRetest map[Port]bool
 	// met counts the tests that each node was given with each other node.
 	met []map[int]int
 
 	fullRoundRobin bool
-	// rounds counts those given, opened the opening ones among them, and turns those of the round robin's circle.
-	rounds, opened, turns int
-	results               []*Result
+	// rounds counts those given, openingDone the opening ones among them, and circleSteps those of the round robin's circle.
+	rounds, openingDone, circleSteps int
+	results                          []*Result
 }
 
-// New starts a tournament. rails gives the rail of each port of each node, counted from 0.
-func New(rails [][]int, allPairs bool) *Tournament {
-	t := &Tournament{rails: rails, retired: map[Port]bool{}, gone: make([]bool, len(rails)), met: make([]map[int]int, len(rails))}
+// New starts a series. rails gives the rail of each port of each node, counted from 0.
+func New(rails [][]int, allPairs bool) *Series {
+	t := &Series{rails: rails, noRetest: map[Port]bool{}, gone: make([]bool, len(rails)), met: make([]map[int]int, len(rails))}
 	for node, ports := range rails {
-		if t.met[node] = map[int]int{}; len(ports) > 0 {
-			t.roster = append(t.roster, node)
+		t.met[node] = map[int]int{}
+		if len(ports) > 0 {
+			t.withPorts = append(t.withPorts, node)
 		}
 	}
 	// Of three nodes, the two good ones must meet.
-	t.fullRoundRobin = allPairs || len(t.roster) <= 3
+	t.fullRoundRobin = allPairs || len(t.withPorts) <= 3
 	return t
 }
 
-// Lose takes a node out of the rounds to come. Its results stand.
-func (t *Tournament) Lose(node int) { t.gone[node] = true }
+// RemoveNode takes a node out of the rounds to come. Its results stand.
+func (t *Series) RemoveNode(node int) { t.gone[node] = true }
 
-// Retire plans no more retests for a port's sake.
-func (t *Tournament) Retire(p Port) { t.retired[p] = true }
+// StopRetesting plans no more retests for a port's sake.
+func (t *Series) StopRetesting(p Port) { t.noRetest[p] = true }
 
 // Record adds the results of a pair of the present round. A test that gave none needs no call.
-func (t *Tournament) Record(pair Pair, results []Result) {
+func (t *Series) Record(pair Pair, results []Result) {
 	for _, result := range results {
 		result.round, result.again = t.rounds-1, pair.again
 		t.results = append(t.results, &result)
@@ -104,4 +105,4 @@ func (t *Tournament) Record(pair Pair, results []Result) {
 }
 
 // Rounds returns how many rounds Next has given.
-func (t *Tournament) Rounds() int { return t.rounds }
+func (t *Series) Rounds() int { return t.rounds }
