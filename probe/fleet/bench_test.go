@@ -46,7 +46,8 @@ func spoilt(seed uint64, noise float64) (s simulation, bad map[string]bool) {
 
 func TestFourThousandNodes(t *testing.T) {
 	const seeds, mostRounds, mostCPU, mostMiB = 5, 8, 10 * time.Second, 1024
-	fmt.Printf("\nSimulated: 4096 nodes of 8 ports, 1%% of ports bad.\nTargets: all found, none accused, and at most %d rounds, %v of CPU and %d MiB.\n",
+	fmt.Printf("\nSimulated: 4096 nodes of 8 ports, 1%% of ports bad.\n"+
+		"Targets: all found, none accused, and at most %d rounds, %v of CPU and %d MiB.\n",
 		mostRounds, mostCPU, mostMiB)
 	for _, noise := range []float64{0, 0.01} {
 		for seed := range uint64(seeds) {

@@ -67,7 +67,8 @@ func TestReports(t *testing.T) {
 		"a healthy fleet": {},
 		"a bad port and a bad node": {
 			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node == 3 || p == bad })},
-			[]string{"fleet.bad-node gpu0003 mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"}, "gpu[0003-0004]", "GUID 0xb80000000000000a",
+			[]string{"fleet.bad-node gpu0003 mlx5_0:1,mlx5_1:1", "fleet.bad-port gpu0004 mlx5_1:1"},
+			"gpu[0003-0004]", "GUID 0xb80000000000000a",
 		},
 		"an accepted bad port": {
 			simulation: simulation{
@@ -77,7 +78,8 @@ func TestReports(t *testing.T) {
 		},
 		"one leaf's worth of a rail": {
 			simulation{status: slowWhere(func(p blame.Port) bool { return p.Node >= 12 && p.Index == 0 })},
-			[]string{"fleet.bad-port gpu0012 mlx5_0:1", "fleet.bad-port gpu0013 mlx5_0:1", "fleet.bad-port gpu0014 mlx5_0:1", "fleet.bad-port gpu0015 mlx5_0:1"},
+			[]string{"fleet.bad-port gpu0012 mlx5_0:1", "fleet.bad-port gpu0013 mlx5_0:1", "fleet.bad-port gpu0014 mlx5_0:1",
+				"fleet.bad-port gpu0015 mlx5_0:1"},
 			"gpu[0012-0015]", "Rail 0 is bad on 4 nodes in a row",
 		},
 		"everything slow": {
@@ -97,10 +99,12 @@ func TestReports(t *testing.T) {
 			simulation{dropsOut: isBad}, []string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "in round 2 was down",
 		},
 		"a port that fails and drops out": {
-			simulation{status: slowWhere(isBad), dropsOut: isBad}, []string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "in round 2 was down",
+			simulation{status: slowWhere(isBad), dropsOut: isBad},
+			[]string{"fleet.bad-port gpu0004 mlx5_1:1"}, "gpu0004", "in round 2 was down",
 		},
 		"a rail that drops out": {
-			simulation{dropsOut: func(p blame.Port) bool { return p.Index == 1 }}, []string{"fleet.fabric mlx5_1:1"}, "", "On 16 of 16 nodes",
+			simulation{dropsOut: func(p blame.Port) bool { return p.Index == 1 }},
+			[]string{"fleet.fabric mlx5_1:1"}, "", "On 16 of 16 nodes",
 		},
 		"a few packets lost everywhere": {
 			simulation{everywhere: lossy}, []string{"fleet.fabric mlx5_0:1,mlx5_1:1"}, "", "fleet.fabric warn",
@@ -136,7 +140,8 @@ func TestReports(t *testing.T) {
 				if limitedMember(node, 0); rank == 7 {
 					node.RDMA[1].Ports[0].State = rdma.StateDown
 				}
-			}}, []string{"rdma.pkey mlx5_0:1", "rdma.port-down gpu0007 mlx5_1:1", "diff.nic-count gpu0007 mlx5_1:1"}, "gpu0007", "On 16 of 16 nodes",
+			}}, []string{"rdma.pkey mlx5_0:1", "rdma.port-down gpu0007 mlx5_1:1", "diff.nic-count gpu0007 mlx5_1:1"},
+			"gpu0007", "On 16 of 16 nodes",
 		},
 		"a setting that all lack, on ports of other names": {
 			simulation{options: Options{Passive: true}, change: func(rank int, node *facts.Node) { limitedMember(node, rank%2) }},

@@ -58,7 +58,8 @@ func (s simulation) reply(pair blame.Pair) (reply fleetrun.PairTest) {
 		if s.status != nil {
 			link.Status = s.status(blame.Port{Node: pair.A, Index: rail}, blame.Port{Node: pair.B, Index: rail})
 		}
-		if rule := map[probe.LinkStatus]string{probe.LinkSlow: "pair.slow", probe.LinkUnreachable: "pair.unreachable"}[link.Status]; rule != "" {
+		if rule := map[probe.LinkStatus]string{probe.LinkSlow: "pair.slow",
+			probe.LinkUnreachable: "pair.unreachable"}[link.Status]; rule != "" {
 			link.Faults = []probe.LinkFault{{Rule: rule, Severity: probe.Fail}}
 		}
 		if gbps := map[probe.LinkStatus]float64{probe.LinkOK: 390, probe.LinkSlow: 78}[link.Status]; gbps > 0 {

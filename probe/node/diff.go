@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
-	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"fabricprobe/probe"
 	diffcheck "fabricprobe/probe/internal/check/diff"
@@ -59,33 +60,24 @@ func compare(report *probe.Report, reference *profile.Node, nodes ...*profile.No
 func loadProfiles(ctx context.Context, options DiffOptions) ([]*profile.Node, error) {
 	profiles := make([]*profile.Node, len(options.Sources))
 	errs := make([]error, len(options.Sources))
-	var next atomic.Int64
-	var failed, fabricFound atomic.Bool
-	var loaders sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), maxLoaders) {
-		loaders.Go(func() {
-			for !failed.Load() {
-				i := int(next.Add(1)) - 1
-				if i >= len(profiles) {
-					return
-				}
-				node, err := source.Load(ctx, options.Sources[i])
-				if err != nil {
-					errs[i] = err
-					failed.Store(true)
-					return
-				}
-				own, named := profileOf(node, options.Fabric)
-				profiles[i] = own
-				if named {
-					fabricFound.Store(true)
-				}
+	var fabricFound atomic.Bool
+	loaders, failed := errgroup.WithContext(context.WithoutCancel(ctx))
+	loaders.SetLimit(min(runtime.GOMAXPROCS(0), maxLoaders))
+	for i := 0; i < len(profiles) && failed.Err() == nil; i++ {
+		loaders.Go(func() error {
+			node, err := source.Load(ctx, options.Sources[i])
+			if err != nil {
+				errs[i] = err
+				return err
 			}
+			own, named := profileOf(node, options.Fabric)
+			profiles[i] = own
+			fabricFound.CompareAndSwap(false, named)
+			return nil
 		})
 	}
-	loaders.Wait()
-	if err := cmp.Or(errs...); err != nil {
-		return nil, err
+	if loaders.Wait() != nil {
+		return nil, cmp.Or(errs...)
 	}
 	if len(options.Fabric) > 0 && !fabricFound.Load() {
 		return nil, fmt.Errorf("none of the nodes has any of the fabric ports named (%s)", strings.Join(options.Fabric, ", "))

@@ -80,6 +80,8 @@ var (
 	NeedEnv     = Given(func(f *Facts) bool { return f.Node != nil && f.Env != nil })
 	NeedTraffic = Given(func(f *Facts) bool { return f.Traffic != nil })
 	NeedGPURun  = Given(func(f *Facts) bool { return f.Node != nil && f.GPURun != nil })
+	NeedFleet   = Given(func(f *Facts) bool { return f.Fleet != nil })
+	NeedRounds  = Given(func(f *Facts) bool { return f.Fleet != nil && f.Fleet.Verdict != nil })
 	NeedRails   = needRead(func(f *Facts) string { return f.Profile.RailsUnread })
 	// NeedLayout is for checks that call topo.NewLayout.
 	NeedLayout = needRead(func(f *Facts) string {

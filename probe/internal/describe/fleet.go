@@ -79,7 +79,7 @@ func Fleet(run *fleetrun.Run, failures map[string][]string) *probe.Fleet {
 
 func fleetNode(run *fleetrun.Run, i int, rules []string) probe.FleetNode {
 	n := run.Nodes[i]
-	entry := probe.FleetNode{Rank: n.Rank, Host: n.Name, Rules: rules, Status: probe.StandingOK, Ports: make([]probe.FleetPort, len(n.Ports))}
+	entry := probe.FleetNode{Rank: n.Rank, Host: n.Name, Rules: rules, Ports: make([]probe.FleetPort, len(n.Ports))}
 	for at, port := range n.Ports {
 		entry.Ports[at] = port.FleetPort
 		if index := slices.Index(n.Active, port); run.Verdict != nil && index >= 0 && index < len(run.Verdict.Ports[i]) {
@@ -97,6 +97,8 @@ func fleetNode(run *fleetrun.Run, i int, rules []string) probe.FleetNode {
 		entry.Status = probe.StandingSuspect
 	case n.Profile == nil || !run.Passive && (slices.Contains(statuses, probe.StandingUntested) || len(n.Active) == 0):
 		entry.Status = probe.StandingUntested
+	default:
+		entry.Status = probe.StandingOK
 	}
 	return entry
 }

@@ -21,8 +21,8 @@ const linesShown = 8
 
 // The checks of what the rounds showed, and of who took part.
 var (
-	rounds = group(func(f *check.Facts) bool { return f.Fleet != nil && f.Fleet.Verdict != nil })
-	ranks  = group(func(f *check.Facts) bool { return f.Fleet != nil })
+	rounds = &check.Group[judge]{Needs: []check.Need{check.NeedRounds}, View: newJudge}
+	ranks  = &check.Group[judge]{Needs: []check.Need{check.NeedFleet}, View: newJudge}
 )
 
 type (
@@ -33,9 +33,7 @@ type (
 	fleetCheck = check.Check[judge]
 )
 
-func group(applies func(*check.Facts) bool) *check.Group[judge] {
-	return &check.Group[judge]{Needs: []check.Need{check.Given(applies)}, View: func(pass *check.Pass) judge { return judge{pass, pass.Fleet} }}
-}
+func newJudge(pass *check.Pass) judge { return judge{pass, pass.Fleet} }
 
 // Judge judges a run, and folds in what its pair tests, its node probes and the comparison of its nodes found.
 // A finding's Nodes are those that it blames. failures lists for each node's name the rules that make it bad.
@@ -80,7 +78,8 @@ func (j judge) portNames(ports ...blame.Port) []string {
 // symptoms end the sentence "the port ...".
 var symptoms = map[string]string{
 	paircheck.Slow.Name: "is slow", paircheck.Unreachable.Name: "carries nothing", paircheck.PacketLoss.Name: "loses packets",
-	paircheck.Corrupt.Name: "damages data", paircheck.MTUBlackhole.Name: "drops full-sized packets", paircheck.LinkLost.Name: "stops under load",
+	paircheck.Corrupt.Name: "damages data", paircheck.MTUBlackhole.Name: "drops full-sized packets",
+	paircheck.LinkLost.Name: "stops under load",
 }
 
 func symptom(cause blame.Cause) string {

@@ -44,9 +44,10 @@ func foldNodeProbes(run *fleetrun.Run) *check.Result {
 	for i := range result.Findings {
 		f := &result.Findings[i]
 		if len(f.Nodes) > 1 {
-			f.Summary = fmt.Sprintf("On %d of %d nodes (%s), as on %s: %s", len(f.Nodes), len(probed), fleetrun.List(f.Nodes), f.Host, f.Summary)
-			f.Fix = append([]string{prose.Advice("This is for %s. `fabricprobe node` on each of the others prints its own.", f.Host)}, f.Fix...)
-			f.Host = ""
+			f.Summary = fmt.Sprintf("On %d of %d nodes (%s), as on %s: %s",
+				len(f.Nodes), len(probed), fleetrun.List(f.Nodes), f.Host, f.Summary)
+			advice := prose.Advice("This is for %s. `fabricprobe node` on each of the others prints its own.", f.Host)
+			f.Host, f.Fix = "", append([]string{advice}, f.Fix...)
 		}
 		// If only one node was probed, the others may all be like it.
 		if most(len(f.Nodes), len(probed)) || len(probed) == 1 && len(run.Nodes) > 1 {

@@ -145,8 +145,8 @@ func (j judge) dropouts() {
 	}
 	for _, p := range ports {
 		n, port := j.Nodes[p.Node], j.Port(p)
-		f := BadPort.Finding(probe.Fail, fmt.Sprintf("%s dropped out: it took part in a test, and in round %d was down or could not be opened.",
-			j.name(p), port.DroppedOutIn), port.PortName()).WithEvidence(whereabouts(port))
+		f := BadPort.Finding(probe.Fail, fmt.Sprintf("%s dropped out: it took part in a test, and in round %d was down "+
+			"or could not be opened.", j.name(p), port.DroppedOutIn), port.PortName()).WithEvidence(whereabouts(port))
 		if failures := lists.Filter(j.Verdict.Of(p).Results, func(r *blame.Result) bool { return r.Outcome.Failed() }); len(failures) > 0 {
 			f = f.WithEvidence(failures[len(failures)-1].Evidence...)
 		}

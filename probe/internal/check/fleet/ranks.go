@@ -59,7 +59,8 @@ func (j judge) missingNodes() {
 				f = f.WithEvidence(fmt.Sprintf("Rank 0 waited on %s.", j.Nodes[0].Name))
 			}
 			f.Fix = []string{prose.Advice("So many nodes do not fail at once, so none is blamed. Check that they can reach %s "+
-				"(--coordinator, the firewall), that fabricprobe and the secret are there, and that the launcher did not end them.", j.Address)}
+				"(--coordinator, the firewall), that fabricprobe and the secret are there, and that the launcher did not end them.",
+				j.Address)}
 		default:
 			f.Nodes = fleetrun.Names(nodes...)
 		}
@@ -136,8 +137,9 @@ func (j judge) gaps(i int, n *fleetrun.Node) (gaps []probe.Unchecked) {
 	case len(n.Active) == 0:
 		return append(gaps, BadPort.Unchecked("there is no active RDMA port to test"))
 	case n.CPUs <= n.OnlineCPUs/2: // A site may keep a few cores back. With half or fewer, the rank may lack a whole socket.
-		gaps = append(gaps, paircheck.Slow.Unchecked(fmt.Sprintf("the rank has %d of the node's %d CPUs, so its loops may have run far from "+
-			"their NICs: start srun --cpu-bind=none from salloc or sbatch --exclusive, or use mpirun --bind-to none", n.CPUs, n.OnlineCPUs)))
+		gaps = append(gaps, paircheck.Slow.Unchecked(fmt.Sprintf("the rank has %d of the node's %d CPUs, so its loops may have run "+
+			"far from their NICs: start srun --cpu-bind=none from salloc or sbatch --exclusive, or use mpirun --bind-to none",
+			n.CPUs, n.OnlineCPUs)))
 	}
 	for _, p := range slices.Concat(j.portsIn(i, blame.Untested), j.portsIn(i, blame.OnlyBadPartners)) {
 		reason := "no other node had a working port to test it with"

@@ -11,7 +11,8 @@ func wantExact(t *testing.T, w *world) {
 	t.Helper()
 	verdict, rounds := w.play(t)
 	found, accused, uncleared := w.score(verdict)
-	if found != len(w.bad) || accused+uncleared > 0 || len(verdict.Paths)+len(verdict.Intermittent)+len(verdict.Unsettled) > 0 || len(rounds) > 8 {
+	if found != len(w.bad) || accused+uncleared > 0 || len(verdict.Paths)+len(verdict.Intermittent)+len(verdict.Unsettled) > 0 ||
+		len(rounds) > 8 {
 		t.Fatalf("%+v: found %d, accused %d and left %d uncleared, in the rounds %v", *w, found, accused, uncleared, rounds)
 	}
 }
@@ -30,7 +31,8 @@ func TestAnyOneBadPortIsFound(t *testing.T) {
 	for nodes := 3; nodes < 12; nodes++ {
 		for node := range nodes {
 			for _, noCeiling := range []bool{false, true} {
-				wantExact(t, &world{nodes: nodes, ports: 1, noCeiling: noCeiling, bad: map[blame.Port]blame.Outcome{{Node: node}: blame.Slow}})
+				wantExact(t, &world{nodes: nodes, ports: 1, noCeiling: noCeiling,
+					bad: map[blame.Port]blame.Outcome{{Node: node}: blame.Slow}})
 			}
 		}
 	}
@@ -40,7 +42,8 @@ func TestAnyTwoBadPortsOnOneRailAreFound(t *testing.T) {
 	for nodes := 4; nodes < 10; nodes++ {
 		for a := range nodes {
 			for b := range a {
-				wantExact(t, &world{nodes: nodes, ports: 2, bad: map[blame.Port]blame.Outcome{{Node: a}: blame.Slow, {Node: b}: blame.Slow}})
+				wantExact(t, &world{nodes: nodes, ports: 2, bad: map[blame.Port]blame.Outcome{{Node: a}: blame.Slow,
+					{Node: b}: blame.Slow}})
 			}
 		}
 	}
@@ -190,7 +193,8 @@ func TestAFaultThatAllShareHidesNoWorseOne(t *testing.T) {
 		w.spoil(random, 1+random.IntN(w.nodes*w.ports/20+1))
 		verdict, rounds := w.play(t)
 		if found, accused, _ := w.score(verdict); found != len(w.bad) || accused > 0 || len(verdict.Unsettled) > 0 {
-			t.Fatalf("seed %d: found %d of %d, accused %d and left %d unsettled, in %v", seed, found, len(w.bad), accused, len(verdict.Unsettled), rounds)
+			t.Fatalf("seed %d: found %d of %d, accused %d and left %d unsettled, in %v", seed, found, len(w.bad), accused,
+				len(verdict.Unsettled), rounds)
 		}
 	}
 }

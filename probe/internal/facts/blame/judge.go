@@ -284,32 +284,20 @@ func (v *Verdict) widespread(r *Result) bool {
 
 // sortPaths accounts for the failures that no port at fault and no widespread fault does.
 func (v *Verdict) sortPaths() {
-	paths := map[[2]Port]*Path{}
-	var order []*Path
-	for _, r := range v.results {
-		if !r.Outcome.Failed() || v.Of(r.Ends[0]).State == AtFault || v.Of(r.Ends[1]).State == AtFault || v.widespread(r) {
-			continue
-		}
-		if paths[r.key()] == nil {
-			paths[r.key()] = &Path{}
-			order = append(order, paths[r.key()])
-		}
-		paths[r.key()].Result = r
-		paths[r.key()].Failures++
-	}
-	for _, r := range v.results {
-		if path := paths[r.key()]; path != nil && r.Outcome != Unjudged {
-			path.Tries++
-		}
-	}
-	for _, path := range order {
+	unexplained := lists.Filter(v.results, func(r *Result) bool {
+		return r.Outcome.Failed() && v.Of(r.Ends[0]).State != AtFault && v.Of(r.Ends[1]).State != AtFault && !v.widespread(r)
+	})
+	for _, failures := range lists.GroupBy(unexplained, (*Result).key) {
+		last := failures[len(failures)-1]
+		tries := lists.Filter(v.Of(last.Ends[0]).Results, func(r *Result) bool { return r.key() == last.key() && r.Outcome != Unjudged })
+		path := Path{Result: last, Tries: len(tries), Failures: len(failures)}
 		switch {
 		case !v.bothCleared(path.Result):
-			v.Unsettled = append(v.Unsettled, *path)
+			v.Unsettled = append(v.Unsettled, path)
 		case path.Failures == path.Tries && path.Tries > 1:
-			v.Paths = append(v.Paths, *path)
+			v.Paths = append(v.Paths, path)
 		default:
-			v.Intermittent = append(v.Intermittent, *path)
+			v.Intermittent = append(v.Intermittent, path)
 		}
 	}
 }

@@ -28,7 +28,8 @@ type world struct {
 func (w *world) spoil(random *rand.Rand, count int) {
 	w.bad = map[blame.Port]blame.Outcome{}
 	for _, at := range random.Perm(w.nodes * w.ports)[:count] {
-		w.bad[blame.Port{Node: at / w.ports, Index: at % w.ports}] = []blame.Outcome{blame.Slow, blame.Slow, blame.Slow, blame.Broken}[random.IntN(4)]
+		w.bad[blame.Port{Node: at / w.ports, Index: at % w.ports}] = []blame.Outcome{blame.Slow, blame.Slow, blame.Slow,
+			blame.Broken}[random.IntN(4)]
 	}
 }
 

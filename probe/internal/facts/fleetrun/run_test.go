@@ -43,14 +43,16 @@ func TestALinksOutcome(t *testing.T) {
 		"sound": {func(*probe.Link) {}, passed},
 		"lossy": {
 			func(l *probe.Link) {
-				l.Faults = []probe.LinkFault{{Rule: "pair.packet-loss", Severity: probe.Warn, Summary: "lost", Evidence: []string{"1", "2", "3", "4"}}}
+				l.Faults = []probe.LinkFault{{Rule: "pair.packet-loss", Severity: probe.Warn, Summary: "lost",
+					Evidence: []string{"1", "2", "3", "4"}}}
 			},
 			blame.Result{
 				Outcome: blame.Slow, Cause: blame.Cause{Rule: "pair.packet-loss"}, OnlyWarned: true,
 				Gbps: 390, CeilingGbps: 397, Evidence: []string{"lost", "1", "2", "3"},
 			},
 		},
-		"busy": {func(l *probe.Link) { l.Unjudged = "a job" }, blame.Result{Outcome: blame.Unjudged, CeilingGbps: 397, Evidence: []string{"a job"}}},
+		"busy": {func(l *probe.Link) { l.Unjudged = "a job" }, blame.Result{Outcome: blame.Unjudged, CeilingGbps: 397,
+			Evidence: []string{"a job"}}},
 		"in GPU memory alone": {
 			func(l *probe.Link) {
 				l.Bandwidth, l.GPUCeilingGbps = []probe.Bandwidth{{Memory: probe.GPUMemory, Gbps: 200}}, new(226.0)

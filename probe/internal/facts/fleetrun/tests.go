@@ -178,7 +178,7 @@ func (r *Run) addFindings(pair blame.Pair, test PairTest, results []blame.Result
 		// A port that lacks a partner is a difference between the nodes, which their comparison reports.
 		lacksPartner := test.unpaired(f) || f.Rule == pairUnreachable && len(results) < len(test.Rails)
 		if IsPairRule(f.Rule) && !blamesRail && !lacksPartner {
-			first, _ := lists.Find(r.PairFindings, func(known *PairFinding) bool { return known.Rule == f.Rule && known.Severity == f.Severity })
+			first, _ := lists.Find(r.PairFindings, func(p *PairFinding) bool { return p.Rule == f.Rule && p.Severity == f.Severity })
 			first = cmp.Or(first, &PairFinding{Finding: f, Pair: pair})
 			r.PairFindings, found = lists.AddNew(r.PairFindings, first), lists.AddNew(found, first)
 		}

@@ -52,8 +52,8 @@ type gathering struct {
 	secret wire.Secret
 	// silence is how long a rank may leave a heartbeat unanswered.
 	silence time.Duration
-	// wrongSecrets counts the callers that had another secret.
-	wrongSecrets atomic.Int64
+	// wrongSecrets counts the callers that had another secret, and joined the ranks that were taken.
+	wrongSecrets, joined atomic.Int64
 	// arrived is signalled whenever a rank has joined.
 	arrived chan struct{}
 	// described is closed once the nodes have been asked for their facts.
@@ -61,7 +61,6 @@ type gathering struct {
 
 	mutex  sync.Mutex
 	ranks  []*rank
-	joined int
 	closed bool
 	// refusals says why a rank that called was not taken.
 	refusals map[int]string
@@ -169,22 +168,16 @@ func (g *gathering) register(r *rank) error {
 		return errors.New("the test began without this rank: raise --join-wait")
 	}
 	g.ranks[r.Rank] = r
-	g.joined++
+	g.joined.Add(1)
 	return nil
-}
-
-func (g *gathering) count() int {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	return g.joined
 }
 
 // await returns once all have joined or the wait is over. A rank that has not joined is nil.
 func (g *gathering) await(ctx context.Context, wait time.Duration, progress func(joined int)) []*rank {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for ctx.Err() == nil && g.count() < g.place.Size {
-		progress(g.count())
+	for ctx.Err() == nil && int(g.joined.Load()) < g.place.Size {
+		progress(int(g.joined.Load()))
 		select {
 		case <-g.arrived:
 		case <-ctx.Done():

@@ -76,7 +76,7 @@ func (m *Member) probe(ctx context.Context) {
 func (m *Member) Follow(ctx context.Context) error {
 	address := net.JoinHostPort(m.Host, m.Port)
 	m.probe(ctx)
-	conn, err := m.reach(ctx, address, m.JoinWait)
+	conn, err := m.reach(ctx, address)
 	if err != nil {
 		return fmt.Errorf("rank %d could not join rank 0 at %s: %w", m.Place.Rank, address, err)
 	}
@@ -88,8 +88,8 @@ func (m *Member) Follow(ctx context.Context) error {
 }
 
 // reach keeps trying, since rank 0 may start last.
-func (m *Member) reach(ctx context.Context, address string, wait time.Duration) (net.Conn, error) {
-	waiting, cancel := context.WithTimeout(ctx, wait)
+func (m *Member) reach(ctx context.Context, address string) (net.Conn, error) {
+	waiting, cancel := context.WithTimeout(ctx, m.JoinWait)
 	defer cancel()
 	var failure error
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
@@ -105,7 +105,7 @@ func (m *Member) reach(ctx context.Context, address string, wait time.Duration) 
 		}
 		select {
 		case <-waiting.Done():
-			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%w (tried for %v)", failure, wait))
+			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%w (tried for %v)", failure, m.JoinWait))
 		case <-time.After(pause/2 + rand.N(pause)): // Thousands of ranks must not all come back at once.
 		}
 	}
