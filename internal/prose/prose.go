@@ -65,5 +65,6 @@ func SetInNCCLConf(name, value string) []string {
 
 // ResetDevice returns the fix for a device that has stopped answering its driver.
 func ResetDevice() []string {
-	return []string{"dmesg -T | grep -iE 'timeout|health|firmware|AER' | tail -n 20", Advice("Drain the node, then reset the device or reboot.")}
+	return []string{"dmesg -T | grep -iE 'timeout|health|firmware|AER' | tail -n 20",
+		Advice("Drain the node, then reset the device or reboot.")}
 }

@@ -42,7 +42,8 @@ func run(project string) error {
 			return err
 		}
 	}
-	return errors.Join(write("docs/report.schema.json", reportSchema(reflector)), write("docs/snapshot.schema.json", snapshotSchema(reflector)))
+	return errors.Join(write("docs/report.schema.json", reportSchema(reflector)),
+		write("docs/snapshot.schema.json", snapshotSchema(reflector)))
 }
 
 func write(name string, schema *jsonschema.Schema) error {
@@ -71,7 +72,8 @@ func snapshotSchema(reflector *jsonschema.Reflector) *jsonschema.Schema {
 }
 
 func newReflector() *jsonschema.Reflector {
-	return &jsonschema.Reflector{Anonymous: true, ExpandedStruct: true, AllowAdditionalProperties: true, Namer: typeName, Mapper: specialType}
+	return &jsonschema.Reflector{Anonymous: true, ExpandedStruct: true, AllowAdditionalProperties: true,
+		Namer: typeName, Mapper: specialType}
 }
 
 // typeName keeps the types of different packages apart.
@@ -86,7 +88,8 @@ func typeName(t reflect.Type) string {
 func specialType(t reflect.Type) *jsonschema.Schema {
 	switch {
 	case t == reflect.TypeFor[probe.Verdict]():
-		return &jsonschema.Schema{Type: "string", Enum: []any{probe.VerdictFail, probe.VerdictWarn, probe.VerdictIncomplete, probe.VerdictPass}}
+		return &jsonschema.Schema{Type: "string",
+			Enum: []any{probe.VerdictFail, probe.VerdictWarn, probe.VerdictIncomplete, probe.VerdictPass}}
 	case t == reflect.TypeFor[probe.Severity]():
 		return &jsonschema.Schema{Type: "string", Enum: []any{probe.Fail, probe.Warn, probe.Info}}
 	case t != reflect.TypeFor[time.Time]() && t.Implements(reflect.TypeFor[encoding.TextMarshaler]()):

@@ -44,7 +44,8 @@ func Want(t testing.TB, result *check.Result, want ...string) {
 		unchecked = lists.AddNew(unchecked, line)
 	}
 	found := min(len(got), len(want))
-	if !slices.Equal(got, want[:found]) || !slices.Equal(slices.Sorted(slices.Values(unchecked)), slices.Sorted(slices.Values(want[found:]))) {
+	if !slices.Equal(got, want[:found]) ||
+		!slices.Equal(slices.Sorted(slices.Values(unchecked)), slices.Sorted(slices.Values(want[found:]))) {
 		t.Fatalf("got %q, want %q, in\n%+v", append(got, unchecked...), want, result.Findings)
 	}
 	for _, rule := range result.Ran {
@@ -82,7 +83,8 @@ func Main(m *testing.M, area string) {
 		_, fires := fired.Load(rule.Name)
 		_, staysSilent := silent.Load(rule.Name)
 		if strings.HasPrefix(rule.Name, area+".") && !(fires && staysSilent) {
-			gaps = append(gaps, fmt.Sprintf("%s has a case where it fires: %t; one where it stays silent: %t", rule.Name, fires, staysSilent))
+			gaps = append(gaps,
+				fmt.Sprintf("%s has a case where it fires: %t; one where it stays silent: %t", rule.Name, fires, staysSilent))
 		}
 	}
 	if len(gaps) > 0 {

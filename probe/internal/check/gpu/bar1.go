@@ -28,7 +28,8 @@ const (
 	fullBAR1 = 32 << 20
 )
 
-const enlargeBAR1 = "# To enlarge BAR1, turn on Above 4G Decoding and Resizable BAR in the firmware. Some cards also need their compute display mode."
+const enlargeBAR1 = "# To enlarge BAR1, turn on Above 4G Decoding and Resizable BAR in the firmware. " +
+	"Some cards also need their compute display mode."
 
 func (j *judge) hasHardwarePorts() bool { return len(hardwarePorts(j.Fabric)) > 0 }
 
@@ -38,7 +39,8 @@ func (j *judge) bar1() {
 		switch bar := gpu.BAR1; {
 		case bar == nil || bar.Total == 0:
 		case free(bar) < fullBAR1:
-			finding := BAR1.Finding(probe.Warn, j.name(gpu.Address)+" has no room left in BAR1, so registering more of its memory will fail.", gpu.Address)
+			finding := BAR1.Finding(probe.Warn,
+				j.name(gpu.Address)+" has no room left in BAR1, so registering more of its memory will fail.", gpu.Address)
 			finding.Evidence, finding.Fix = []string{describeBAR1(bar)}, bar1Fix(gpu)
 			j.Report(finding)
 		case bar.Total <= smallBAR1:
@@ -47,7 +49,8 @@ func (j *judge) bar1() {
 	}
 	if len(small) > 0 {
 		finding := BAR1.Finding(probe.Info,
-			j.agree(small, "has", "have")+" a BAR1 of 256 MiB or less, which bounds the GPU memory that NICs can have registered at once.", small...)
+			j.agree(small, "has", "have")+" a BAR1 of 256 MiB or less, which bounds the GPU memory that NICs can have registered at once.",
+			small...)
 		finding.Fix = []string{enlargeBAR1}
 		j.Report(finding)
 	}

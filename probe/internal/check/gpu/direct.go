@@ -21,9 +21,8 @@ var (
 		Name:  "gpu.direct",
 		Title: "GPU memory cannot be registered with a NIC",
 		Checks: "`gpu` and `pair` register real GPU memory, first as a dma-buf and then through a peer-memory module. They fail if " +
-			"neither works, and name the missing piece; for a GeForce card, which has neither, they warn. " +
-			"`node` warns if no such module is loaded and a version rules dma-buf out. " +
-			"Either route is enough.",
+			"neither works, and name the missing piece; for a GeForce card, which has neither, they warn. `node` warns if no such " +
+			"module is loaded and a version rules dma-buf out. Either route is enough.",
 		Why: "Without GPUDirect RDMA, NCCL and UCX copy each message through host memory and say so only in their debug logs. " +
 			"perftest stops with \"Couldn't allocate MR\".",
 		Fix: "For dma-buf: NVIDIA's open kernel modules 515 or later, a Turing or newer GPU, Linux 5.12 and rdma-core 34. " +
@@ -109,7 +108,8 @@ func (j *judge) directRuledOut() {
 		case len(obstacles) > 0 && peerMemory.Known:
 			ruledOut, blocker = append(ruledOut, string(function.Address)), joinCauses(obstacles)
 		case j.Flavour == "" || !peerMemory.Known:
-			j.Skip(Direct, "the source does not say which NVIDIA modules are loaded; `fabricprobe gpu` tries both routes", string(function.Address))
+			j.Skip(Direct, "the source does not say which NVIDIA modules are loaded; `fabricprobe gpu` tries both routes",
+				string(function.Address))
 		}
 	}
 	if len(ruledOut) > 0 {

@@ -45,10 +45,13 @@ const (
 )
 
 var (
-	noGPUMemory  = newCause("no-memory", "CUDA gave no GPU memory to try", "# This tests the GPU alone, and names what is wrong with it:", "fabricprobe gpu")
+	noGPUMemory = newCause("no-memory", "CUDA gave no GPU memory to try",
+		"# This tests the GPU alone, and names what is wrong with it:", "fabricprobe gpu")
 	noPeerModule = newCause("no-peermem", "The peer-memory module, nvidia_peermem, is not loaded",
-		"# For peer memory, as root:", "modprobe nvidia-peermem", "echo nvidia-peermem > /etc/modules-load.d/nvidia-peermem.conf", needsOFED)
-	geForce       = newCause("geforce", "GeForce cards have no GPUDirect RDMA", "# Nothing can be set to change this. Jobs copy through host memory.")
+		"# For peer memory, as root:", "modprobe nvidia-peermem",
+		"echo nvidia-peermem > /etc/modules-load.d/nvidia-peermem.conf", needsOFED)
+	geForce = newCause("geforce", "GeForce cards have no GPUDirect RDMA",
+		"# Nothing can be set to change this. Jobs copy through host memory.")
 	oldLibibverbs = newCause("old-libibverbs", "dma-buf needs rdma-core 34 or later, and this libibverbs is older",
 		"# For dma-buf, upgrade rdma-core (libibverbs and its providers), inside the job's container too.")
 )
@@ -121,7 +124,8 @@ func (s setting) exportObstacles() []cause {
 	case olderThan(s.driver, 515):
 		return []cause{newCause("old-driver", "dma-buf needs NVIDIA driver 515 or later, and this is "+s.driver, installOpenModule)}
 	case s.flavour == facts.ProprietaryModule:
-		return []cause{newCause("proprietary", "dma-buf needs NVIDIA's open kernel module, and the proprietary one is loaded", installOpenModule)}
+		return []cause{newCause("proprietary", "dma-buf needs NVIDIA's open kernel module, and the proprietary one is loaded",
+			installOpenModule)}
 	}
 	return nil
 }
@@ -130,7 +134,8 @@ func (s setting) exportObstacles() []cause {
 func (s setting) importObstacles() (causes []cause) {
 	// Red Hat's kernels carry the RDMA stack of far newer ones.
 	if kernel := s.host.Versions[facts.VersionKernel]; olderThan(kernel, 5, 12) && !strings.Contains(kernel, ".el8") {
-		causes = append(causes, newCause("old-kernel", "dma-buf needs Linux 5.12 or later, and this is "+kernel, "# For dma-buf, boot a kernel of version 5.12 or later."))
+		causes = append(causes, newCause("old-kernel", "dma-buf needs Linux 5.12 or later, and this is "+kernel,
+			"# For dma-buf, boot a kernel of version 5.12 or later."))
 	}
 	// The library's file is named 1.ABI.RELEASE, and ABI 12 came with release 34.
 	if olderThan(s.host.Versions[facts.VersionLibibverbs], 1, 12) {
@@ -167,10 +172,12 @@ func (s setting) whyNoPeerMemory(route facts.RouteFailure) cause {
 	loaded := len(s.host.PeerMemory.List) > 0
 	switch errno := syscall.Errno(route.Errno); {
 	case errno == syscall.ENOMEM || errno == syscall.EPERM:
-		return newCause("memlock", "Peer memory counts as locked memory, and could not be pinned", "# For peer memory, lift the limit:", "ulimit -l unlimited")
+		return newCause("memlock", "Peer memory counts as locked memory, and could not be pinned",
+			"# For peer memory, lift the limit:", "ulimit -l unlimited")
 	case loaded && errno == syscall.EFAULT:
 		return newCause("peermem-unused", "A peer-memory module is loaded, but the RDMA stack does not use it",
-			"# For peer memory, load it again after the NIC's driver, as root:", "modprobe -r nvidia-peermem && modprobe nvidia-peermem", needsOFED)
+			"# For peer memory, load it again after the NIC's driver, as root:",
+			"modprobe -r nvidia-peermem && modprobe nvidia-peermem", needsOFED)
 	case loaded || errno != syscall.EFAULT && !s.host.PeerMemory.Known:
 		return newCause("peermem-refused", "The kernel refused the peer memory", kernelLog)
 	}
@@ -182,12 +189,14 @@ func (s setting) stopsBoth(routes []facts.RouteFailure) (cause, bool) {
 	outOfRoom := slices.ContainsFunc(routes, func(route facts.RouteFailure) bool { return syscall.Errno(route.Errno) == syscall.ENOMEM })
 	switch bar := s.gpu.BAR1; {
 	case s.nic.Parent != "":
-		return newCause("software", "A software RDMA device copies with the CPU, which cannot reach GPU memory", "# Test host memory, or use a hardware NIC."), true
+		return newCause("software", "A software RDMA device copies with the CPU, which cannot reach GPU memory",
+			"# Test host memory, or use a hardware NIC."), true
 	case s.isGeForce():
 		return geForce, true
 	case outOfRoom && bar != nil && (bar.Total <= smallBAR1 || free(bar) < smallBAR1):
 		return newCause(fmt.Sprint("bar1 ", bar.Total>>20, free(bar)>>20),
-			"BAR1, the window through which a NIC reaches it, has too little room: "+strings.TrimSuffix(describeBAR1(bar), "."), bar1Fix(&s.gpu)...), true
+			"BAR1, the window through which a NIC reaches it, has too little room: "+strings.TrimSuffix(describeBAR1(bar),
+				"."), bar1Fix(&s.gpu)...), true
 	}
 	return cause{}, false
 }

@@ -36,8 +36,8 @@ var (
 	Missing = check.Define(check.Rule{
 		Name:  "gpu.missing",
 		Title: "the PCI bus and the driver disagree on which GPUs there are",
-		Checks: "Fails if an NVIDIA GPU on the bus is absent from NVML, or NVML cannot reach it. GPUs that are passed to a VM are spared, " +
-			"and those that a container or cgroup withholds are listed as unchecked. Remarks on a GPU that only NVML shows.",
+		Checks: "Fails if an NVIDIA GPU on the bus is absent from NVML, or NVML cannot reach it. GPUs that are passed to a VM are " +
+			"spared, and those that a container or cgroup withholds are listed as unchecked. Remarks on a GPU that only NVML shows.",
 		Why: "Jobs find fewer GPUs than they were given, and the numbers of the others shift.",
 		Fix: "Look for Xid 79 (fallen off the bus) and RmInitAdapter in the kernel log. Drain the node and power-cycle it.",
 	})
@@ -93,7 +93,8 @@ func (j *judge) unlisted() {
 		// Images often carry the libraries to nodes that have no GPU.
 	case j.Trouble == facts.DriverNotLoaded && j.Node.Host.Versions["nvidia"] == "":
 		finding := Driver.Finding(probe.Fail, j.agree(onBus, "has", "have")+" no driver: the nvidia module is not loaded.", onBus...)
-		finding.Fix = []string{"modprobe nvidia", "# If that fails, build the module for the running kernel, and check that nouveau is not loaded:", "dkms status"}
+		finding.Fix = []string{"modprobe nvidia",
+			"# If that fails, build the module for the running kernel, and check that nouveau is not loaded:", "dkms status"}
 		j.Report(finding)
 	case j.Trouble == facts.DriverFailed:
 		finding := Driver.Finding(probe.Fail, "NVML does not start, so neither will a CUDA program.", onBus...)
@@ -116,12 +117,14 @@ func whyUnlisted(node *facts.Node) string {
 }
 
 func driverMismatch(node *facts.Node, detail string, subjects []string) check.Finding {
-	finding := Driver.Finding(probe.Fail, "The NVIDIA libraries and the loaded kernel module differ in version, so no CUDA program starts.", subjects...)
+	finding := Driver.Finding(probe.Fail,
+		"The NVIDIA libraries and the loaded kernel module differ in version, so no CUDA program starts.", subjects...)
 	finding.Evidence = []string{"The driver says: " + detail + "."}
 	if version := node.Host.Versions["nvidia"]; version != "" {
 		finding.Evidence = append(finding.Evidence, "The loaded module is version "+version+".")
 	}
-	finding.Fix = []string{"# Reboot, so that the upgraded module is loaded. In a container, use the host's driver libraries and not the image's."}
+	finding.Fix = []string{"# Reboot, so that the upgraded module is loaded. " +
+		"In a container, use the host's driver libraries and not the image's."}
 	return finding
 }
 
@@ -187,7 +190,8 @@ func (j *judge) absentFromBus() {
 	case j.Node.PCIUnread != "":
 		j.Skip(Missing, j.Node.PCIUnread, absent...)
 	default:
-		finding := Missing.Finding(probe.Info, j.agree(absent, "is", "are")+" known to the driver, but not on the PCI bus as seen from here.", absent...)
+		finding := Missing.Finding(probe.Info,
+			j.agree(absent, "is", "are")+" known to the driver, but not on the PCI bus as seen from here.", absent...)
 		finding.Evidence = []string{"A sandbox such as gVisor or WSL hides the bus, and with it the PCIe paths to the NICs."}
 		finding.Fix = []string{"# Run fabricprobe on the host to have those paths judged."}
 		j.Report(finding)

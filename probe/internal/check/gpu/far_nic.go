@@ -19,8 +19,8 @@ var (
 	FarNIC = check.Define(check.Rule{
 		Name:  "gpu.far-nic",
 		Title: "a GPU has no fabric NIC on its PCIe switch",
-		Checks: "The distance from each GPU to its nearest working fabric NIC. Remarks if that is PHB, NODE or SYS and the " +
-			"machine has none nearer. Warns if a nearer fabric NIC is down. Data Direct and Grace systems take another route and are spared.",
+		Checks: "The distance from each GPU to its nearest working fabric NIC. Remarks if that is PHB, NODE or SYS and the machine has " +
+			"none nearer. Warns if a nearer fabric NIC is down. Data Direct and Grace systems take another route and are spared.",
 		Why: "By default NCCL uses GPUDirect RDMA only within PCIe switches, and otherwise copies through host memory. " +
 			"Crossing to another socket can halve the rate again.",
 		Fix: "Bring the nearer port up. Where there is none, run the ranks that use the network most on the GPUs nearest to a NIC.",
@@ -89,7 +89,9 @@ func farByDesign(far []farGPU) check.Finding {
 		gpus, finding.Evidence = append(gpus, f.gpu), append(finding.Evidence, f.String())
 	}
 	finding.Subjects = topo.Addresses(gpus)
-	finding.Summary = fmt.Sprintf("No fabric NIC shares a PCIe switch with %s, so by default NCCL copies through host memory.", topo.Labels(gpus))
-	finding.Fix = []string{"# Nothing is broken: the machine has no nearer NIC. NCCL_NET_GDR_LEVEL=SYS forces GPUDirect; measure before keeping it."}
+	finding.Summary = fmt.Sprintf("No fabric NIC shares a PCIe switch with %s, so by default NCCL copies through host memory.",
+		topo.Labels(gpus))
+	finding.Fix = []string{"# Nothing is broken: the machine has no nearer NIC. NCCL_NET_GDR_LEVEL=SYS forces GPUDirect; " +
+		"measure before keeping it."}
 	return finding
 }

@@ -81,7 +81,8 @@ func (j *judge) cudaDidNotStart(addresses []string, fault *facts.Fault) {
 	case gpurun.NoStart:
 		finding := Driver.Finding(probe.Fail, "NVML lists the GPUs, but CUDA does not start.", addresses...)
 		finding.Evidence = []string{fault.Message + "."}
-		finding.Fix = []string{"# CUDA also needs the UVM module and /dev/nvidia-uvm, inside a container too. As root:", "nvidia-modprobe -u -c 0", kernelLog}
+		finding.Fix = []string{"# CUDA also needs the UVM module and /dev/nvidia-uvm, inside a container too. As root:",
+			"nvidia-modprobe -u -c 0", kernelLog}
 		j.add(finding)
 	case facts.FaultStuck:
 		finding := stuckFinding(facts.Stuck{Action: fault.Message})
@@ -109,12 +110,14 @@ func (j *judge) hostCopyFailed(address string, fault *facts.Fault) probe.CopySta
 func (j *judge) addCopyFailed(address, summary string, evidence ...string) {
 	finding := CopyFailed.Finding(probe.Fail, summary, address)
 	finding.Evidence = evidence
-	finding.Fix = []string{"# Drain the node, and look for the cause:", "journalctl -k --grep 'NVRM|Xid|DMAR|AMD-Vi'", prose.Command("nvidia-smi -i %s -q -d ECC", address)}
+	finding.Fix = []string{"# Drain the node, and look for the cause:", "journalctl -k --grep 'NVRM|Xid|DMAR|AMD-Vi'",
+		prose.Command("nvidia-smi -i %s -q -d ECC", address)}
 	j.add(finding)
 }
 
 func describeDamage(way string, flow gpurun.Flow) string {
-	return fmt.Sprintf("%s, %s of %s came out wrong, the first at offset %d.", way, prose.Count(flow.Wrong, "byte"), prose.Bytes(gpurun.CopySize), flow.FirstWrong)
+	return fmt.Sprintf("%s, %s of %s came out wrong, the first at offset %d.", way, prose.Count(flow.Wrong, "byte"),
+		prose.Bytes(gpurun.CopySize), flow.FirstWrong)
 }
 
 // worse returns the rate of the slower direction.
@@ -165,8 +168,10 @@ func (j *judge) slowHostCopy(entry probe.HostCopy, test gpurun.HostTest, best fl
 	ceiling := *entry.CeilingGbps
 	finding := CopySlow.Finding(probe.Warn, fmt.Sprintf("%s takes %s from the host and gives %s back, though its path carries %s.",
 		j.name(entry.GPU), prose.CopyRate(entry.ToGPUGbps), prose.CopyRate(entry.FromGPUGbps), prose.CopyRate(ceiling)), entry.GPU)
-	finding.Evidence = []string{fmt.Sprintf("That is %.0f%% at worst, and the mark is %.0f%%.", 100*min(entry.ToGPUGbps, entry.FromGPUGbps)/ceiling, 100*slowShare)}
-	finding.Fix = []string{"# Test again while nothing else runs on the node. If it stays slow, check that every memory channel is filled, and reseat the card."}
+	finding.Evidence = []string{fmt.Sprintf("That is %.0f%% at worst, and the mark is %.0f%%.",
+		100*min(entry.ToGPUGbps, entry.FromGPUGbps)/ceiling, 100*slowShare)}
+	finding.Fix = []string{"# Test again while nothing else runs on the node. " +
+		"If it stays slow, check that every memory channel is filled, and reseat the card."}
 	gpu := cmp.Or(j.GPU(test.GPU), &gpuinfo.GPU{})
 	if why := facts.InUse(gpu); why != "" {
 		finding.Evidence = append(finding.Evidence, "The GPU "+why+".")
@@ -175,14 +180,16 @@ func (j *judge) slowHostCopy(entry probe.HostCopy, test gpurun.HostTest, best fl
 	hidden, least := false, min(ceiling, gpurun.LinkMode(gpurun.SlowestSlot, 16).Gbps(0))
 	if j.virtual(gpu) {
 		hidden, least = true, max(least, min(best, ceiling))
-		finding.Evidence = append(finding.Evidence, "The links above the GPU are hidden in a VM, and may be slower or shared with other guests.")
+		finding.Evidence = append(finding.Evidence,
+			"The links above the GPU are hidden in a VM, and may be slower or shared with other guests.")
 	} else if j.Node.Host.IOMMU == facts.IOMMUTranslating {
 		finding.Evidence = append(finding.Evidence, "The IOMMU translates the GPU's accesses.")
 		finding.Fix = append(finding.Fix, "# Boot with iommu=pt.")
 	}
 	if function := j.tree.Function(test.GPU); function != nil && function.CPUs != "" && test.CPUs.IsZero() {
 		hidden = true
-		finding.Evidence = append(finding.Evidence, "This process may use no CPU next to the GPU, so the host memory may be on another socket.")
+		finding.Evidence = append(finding.Evidence,
+			"This process may use no CPU next to the GPU, so the host memory may be on another socket.")
 		finding.Fix = []string{prose.Command("taskset -c %s fabricprobe gpu --gpu %s", function.CPUs, entry.GPU)}
 	} else if hidden {
 		finding.Fix = []string{"# Compare with another VM of this type. If that is faster, give this one back to its provider."}

@@ -35,7 +35,8 @@ var (
 			"have none up. Cards without a bridge, lone GPUs and GPUs in MIG mode are spared. Where all GPUs of a VM lack the same " +
 			"number, it only remarks.",
 		Why: "A collective runs at the pace of its slowest GPU. With no link left, that GPU's traffic falls back to PCIe or fails.",
-		Fix: "Look for Xid 74 and SXid errors in the kernel log. Drain the node and reset the GPUs; if the link stays down, the board or bridge is faulty.",
+		Fix: "Look for Xid 74 and SXid errors in the kernel log. Drain the node and reset the GPUs; if the link stays down, the board " +
+			"or bridge is faulty.",
 	})
 	_ = Cards.Add(gpuCheck{Order: 50, Rules: check.Rules{NVLinkDown}, Needs: needNVML, Run: (*judge).nvlinks})
 )
@@ -65,16 +66,19 @@ func (j *judge) fabricManager() {
 }
 
 func (j *judge) noFabric(addresses []string, evidence ...string) check.Finding {
-	finding := FabricManager.Finding(probe.Fail, j.agree(addresses, "has", "have")+" not joined the NVLink fabric, so CUDA cannot start.", addresses...)
+	finding := FabricManager.Finding(probe.Fail,
+		j.agree(addresses, "has", "have")+" not joined the NVLink fabric, so CUDA cannot start.", addresses...)
 	finding.Evidence = evidence
 	if gpu := j.GPU(pcie.Address(addresses[0])); gpu != nil && rackScale.MatchString(gpu.Model) {
-		finding.Fix = []string{"# In an NVLink rack, Fabric Manager runs on the switch trays and not on this node. Check it there, then reset the GPUs or reboot.", kernelLog}
+		finding.Fix = []string{"# In an NVLink rack, Fabric Manager runs on the switch trays and not on this node. " +
+			"Check it there, then reset the GPUs or reboot.", kernelLog}
 		return finding
 	}
 	finding.Fix = []string{
 		"systemctl enable --now nvidia-fabricmanager",
 		"journalctl -u nvidia-fabricmanager -n 20",
-		prose.Advice("Its version must be the driver's (%s). If it was restarted under running GPUs, reset them or reboot.", j.Driver.Version),
+		prose.Advice("Its version must be the driver's (%s). If it was restarted under running GPUs, reset them or reboot.",
+			j.Driver.Version),
 	}
 	if j.Node.Host.Platform == facts.VM {
 		finding.Fix = append(finding.Fix, "# If this VM was not given the NVSwitches, Fabric Manager runs on its host.")
@@ -147,12 +151,15 @@ func (j *judge) linksDown(severity probe.Severity, gpus []*gpuinfo.GPU) check.Fi
 	finding := NVLinkDown.Finding(severity, j.agree(addresses, "has", "have")+" NVLinks down.", addresses...)
 	finding.Evidence = evidence
 	if severity == probe.Info {
-		finding.Fix = []string{"# A VM that holds only some of a board's GPUs loses the links to the others. If it holds them all, check on the host."}
+		finding.Fix = []string{"# A VM that holds only some of a board's GPUs loses the links to the others. " +
+			"If it holds them all, check on the host."}
 		return finding
 	}
 	if !slices.ContainsFunc(gpus, func(gpu *gpuinfo.GPU) bool { return facts.NVLinksUp(gpu) > 0 }) {
-		finding.Fix = []string{"# On a board with NVSwitches, links come up only once Fabric Manager has run:", "systemctl status nvidia-fabricmanager"}
+		finding.Fix = []string{"# On a board with NVSwitches, links come up only once Fabric Manager has run:",
+			"systemctl status nvidia-fabricmanager"}
 	}
-	finding.Fix = append(finding.Fix, kernelLog, "# Drain the node and reset all its GPUs, or reboot. A link that stays down is a fault of the board or the bridge.")
+	finding.Fix = append(finding.Fix, kernelLog,
+		"# Drain the node and reset all its GPUs, or reboot. A link that stays down is a fault of the board or the bridge.")
 	return finding
 }

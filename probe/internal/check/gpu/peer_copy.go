@@ -22,7 +22,8 @@ var (
 		Checks: "`gpu` has each GPU write a pattern to every other that the driver lets it reach. Fails if the copy does not end in " +
 			"time, returns an error or delivers a wrong byte. The finding names the pair, and any port between them whose ACS redirects.",
 		Why: "NCCL uses the same route, and hangs in its first collective or gives wrong sums.",
-		Fix: "Clear ACS on the ports named, or put the IOMMU in pass-through mode. NCCL_P2P_DISABLE=1 lets jobs run meanwhile, more slowly.",
+		Fix: "Clear ACS on the ports named, or put the IOMMU in pass-through mode. NCCL_P2P_DISABLE=1 lets jobs run meanwhile, more " +
+			"slowly.",
 	})
 	_ = Tests.Add(gpuCheck{Order: 20, Rules: check.Rules{PeerCopy, CopySlow}, Run: (*judge).peerCopies})
 )
@@ -142,7 +143,8 @@ func (j *judge) peerFinding(status probe.CopyStatus, t *trouble) check.Finding {
 	const shown = 8
 	finding.Evidence = t.evidence
 	if len(t.evidence) > shown {
-		finding.Evidence = slices.Concat(t.evidence[:shown], []string{"The same goes for " + prose.Count(len(t.evidence)-shown, "other") + "."})
+		finding.Evidence = slices.Concat(t.evidence[:shown],
+			[]string{"The same goes for " + prose.Count(len(t.evidence)-shown, "other") + "."})
 	}
 	j.blameRoutes(&finding, t.routes)
 	if status != probe.CopySlow {

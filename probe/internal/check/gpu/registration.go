@@ -22,8 +22,10 @@ func (j *judge) registrations() {
 			continue
 		case test.Err == nil || refused: // Refusals has that
 		case facts.Hung(test.Err):
-			finding := Direct.Finding(probe.Fail, "Registering the memory of "+j.name(gpu)+" with "+test.Device+" hangs or crashes.", gpu, test.Device)
-			finding.Evidence, finding.Fix = []string{test.Err.Error() + "."}, []string{"journalctl -k -n 50", "# Drain the node and reboot."}
+			finding := Direct.Finding(probe.Fail,
+				"Registering the memory of "+j.name(gpu)+" with "+test.Device+" hangs or crashes.", gpu, test.Device)
+			finding.Evidence, finding.Fix = []string{test.Err.Error() + "."},
+				[]string{"journalctl -k -n 50", "# Drain the node and reboot."}
 			j.add(finding)
 		default: // The attempt never came as far as GPU memory.
 			j.Skip(Direct, test.Device+": "+test.Err.Error(), gpu)

@@ -19,10 +19,9 @@ var (
 	ACSRedirect = check.Define(check.Rule{
 		Name:  "pcie.acs-redirect",
 		Title: "ACS sends peer-to-peer traffic through the CPU",
-		Checks: "The ACS bits that redirect (ReqRedir, CmpltRedir, EgressCtrl), on the ports between each GPU and " +
-			"every other GPU or fabric NIC. Fails for a switch port on such a path. " +
-			"Warns for a root port, if the IOMMU translates. " +
-			"Passed-through devices and Data Direct layouts need ACS and are spared. Reading ACS takes root.",
+		Checks: "The ACS bits that redirect (ReqRedir, CmpltRedir, EgressCtrl), on the ports between each GPU and every other GPU or " +
+			"fabric NIC. Fails for a switch port on such a path. Warns for a root port, if the IOMMU translates. Passed-through " +
+			"devices and Data Direct layouts need ACS and are spared. Reading ACS takes root.",
 		Why: "Traffic that should cross the switch goes up to the CPU and its IOMMU. " +
 			"GPUDirect then runs at about half speed, ends in protection errors, or hangs.",
 		Fix: "Clear ACS on the named ports with the printed setpci lines, which last until the next boot or reset. " +
@@ -179,7 +178,8 @@ func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect
 		finding.Evidence = append(finding.Evidence,
 			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled.Redirecting(), pairList(names)))
 	}
-	finding.Summary = fmt.Sprintf("ACS on %s "+effect+".", prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"))
+	finding.Summary = fmt.Sprintf("ACS on %s "+effect+".", prose.Count(len(ports), portNoun(ports)),
+		prose.Count(len(affected), "device pair"))
 	finding.Evidence = append(finding.Evidence, remarks...)
 	if j.Node.Host.Platform == "" {
 		finding.Evidence = append(finding.Evidence, assumedBareMetal)

@@ -160,7 +160,8 @@ func (j *judge) sharedUplink() {
 		for _, nic := range nics {
 			alike.add(key, nic)
 		}
-		evidence[key] = append(evidence[key], fmt.Sprintf("%s share the %s uplink of switch %s.", topo.Labels(nics), hop.Working(), hop.Device.Address))
+		evidence[key] = append(evidence[key],
+			fmt.Sprintf("%s share the %s uplink of switch %s.", topo.Labels(nics), hop.Working(), hop.Device.Address))
 	}
 	for _, key := range alike.keys {
 		finding := SharedUplink.Finding(probe.Info,

@@ -89,7 +89,8 @@ func place(f *pcie.Function, devices []*topo.Device) string {
 func gone(f *pcie.Function, name string) check.Finding {
 	finding := Errors.Finding(probe.Fail, name+" has left the PCIe bus.", string(f.Address))
 	finding.Evidence = []string{"Its config space reads as all ones."}
-	finding.Fix = []string{kernelLog(f), "# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."}
+	finding.Fix = []string{kernelLog(f),
+		"# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."}
 	return finding
 }
 

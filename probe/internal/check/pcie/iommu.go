@@ -22,7 +22,8 @@ var (
 		Fix: "Boot with iommu=pt (iommu.passthrough=1 on Arm). The IOMMU stays available to VMs, " +
 			"but no longer guards host memory against the host's own devices.",
 	})
-	_      = Tree.Add(treeCheck{Order: 30, Rules: check.Rules{IOMMUTranslating}, Applies: (*judge).physical, Run: (*judge).iommuTranslating})
+	_ = Tree.Add(treeCheck{Order: 30, Rules: check.Rules{IOMMUTranslating}, Applies: (*judge).physical,
+		Run: (*judge).iommuTranslating})
 	ATSOff = check.Define(check.Rule{
 		Name:  "pcie.ats-off",
 		Title: "a NIC that serves a VM's GPUs does not use ATS",
@@ -121,7 +122,8 @@ func (j *judge) reportATS(severity probe.Severity, nics []*topo.Device, evidence
 		return
 	}
 	finding := ATSOff.Finding(severity,
-		fmt.Sprintf("Without ATS on %s, a VM's GPUDirect traffic detours through the host's CPU.", topo.Labels(nics)), topo.Addresses(nics)...)
+		fmt.Sprintf("Without ATS on %s, a VM's GPUDirect traffic detours through the host's CPU.", topo.Labels(nics)),
+		topo.Addresses(nics)...)
 	finding.Evidence = []string{evidence}
 	finding.Fix = []string{"# On the host, enable ATS in the machine's firmware and the NIC's, and reboot."}
 	const mellanox = 0x15b3

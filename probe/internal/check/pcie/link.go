@@ -15,9 +15,9 @@ var (
 	LinkDegraded = check.Define(check.Rule{
 		Name:  "pcie.link-degraded",
 		Title: "a PCIe link runs below what both its ends can do",
-		Checks: "Every link above a GPU or NIC, against the lower of its two ends' limits. Warns on lost width or speed; " +
-			"an idle GPU's low speed does not count, nor does the link between a Grace CPU and its GPU. It is a remark where the link serves no GPU or fabric NIC, " +
-			"or where only the card's end can be seen.",
+		Checks: "Every link above a GPU or NIC, against the lower of its two ends' limits. Warns on lost width or speed; an idle GPU's " +
+			"low speed does not count, nor does the link between a Grace CPU and its GPU. It is a remark where the link serves no GPU " +
+			"or fabric NIC, or where only the card's end can be seen.",
 		Why: "Each lost generation, or halving of the width, halves what the link carries. " +
 			"A collective runs at the pace of its slowest member.",
 		Fix: "Power off, and reseat the card and its riser or cable. If the fault stays with the slot, " +
@@ -145,7 +145,8 @@ func (j *judge) slotLimited() {
 		for _, d := range devices {
 			for _, port := range linkedPorts(d) {
 				if port.RateGbps > l.slot.Gbps(payload) {
-					finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s cannot reach its rate of %g Gb/s.", port.Name(), port.RateGbps))
+					finding.Evidence = append(finding.Evidence,
+						fmt.Sprintf("%s cannot reach its rate of %g Gb/s.", port.Name(), port.RateGbps))
 				}
 			}
 		}

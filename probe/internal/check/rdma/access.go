@@ -20,8 +20,10 @@ var (
 		Title: "jobs may lock too little memory",
 		Checks: "Reads the limits of slurmd and of the user who ran the command (before sudo), or of the process named by --pid. " +
 			"Warns under 1 GiB. Fails at 64 MiB or less for slurmd or a job. A process with CAP_IPC_LOCK has no limit.",
-		Why: "Queues and registered buffers are locked memory. ibv_reg_mr and ibv_create_cq fail with ENOMEM inside the job, while the same test passes as root.",
-		Fix: "Set LimitMEMLOCK=infinity for slurmd, since services ignore limits.conf. For logins use limits.conf, and for containers --ulimit memlock=-1.",
+		Why: "Queues and registered buffers are locked memory. ibv_reg_mr and ibv_create_cq fail with ENOMEM inside the job, while the " +
+			"same test passes as root.",
+		Fix: "Set LimitMEMLOCK=infinity for slurmd, since services ignore limits.conf. For logins use limits.conf, and for containers " +
+			"--ulimit memlock=-1.",
 	})
 	_        = Ports.Add(portCheck{Order: 80, Rules: check.Rules{Memlock}, Applies: judge.hasDevices, Run: judge.memlock})
 	NoAccess = check.Define(check.Rule{
@@ -62,7 +64,8 @@ func (j judge) memlock() {
 			hard = prose.Bytes(process.MemlockHard)
 		}
 		subject, who, fix := memlockOwner(process)
-		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.", process.PID, process.Command, prose.Bytes(process.Memlock), hard)
+		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.", process.PID,
+			process.Command, prose.Bytes(process.Memlock), hard)
 		summary := fmt.Sprintf("%s may lock only %s of memory, too little for RDMA buffers.", who, prose.Bytes(process.Memlock))
 		j.add(Memlock.Finding(severity, summary, subject), []string{evidence}, fix...)
 	}
@@ -159,19 +162,24 @@ func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
 		if j.Node.Job() != nil {
 			return []string{container}
 		}
-		fix := []string{container, prose.Advice("On a host, make the files again:"), "mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
+		fix := []string{container, prose.Advice("On a host, make the files again:"),
+			"mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
 		for _, device := range j.Node.RDMA {
 			if slices.Contains(devices, device.Name) {
-				fix = append(fix, prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+device.VerbsFile, device.VerbsFile+"/dev"))
+				fix = append(fix,
+					prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+device.VerbsFile, device.VerbsFile+"/dev"))
 			}
 		}
 		return fix
 	case facts.Denied:
-		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*", prose.Advice("For good, install rdma-core, whose udev rules do that.")}
+		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*",
+			prose.Advice("For good, install rdma-core, whose udev rules do that.")}
 	case facts.NoProvider:
-		return []string{prose.Advice("Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's.")}
+		return []string{prose.Advice(
+			"Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's.")}
 	default:
-		return []string{"dmesg -T | tail -n 20", prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
+		return []string{"dmesg -T | tail -n 20",
+			prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
 	}
 }
 

@@ -24,8 +24,10 @@ var (
 		Checks: "Warns if an active Ethernet fabric port has no RoCE v2 GID with an IPv4 or a global IPv6 address. " +
 			"The index does not matter, only type and address. Warns too if the port has RoCE turned off. " +
 			"Remarks if no fabric port has an address but all have virtual functions, as on a host that gives those to containers.",
-		Why: "NCCL falls back to GID 0, which is link-local. That works under one switch, and ends in completion status 12 between switches.",
-		Fix: "Give the port's interface an IP address; the kernel then adds the GID. In a container, the interface must be in the job's network namespace.",
+		Why: "NCCL falls back to GID 0, which is link-local. That works under one switch, and ends in completion status 12 between " +
+			"switches.",
+		Fix: "Give the port's interface an IP address; the kernel then adds the GID. In a container, the interface must be in the " +
+			"job's network namespace.",
 	})
 	_            = Ports.Add(portCheck{Order: 50, Rules: check.Rules{GIDUnroutable}, Run: judge.gidsUnroutable})
 	SubnetShared = check.Define(check.Rule{
@@ -33,8 +35,10 @@ var (
 		Title: "a RoCE port shares its subnet with another interface",
 		Checks: "Warns if a fabric port's IPv4 subnet is also on another interface that is up, and any interface may answer ARP for it. " +
 			"Remarks if ARP is set up for that but source routing is not. Interfaces in different VRFs are not compared.",
-		Why: "Linux answers ARP for any local address on any interface, so a peer may learn the wrong NIC's MAC address. Connections then time out, at random.",
-		Fix: "Give each rail its own subnet. Otherwise set arp_ignore=1 and arp_announce=2, and give each address a routing table of its own.",
+		Why: "Linux answers ARP for any local address on any interface, so a peer may learn the wrong NIC's MAC address. Connections " +
+			"then time out, at random.",
+		Fix: "Give each rail its own subnet. Otherwise set arp_ignore=1 and arp_announce=2, and give each address a routing table of " +
+			"its own.",
 	})
 	_ = Ports.Add(portCheck{Order: 60, Rules: check.Rules{SubnetShared}, Run: judge.subnetsShared})
 )
@@ -91,7 +95,8 @@ func (j judge) addressAdvice(port facts.Port) string {
 	case port.Addressed():
 		return prose.Advice("It has an address but offers only RoCE v1: enable RoCE v2 in the NIC's driver or firmware.")
 	case j.Node.Network.Complete && j.Node.Network.Netdev(port.Netdev) == nil:
-		return prose.Advice("Its interface is in another network namespace. Give the container the host's network or an interface on this NIC.")
+		return prose.Advice(
+			"Its interface is in another network namespace. Give the container the host's network or an interface on this NIC.")
 	}
 	return prose.Advice("Give it an address in its rail's subnet: ip addr add ADDRESS/LENGTH dev %s", cmp.Or(port.Netdev, "INTERFACE"))
 }

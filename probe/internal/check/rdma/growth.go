@@ -24,10 +24,11 @@ var (
 	CounterErrors = check.Define(check.Rule{
 		Name:  "rdma.counter-errors",
 		Title: "a fabric port's error counters are growing",
-		Checks: "Runs with --since, because totals say nothing of when. Warns if damaged packets grew by one in a billion packets or more, " +
-			"or lost and resent ones by one in 100,000; less is a remark. Congestion counters are not errors.",
+		Checks: "Runs with --since, because totals say nothing of when. Warns if damaged packets grew by one in a billion packets or " +
+			"more, or lost and resent ones by one in 100,000; less is a remark. Congestion counters are not errors.",
 		Why: "Each lost packet makes RC resend all that followed it, so a little loss costs much bandwidth.",
-		Fix: "For damage, clean or replace the cable and transceivers. For loss on RoCE, check that the job's traffic class is the lossless one on every hop.",
+		Fix: "For damage, clean or replace the cable and transceivers. For loss on RoCE, check that the job's traffic class is the " +
+			"lossless one on every hop.",
 	})
 	LinkFlap = check.Define(check.Rule{
 		Name:   "rdma.link-flap",

@@ -18,8 +18,8 @@ var (
 	PKey = check.Define(check.Rule{
 		Name:  "rdma.pkey",
 		Title: "index 0 of the partition table does not work between nodes",
-		Checks: "Warns if an active InfiniBand fabric port is a full member of some partition, but not at index 0; that is a remark once /etc/nccl.conf names the index. " +
-			"Fails if it is a full member of none.",
+		Checks: "Warns if an active InfiniBand fabric port is a full member of some partition, but not at index 0; that is a remark " +
+			"once /etc/nccl.conf names the index. Fails if it is a full member of none.",
 		Why: "NCCL and most benchmarks use index 0. Two limited members cannot talk, and their packets are dropped without an error.",
 		Fix: "Set NCCL_IB_PKEY to the index of the job's partition, or have the subnet manager put that partition first.",
 	})

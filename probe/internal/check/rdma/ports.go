@@ -35,7 +35,8 @@ var (
 		Checks: "Warns if a fabric port has trained below another of the same model in the same kind of place, " +
 			"or if a bond under it has a member down.",
 		Why: "A collective runs at the pace of its slowest rail, on every node of the job.",
-		Fix: "Reseat or replace the cable, and check the speed and any split set on the switch port. Lost lanes point to the cable or a transceiver.",
+		Fix: "Reseat or replace the cable, and check the speed and any split set on the switch port. Lost lanes point to the cable or " +
+			"a transceiver.",
 	})
 	_ = Ports.Add(portCheck{Order: 30, Rules: check.Rules{RateLow}, Run: judge.ratesLow})
 	_ = Ports.Add(portCheck{Order: 40, Rules: check.Rules{RateLow}, Run: judge.bondsDegraded})
@@ -59,7 +60,8 @@ func (j judge) portsDown() {
 			continue
 		}
 		summary, fix := j.whyDown(port)
-		evidence := []string{fmt.Sprintf("Its state is %s.", strings.TrimSuffix(port.State+", physical state "+port.PhysState, ", physical state "))}
+		evidence := []string{fmt.Sprintf("Its state is %s.",
+			strings.TrimSuffix(port.State+", physical state "+port.PhysState, ", physical state "))}
 		if len(active) > 0 {
 			evidence = append(evidence, fmt.Sprintf("Active fabric ports: %d of %d.", len(active), len(j.Fabric.Ports)))
 		} else {
