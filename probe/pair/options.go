@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
@@ -74,6 +76,19 @@ type Options struct {
 
 func (o Options) runs(test Test) bool { return len(o.Tests) == 0 || slices.Contains(o.Tests, test) }
 
+func (o Options) plan() pairrun.Plan {
+	return pairrun.Plan{
+		Addressing: pairrun.Addressing{
+			GIDIndex: [2]*int{o.GIDIndex, o.RemoteGIDIndex}, PKeyIndex: [2]*int{o.PKeyIndex},
+			SL: o.SL, TrafficClass: o.TrafficClass, MTU: o.MTU,
+		},
+		Devices: [2][]string{o.Devices, o.RemoteDevices}, Fabric: o.Fabric, Port: o.Port, Memory: o.Memory, GPU: o.GPU,
+		Bandwidth: o.runs(Bandwidth), Latency: o.runs(Latency), Size: o.Size, AllSizes: o.AllSizes, Direction: o.Direction,
+		Iterations: o.Iterations, Duration: o.Duration, QPs: o.QPs, TxDepth: o.TxDepth, PostList: o.PostList, CQMod: o.CQMod,
+		QPTimeout: o.QPTimeout, MinGbps: o.MinGbps, SkipVerify: o.SkipVerify, Force: o.Force,
+	}
+}
+
 // check names the flags, since those are what most users see.
 func (o Options) check() error {
 	for _, test := range o.Tests {
@@ -89,8 +104,8 @@ func (o Options) check() error {
 	return cmp.Or(
 		ifSet("--port", o.Port, rdma.MaxPorts), ifSet("--size", o.Size, wire.MaxSize), ifSet("--qps", o.QPs, wire.MaxQPs),
 		ifSet("--tx-depth", o.TxDepth, wire.MaxDepth), ifSet("--post-list", o.PostList, wire.MaxPostList),
-		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount), ifSet("--duration", o.Duration, wire.MaxDuration),
-		ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
+		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount),
+		ifSet("--duration", o.Duration, wire.MaxDuration), ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
 		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
 		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31),
 		o.checkTogether(),
@@ -112,7 +127,6 @@ func ifGiven(flag string, value *int, most int) error {
 }
 
 func (o Options) checkTogether() error {
-	queued := max(o.QPs, 1) * max(o.TxDepth, o.PostList)
 	switch {
 	case !slices.Contains([]probe.Direction{"", probe.Send, probe.Receive, probe.Both}, o.Direction):
 		return fmt.Errorf("there is no direction %q", o.Direction)
@@ -132,8 +146,6 @@ func (o Options) checkTogether() error {
 		return errors.New("give --iters or --duration, not both")
 	case o.TxDepth != 0 && o.PostList > o.TxDepth:
 		return fmt.Errorf("--post-list %d does not fit --tx-depth %d", o.PostList, o.TxDepth)
-	case queued > wire.MaxQueued:
-		return fmt.Errorf("--qps times --tx-depth (or --post-list) is %d, and must be at most %d", queued, wire.MaxQueued)
 	}
-	return nil
+	return pairtest.CheckQueued(o.QPs, o.TxDepth, o.PostList)
 }

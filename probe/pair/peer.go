@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/sudo"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
@@ -27,16 +28,11 @@ type Peer struct {
 }
 
 func (p Peer) check() error {
-	ways := 0
-	for _, given := range []bool{p.Address != "", p.SSH != "", len(p.Via) > 0, p.Self} {
-		if given {
-			ways++
-		}
-	}
+	ways := lists.Filter([]bool{p.Address != "", p.SSH != "", len(p.Via) > 0, p.Self}, func(given bool) bool { return given })
 	switch {
 	case len(p.Via) > 0 && p.Address != "":
 		return fmt.Errorf("name one far end: if %q belongs to the command of --via, put quotes around that command", p.Address)
-	case ways != 1:
+	case len(ways) != 1:
 		return errors.New("name one far end: HOST, --ssh HOST, --via CMD or --self")
 	case p.SSH != "":
 		return peer.CheckHost(p.SSH)
@@ -49,7 +45,8 @@ func (p Peer) check() error {
 		return err
 	}
 	if p.Secret == "" {
-		return sudo.Explain(errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh"), sudo.DropsSecret)
+		return sudo.Explain(errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh"),
+			sudo.DropsSecret)
 	}
 	_, err := wire.NewSecret(p.Secret)
 	return err

@@ -51,7 +51,8 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("%s is in use, perhaps by another `fabricprobe serve`: stop that, or name another port with --listen :PORT", address)
+		return fmt.Errorf("%s is in use, perhaps by another `fabricprobe serve`: stop that, or name another port with --listen :PORT",
+			address)
 	} else if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/meter"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/facts/topo"
 )
@@ -26,6 +27,9 @@ type Facts struct {
 	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
 	GPURun         *gpurun.Run
 	DirectFailures []gpurun.DirectFailure
+	// PairRun is the record of `pair`, and Rail the one of its rails that is under judgement.
+	PairRun *pairrun.Run
+	Rail    *pairrun.Trial
 
 	// Profile is what is compared of Node. ExpectGPUs and ExpectPorts are the site's counts for it.
 	Profile                 *profile.Node
@@ -90,6 +94,12 @@ var (
 		}
 		return ""
 	})
+)
+
+// The needs for the record of a pair test.
+var (
+	NeedPairRun  = Given(func(f *Facts) bool { return f.PairRun != nil })
+	NeedPairRail = Given(func(f *Facts) bool { return f.PairRun != nil && f.Rail != nil })
 )
 
 // NeedPart returns the need for parts of the node's facts. The reason why one is absent is that of the unchecked rules.

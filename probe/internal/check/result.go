@@ -85,6 +85,17 @@ func (r *Result) MergeUnchecked() {
 	r.Unchecked = pass.result.Unchecked
 }
 
+// OnHost marks all that was found with a node's name, for a report about several.
+func (r *Result) OnHost(host string) *Result {
+	for i := range r.Findings {
+		r.Findings[i].Host = host
+	}
+	for i := range r.Unchecked {
+		r.Unchecked[i].Host = host
+	}
+	return r
+}
+
 // AddTo puts the result in a report.
 func (r *Result) AddTo(report *probe.Report) {
 	report.Findings = append(report.Findings, lists.Map(r.Findings, func(f Finding) probe.Finding { return f.Finding })...)

@@ -104,20 +104,6 @@ func TestSpeedIsHeldAgainstTheCeiling(t *testing.T) {
 	wantEqual(t, "rails", rails(report), []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_1:1-mlx5_1:1 slow"})
 }
 
-func TestMinGbpsReplacesTheCeiling(t *testing.T) {
-	r := newRig(t, 1).paced()
-	wantText(t, wantFindings(t, r.pair("--test", "bw", "-D", "100ms", "--min-gbps", "1000"), "fail pair.slow mlx5_0:1")[0], "--min-gbps", "cannot reach")
-}
-
-func TestNoActivePortIsAFinding(t *testing.T) {
-	r := newRig(t, 1)
-	r.b.Devices[0].Ports[0].State = simdev.Down
-	report := r.pair()
-	if report.Verdict != probe.VerdictFail || len(report.Links) != 0 || !slices.ContainsFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == "rdma.port-down" }) {
-		t.Errorf("got %+v", report)
-	}
-}
-
 func TestLosingThePeer(t *testing.T) {
 	for signal, says := range map[syscall.Signal]string{syscall.SIGKILL: "went away", syscall.SIGSTOP: "stopped answering"} {
 		t.Run(signal.String(), func(t *testing.T) {

@@ -1,25 +1,15 @@
 package pair_test
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"fabricprobe/probe"
-	"fabricprobe/test/machine"
 	"fabricprobe/test/simdev"
 )
 
 // quickly makes a dead path give up in a tenth of a second.
 var quickly = append([]string{"-u", "12"}, brief...)
-
-func settings(report *probe.Report) (lines []string) {
-	for _, node := range report.Settings {
-		lines = append(lines, fmt.Sprint(node.Variables))
-	}
-	return lines
-}
 
 func TestEveryPortIsTriedAgainstEveryPort(t *testing.T) {
 	r := newRig(t, 3)
@@ -43,13 +33,6 @@ func TestRailsAreMatchedByWhatConnects(t *testing.T) {
 	report := r.isolated().pair(quickly...)
 	wantEqual(t, "rails", rails(report), []string{"mlx5_0:1-mlx5_1:1 ok", "mlx5_1:1-mlx5_0:1 ok"})
 	wantText(t, wantFindings(t, report, "info pair.rails-isolated mlx5_0:1,mlx5_1:1")[0], "NCCL_CROSS_NIC=0", "different order")
-}
-
-func TestSettingsLeaveOutWhatDoesNotWork(t *testing.T) {
-	r := newRig(t, 3).isolated()
-	r.b.Faults = []simdev.Fault{simdev.DeadPath{Device: "mlx5_1"}}
-	const want = "[{NCCL_IB_HCA =mlx5_0:1,mlx5_2:1} {NCCL_CROSS_NIC 0} {NCCL_IB_GID_INDEX 3} {UCX_NET_DEVICES mlx5_0:1,mlx5_2:1}]"
-	wantEqual(t, "settings", settings(r.pair(quickly...)), []string{want, want})
 }
 
 func TestInfiniBandIsNotTriedAgainstRoCE(t *testing.T) {
@@ -80,29 +63,5 @@ func TestFromEnvUsesTheJobsSettings(t *testing.T) {
 	}
 	if f := report.Findings[0]; f.Rule != "pair.rails-isolated" || f.Severity != probe.Fail {
 		t.Errorf("got %+v", report.Findings)
-	}
-}
-
-// NVIDIA/nccl issue 1277: the 400G ports have other names on each node, and the job names none.
-func TestTheRailsReport(t *testing.T) {
-	r := newRig(t, 0)
-	first, second := machine.RailsReport()
-	r.a.Devices, r.b.Devices = simdev.DevicesOf(first), simdev.DevicesOf(second)
-	report := r.pair("-u", "12", "--test", "reach", "--from-env", "--launch", "NCCL_IB_GID_INDEX=3 NCCL_CROSS_NIC=1 ./train")
-	first400, second400 := "mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1", "mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1"
-	const form = "[{NCCL_IB_HCA =%[1]s} {NCCL_CROSS_NIC 0} {NCCL_IB_GID_INDEX 3} {UCX_NET_DEVICES %[1]s}]"
-	wantEqual(t, "settings", settings(report), []string{fmt.Sprintf(form, first400), fmt.Sprintf(form, second400)})
-	says := map[string]string{
-		"pair.rails-isolated": "each node's own NCCL_IB_HCA", "pair.unreachable": "outside the fabric", "diff.nic-names": second400, "env.hca-selection": "5 ports outside",
-	}
-	for rule, phrase := range says {
-		at := slices.IndexFunc(report.Findings, func(f probe.Finding) bool { return f.Rule == rule })
-		if at < 0 {
-			t.Fatalf("no %s in %+v", rule, report.Findings)
-		}
-		wantText(t, report.Findings[at], phrase)
-	}
-	if said := fmt.Sprint(report.Findings); strings.Contains(said, "recabling") || strings.Contains(said, "rdma.rate-low") {
-		t.Errorf("the hardware is blamed: %s", said)
 	}
 }

@@ -30,7 +30,19 @@ var (
 	})
 	_ = Cards.Add(gpuCheck{Order: 70, Rules: check.Rules{Direct}, Run: (*judge).directRuledOut})
 	_ = Refusals.Add(gpuCheck{Rules: check.Rules{Direct}, Run: (*judge).refusals})
+
+	// OnRail holds the checks of one rail of a pair test.
+	OnRail = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPairRail}, View: check.Plain}
+	_      = OnRail.Add(check.Check[*check.Pass]{Rules: check.Rules{Direct}, Run: leftAlone})
 )
+
+func leftAlone(p *check.Pass) {
+	for at, side := range p.Rail.Sides {
+		if why := p.Rail.GPUSkipped[at]; why != "" {
+			p.SkipApart(probe.Unchecked{Rule: Direct.Name, Reason: why, Host: side.End.Host, Subjects: []string{side.Name()}})
+		}
+	}
+}
 
 func (j *judge) refusals() {
 	for _, failure := range j.DirectFailures {

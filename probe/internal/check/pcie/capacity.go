@@ -33,6 +33,10 @@ var (
 		Fix: "Pair each NIC with a GPU on its own switch. For host memory, pick NICs on different uplinks.",
 	})
 	_ = Tree.Add(treeCheck{Order: 90, Rules: check.Rules{SharedUplink}, Run: (*judge).sharedUplink})
+
+	// AllRails holds the checks of a pair test's rails under load at once.
+	AllRails = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPairRun}, View: check.Plain}
+	_        = AllRails.Add(check.Check[*check.Pass]{Rules: check.Rules{SharedUplink}, Run: filledUplinks})
 )
 
 // card is a NIC as it is plugged in: every function on one link.
@@ -171,5 +175,16 @@ func (j *judge) sharedUplink() {
 		finding.Evidence = evidence[key]
 		finding.Fix = []string{"# Nothing is broken. For traffic from host memory, pick NICs on different uplinks."}
 		j.Report(finding)
+	}
+}
+
+func filledUplinks(p *check.Pass) {
+	for _, s := range p.PairRun.Slowdowns(p.PairRun.Memories()...) {
+		if s.Uplink != nil && !s.ShortOfCPU && s.Together.Other != nil {
+			f := SharedUplink.AtPort(s.Rail.Sides[s.At], probe.Info).Notef("%v.", s)
+			f.Subjects = append(f.Subjects, string(s.Uplink.Address))
+			f.Is("filled", "rails that run at once fill the PCIe link of %s between them", s.Uplink.Address)
+			p.Report(f.Advise("Nothing is broken. These ports together cannot carry more than that link does.").Finding)
+		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -38,6 +39,10 @@ var (
 		Fix:    "Reseat or replace the cable and transceivers, and read the switch port's log.",
 	})
 	_ = Growth.Add(portCheck{Rules: check.Rules{CounterErrors, LinkFlap}, Run: judge.growth})
+
+	// OnRail holds the checks of one rail of a pair test.
+	OnRail = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPairRail}, View: check.Plain}
+	_      = OnRail.Add(check.Check[*check.Pass]{Rules: check.Rules{CounterErrors, LinkFlap}, Run: hiddenByRetries})
 )
 
 // errorKind is a family of counters with one cause.
@@ -119,16 +124,6 @@ func (j judge) saturated(port facts.Port, before *rdma.Port) {
 	}
 }
 
-// grown describes the growth of those of the counters that have grown, and returns the largest.
-func grown(growth rdma.Counters, kinds rdma.CounterKind) (descriptions []string, largest uint64) {
-	for _, counter := range rdma.CountersOf(kinds) {
-		if n := growth[counter.Name]; n > 0 {
-			descriptions = append(descriptions, fmt.Sprintf("%s +%d", counter.Name, n))
-		}
-	}
-	return descriptions, growth.Largest(kinds)
-}
-
 func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period string) {
 	packets := 0.0
 	for _, counter := range rdma.CountersOf(rdma.PacketsSent | rdma.PacketsReceived) {
@@ -137,7 +132,7 @@ func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period strin
 		}
 	}
 	for _, kind := range errorKinds {
-		descriptions, events := grown(growth, kind.counters)
+		descriptions, events := growth.Describe(kind.counters), growth.Largest(kind.counters)
 		if events == 0 {
 			continue
 		}
@@ -164,7 +159,7 @@ func carrierLosses(node, earlier *facts.Node, port facts.Port) uint64 {
 }
 
 func (j judge) linkFlaps(port facts.Port, growth rdma.Counters, carrierLosses uint64, period string) {
-	descriptions, flaps := grown(growth, rdma.Flap)
+	descriptions, flaps := growth.Describe(rdma.Flap), growth.Largest(rdma.Flap)
 	if carrierLosses > 0 {
 		descriptions = append(descriptions, fmt.Sprintf("%s's carrier_down_count +%d", port.Netdev, carrierLosses))
 	}
@@ -179,4 +174,19 @@ func (j judge) linkFlaps(port facts.Port, growth rdma.Counters, carrierLosses ui
 	summary := fmt.Sprintf("The link of %s has dropped %s %s.", port.Name(), times, period)
 	j.add(LinkFlap.Finding(probe.Warn, summary, port.Name()), []string{prose.List(descriptions) + "."},
 		cableFix(port, "Reseat or replace the cable and transceivers, and read the switch port's log.")...)
+}
+
+// hiddenByRetries reports the faults of a rail on which no write failed.
+func hiddenByRetries(p *check.Pass) {
+	t := p.Rail
+	report := func(f *check.LinkFinding) {
+		p.Report(f.NoteCounters(t).Advise("Clean and reseat the cable at both ends, then replace it or the transceiver.").Finding)
+	}
+	switch at := t.DownEnd(); {
+	case t.Failure != nil || t.GPUFailure != nil:
+	case at >= 0:
+		report(LinkFlap.AtPort(t.Sides[at], probe.Warn).Is("flap", "the link went down during the test, though no write failed"))
+	case t.Grew(rdma.Damaged) >= pairrun.FewestErrors && !t.Lossy():
+		report(CounterErrors.Between(t, probe.Warn).Is("damage", "packets arrived damaged during the test"))
+	}
 }

@@ -1,4 +1,3 @@
-// Package pairrun is the record of a pair test: what was tried, and what was measured.
 package pairrun
 
 import (
@@ -54,9 +53,7 @@ func (t Transfer) Writes() (total uint64) {
 }
 
 // Gbps returns the rate of the payload, if each write was of that size.
-func (t Transfer) Gbps(size int) float64 {
-	return Flow{Writes: t.Writes(), Elapsed: t.Elapsed}.Gbps(size)
-}
+func (t Transfer) Gbps(size int) float64 { return Flow{t.Writes(), t.Elapsed}.Gbps(size) }
 
 // Gbps returns the rate of the payload, if each write was of that size.
 func (f Flow) Gbps(size int) float64 {

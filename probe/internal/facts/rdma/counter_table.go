@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -127,4 +128,10 @@ var troubleWords = []string{
 // SoundsLikeTrouble reports whether a counter is worth showing by its name alone, which serves for those that the table lacks.
 func SoundsLikeTrouble(name string) bool {
 	return slices.ContainsFunc(troubleWords, func(word string) bool { return strings.Contains(strings.ToLower(name), word) })
+}
+
+// Describe returns "name +n" for each counter of those kinds, where c is how much they grew.
+func (c Counters) Describe(kinds CounterKind) []string {
+	grown := lists.Filter(CountersOf(kinds), func(counter Counter) bool { return c[counter.Name] > 0 })
+	return lists.Map(grown, func(counter Counter) string { return fmt.Sprintf("%s +%d", counter.Name, c[counter.Name]) })
 }

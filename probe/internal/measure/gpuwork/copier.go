@@ -66,10 +66,11 @@ func (c *Copier) Peer(ctx context.Context, from, to Target) (*gpurun.Flow, error
 }
 
 func ask[Request, Reply any](ctx context.Context, c *Copier, op wire.Op[Request, Reply], request Request) (reply Reply, err error) {
-	if err = c.ensure(ctx); err != nil {
+	if err := c.ensure(ctx); err != nil {
 		return reply, err
 	}
-	if reply, err = op.Ask(ctx, c.process, request); err != nil {
+	reply, err = op.Ask(ctx, c.process, request)
+	if err != nil {
 		c.Close()
 	}
 	return reply, err

@@ -6,9 +6,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
+
+	"fabricprobe/affinity"
+	"fabricprobe/cuda"
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/pcie"
@@ -75,12 +79,14 @@ func (w *workerState) copyHost(_ context.Context, target Target) (gpurun.HostCop
 	}
 	result := gpurun.HostCopies{CPUs: b.cpus}
 	_, before := w.link(target.GPU)
-	if result.ToGPU, result.Link, err = w.upload(b, target.GPU); err != nil {
+	result.ToGPU, result.Link, err = w.upload(b, target.GPU)
+	if err != nil {
 		return result, toFault(err)
 	}
 	clear(b.host.Bytes())
 	download := func(count int) (time.Duration, error) { return b.source.Download(b.host, count) }
-	if result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch); err != nil {
+	result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch)
+	if err != nil {
 		return result, toFault(err)
 	}
 	checkFlow(&result.FromGPU, b.host.Bytes(), w.pattern())
@@ -94,7 +100,8 @@ func (w *workerState) upload(b *buffers, gpu pcie.Address) (flow gpurun.Flow, li
 	copy(b.host.Bytes(), w.pattern())
 	var count int
 	upload := func(count int) (time.Duration, error) { return b.target.Upload(b.host, count) }
-	if flow.Gbps, count, err = bestRate(upload, hostBatches, hostBatch); err != nil {
+	flow.Gbps, count, err = bestRate(upload, hostBatches, hostBatch)
+	if err != nil {
 		return flow, link, err
 	}
 	// This batch is not timed, since asking NVML could disturb it.
@@ -142,8 +149,68 @@ func (w *workerState) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow,
 	}
 	flow := &gpurun.Flow{}
 	write := func(count int) (time.Duration, error) { return from.source.CopyTo(to.target, count) }
-	if flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch); err != nil {
+	flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch)
+	if err != nil {
 		return nil, toFault(err)
 	}
 	return flow, toFault(w.checkTarget(to, flow))
+}
+
+// buffers holds an open GPU and the memory that its tests need. The worker's end frees them.
+type buffers struct {
+	opened sync.Once
+	err    error
+
+	device *cuda.Device
+	// source always holds the pattern, and target takes the copies.
+	source, target *cuda.Memory
+	host           *cuda.Pinned
+	cpus           affinity.Set
+}
+
+func (w *workerState) buffersOn(target Target) (*buffers, error) {
+	w.mutex.Lock()
+	if w.opened[target.GPU] == nil {
+		w.opened[target.GPU] = &buffers{}
+	}
+	b := w.opened[target.GPU]
+	w.mutex.Unlock()
+	b.opened.Do(func() { b.err = b.open(target, w.pattern) })
+	return b, b.err
+}
+
+func (b *buffers) open(target Target, pattern func() []byte) (err error) {
+	b.device, err = cuda.Open(string(target.GPU))
+	if err != nil {
+		return err
+	}
+	b.source, err = b.device.Allocate(gpurun.CopySize)
+	if err != nil {
+		return err
+	}
+	b.target, err = b.device.Allocate(gpurun.CopySize)
+	if err != nil {
+		return err
+	}
+	b.cpus = onCPUs(target.CPUs, func() { b.host, err = b.device.AllocatePinned(gpurun.CopySize) })
+	if err != nil {
+		return err
+	}
+	_, err = b.source.WriteAt(pattern(), 0)
+	return err
+}
+
+// onCPUs runs work on those of the CPUs that this process was given, and returns them.
+func onCPUs(wanted affinity.Set, work func()) (used affinity.Set) {
+	var done sync.WaitGroup
+	done.Go(func() {
+		runtime.LockOSThread() // It is never unlocked, so the bound thread ends here.
+		allowed, err := affinity.OfThread(0)
+		if both := allowed.Intersect(wanted); err == nil && !both.IsZero() && affinity.BindThread(0, both) == nil {
+			used = both
+		}
+		work()
+	})
+	done.Wait()
+	return used
 }

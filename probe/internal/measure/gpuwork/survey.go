@@ -102,7 +102,8 @@ func (inv Inventory) AddTo(node *facts.Node) {
 		return
 	}
 	for _, gpu := range facts.NVIDIAOnBus(node.Tree()) {
-		if gpu.Driver == "nvidia" && !gpu.Unresponsive && node.NVIDIA.GPU(gpu.Address) == nil && !slices.Contains(inv.reachable, string(gpu.Address)) {
+		if gpu.Driver == "nvidia" && !gpu.Unresponsive && node.NVIDIA.GPU(gpu.Address) == nil &&
+			!slices.Contains(inv.reachable, string(gpu.Address)) {
 			node.NVIDIA.Withheld = append(node.NVIDIA.Withheld, gpu.Address)
 		}
 	}
@@ -117,10 +118,12 @@ func addOffBus(node *facts.Node) {
 		if err != nil || tree.Function(address) != nil {
 			continue
 		}
-		link := &pcie.Link{Speed: pcie.Gen(gpu.Link.Gen), Width: gpu.Link.Width, MaxSpeed: pcie.Gen(gpu.Link.MaxGen), MaxWidth: gpu.Link.MaxWidth}
+		l := gpu.Link
 		node.NVIDIA.OffBus = append(node.NVIDIA.OffBus, address)
-		node.PCI.Functions = append(node.PCI.Functions,
-			pcie.Function{Address: address, Vendor: nvidia, Class: class3D, Name: gpu.Model, Driver: "nvidia", Type: pcie.Endpoint, Link: link})
+		node.PCI.Functions = append(node.PCI.Functions, pcie.Function{
+			Address: address, Vendor: nvidia, Class: class3D, Name: gpu.Model, Driver: "nvidia", Type: pcie.Endpoint,
+			Link: &pcie.Link{Speed: pcie.Gen(l.Gen), Width: l.Width, MaxSpeed: pcie.Gen(l.MaxGen), MaxWidth: l.MaxWidth},
+		})
 	}
 	slices.SortFunc(node.PCI.Functions, func(a, b pcie.Function) int { return a.Address.Compare(b.Address) })
 }

@@ -4,9 +4,13 @@ package gpuwork
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/gpurun"
 
 	"fabricprobe/cuda"
 	"fabricprobe/pcie"
@@ -55,7 +59,9 @@ func workerHandlers() wire.Handlers {
 	nic.ShowAllGPUs()
 	w := &workerState{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), opened: map[pcie.Address]*buffers{}}
 	handlers := wire.Handlers{}
-	wire.Ping.Answer(handlers, w.pong)
+	wire.Ping.Answer(handlers, func(context.Context, wire.Nothing) (wire.Pong, error) {
+		return nic.GPUPong(time.Duration(w.grace.Load())), nil
+	})
 	setGrace.Answer(handlers, func(_ context.Context, grace time.Duration) (wire.Nothing, error) {
 		w.grace.Store(int64(grace))
 		return wire.Nothing{}, nil
@@ -63,12 +69,43 @@ func workerHandlers() wire.Handlers {
 	listGPUs.Answer(handlers, w.list)
 	readGPU.Answer(handlers, w.read)
 	findReachable.Answer(handlers, reachable)
-	openGPU.Answer(handlers, w.open)
+	openGPU.Answer(handlers, func(_ context.Context, target Target) (wire.Nothing, error) {
+		_, err := w.buffersOn(target)
+		return wire.Nothing{}, toFault(err)
+	})
 	copyHost.Answer(handlers, w.copyHost)
 	copyPeer.Answer(handlers, w.copyPeer)
 	return handlers
 }
 
-func (w *workerState) pong(context.Context, wire.Nothing) (wire.Pong, error) {
-	return nic.GPUPong(time.Duration(w.grace.Load())), nil
+// The values of CUresult that do not mean a broken GPU.
+const (
+	outOfMemory       = 2
+	deviceUnavailable = 46 // the compute mode keeps this process out
+	systemNotReady    = 802
+)
+
+func toFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	fault, result := facts.Faultf(facts.FaultCallFailed, "%v", err), 0
+	if call, ok := errors.AsType[*cuda.CallError](err); ok {
+		fault.Device, fault.Call, result = call.Device, call.Name, call.Result
+	}
+	switch {
+	case errors.Is(err, cuda.ErrNoLibrary):
+		fault.Kind = facts.FaultNoLibrary
+	case result == systemNotReady:
+		fault.Kind = gpurun.NotReady
+	case errors.Is(err, cuda.ErrDriverMismatch):
+		fault.Kind = gpurun.Mismatch
+	case fault.Call == "cuInit":
+		fault.Kind = gpurun.NoStart
+	case result == outOfMemory:
+		fault.Kind = facts.FaultNoMemory
+	case result == deviceUnavailable, errors.Is(err, errors.ErrUnsupported):
+		fault.Kind = gpurun.Unavailable
+	}
+	return fault
 }

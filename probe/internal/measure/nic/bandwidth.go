@@ -43,7 +43,8 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 	defer stopOthers(nil)
 	results := make([][]verbs.FlowResult, threads)
 	pinning, err := l.threads.run(threads, func(thread int) (err error) {
-		if results[thread], err = stream.Run(ctx, flows[thread]); err != nil {
+		results[thread], err = stream.Run(ctx, flows[thread])
+		if err != nil {
 			stopOthers(err)
 		}
 		return err
@@ -79,8 +80,8 @@ func (l *lane) check(_ context.Context, request wire.CheckRequest) (pairrun.Dama
 	var spans []span
 	for slot := range l.spec.Slots {
 		for cell := range request.Cells {
-			shift := cell * wire.CellStride
-			spans = append(spans, span{slot: slot, at: slot*l.spec.SlotBytes() + shift, from: l.spec.SourceOffset(slot) + shift, length: request.Size})
+			at, from := slot*l.spec.SlotBytes()+cell*wire.CellStride, l.spec.SourceOffset(slot)+cell*wire.CellStride
+			spans = append(spans, span{slot: slot, at: at, from: from, length: request.Size})
 		}
 	}
 	return pattern(request.Seed).inspect(l.target, spans)

@@ -106,11 +106,3 @@ func routeFailure(route string, err error) facts.RouteFailure {
 	}
 	return failure
 }
-
-func (g *gpuBuffers) free() error {
-	var errs []error
-	for _, memory := range g.memories {
-		errs = append(errs, memory.Close())
-	}
-	return errors.Join(errs...)
-}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"fabricprobe/cuda"
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
@@ -47,7 +48,8 @@ func (l *lane) allocate(node int) (err error) {
 		return l.device.NewBuffer(size, access, node)
 	}
 	if l.spec.Sends {
-		if l.source, err = newBuffer(l.spec.SourceBytes(), verbs.Source); err != nil {
+		l.source, err = newBuffer(l.spec.SourceBytes(), verbs.Source)
+		if err != nil {
 			return err
 		}
 	}
@@ -56,7 +58,8 @@ func (l *lane) allocate(node int) (err error) {
 		if l.spec.Polled {
 			access = verbs.PolledTarget
 		}
-		if l.target, err = newBuffer(l.spec.TargetBytes(), access); err != nil {
+		l.target, err = newBuffer(l.spec.TargetBytes(), access)
+		if err != nil {
 			return err
 		}
 	}
@@ -77,9 +80,7 @@ func (l *lane) onGPU() bool { return l.gpu.device != nil }
 
 func (l *lane) description() wire.OpenReply {
 	reply := wire.OpenReply{MemoryNode: -1, Registration: l.gpu.route}
-	for _, qp := range l.qps {
-		reply.QPs = append(reply.QPs, wire.QPAddress(qp.Address()))
-	}
+	reply.QPs = lists.Map(l.qps, func(qp *verbs.QP) wire.QPAddress { return wire.QPAddress(qp.Address()) })
 	if l.source != nil {
 		reply.MemoryNode = l.source.Node()
 	}
@@ -120,14 +121,11 @@ func (l *lane) close() error {
 	l.end(errLaneClosed)
 	l.inUse.Lock()
 	defer l.inUse.Unlock()
-	var errs []error
-	for _, qp := range l.qps {
-		errs = append(errs, qp.Close())
-	}
+	errs := lists.Map(l.qps, (*verbs.QP).Close)
 	for _, buffer := range []*verbs.Buffer{l.source, l.target} {
 		if buffer != nil {
 			errs = append(errs, buffer.Close())
 		}
 	}
-	return errors.Join(append(errs, l.gpu.free())...)
+	return errors.Join(append(errs, lists.Map(l.gpu.memories, (*cuda.Memory).Close)...)...)
 }

@@ -20,13 +20,13 @@ const (
 )
 
 func (l *lane) pingPong(ctx context.Context, request wire.PingPongRequest) (reply wire.PingPongReply, err error) {
-	if err = l.canSend(request.Size); err != nil {
+	if err := l.canSend(request.Size); err != nil {
 		return reply, err
 	}
 	if !l.spec.Polled || l.target == nil {
 		return reply, errors.New("the lane has no polled target")
 	}
-	if err = pattern(request.Seed).fill(l.source, request.Size); err != nil {
+	if err := pattern(request.Seed).fill(l.source, request.Size); err != nil {
 		return reply, err
 	}
 	// Messages end where the target does, so that every size is watched at the same byte.

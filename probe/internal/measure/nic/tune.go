@@ -61,7 +61,7 @@ func (t tuner) tune() (wire.TuneReply, error) {
 // findWindow doubles the writes in flight until they take long enough. On a fast link that is the
 // whole queue; on a slow one it keeps a run from ending in minutes of waiting.
 func (t tuner) findWindow() (window int, pace time.Duration, err error) {
-	if _, err = t.round(1, 0); err != nil { // The first write pays for cold caches.
+	if _, err := t.round(1, 0); err != nil { // The first write pays for cold caches.
 		return 0, 0, err
 	}
 	took, err := t.round(1, 0)
@@ -69,7 +69,8 @@ func (t tuner) findWindow() (window int, pace time.Duration, err error) {
 	for window, pace = 1, took; err == nil && window < t.depth; pace = min(pace, took/time.Duration(window)) {
 		if took >= enough && window > 1 {
 			// Once more, since a pause of this thread looks the same.
-			if took, err = t.round(window, pace); err != nil || took >= enough {
+			took, err = t.round(window, pace)
+			if err != nil || took >= enough {
 				break
 			}
 		}
@@ -93,9 +94,10 @@ func (t tuner) round(window int, pace time.Duration) (time.Duration, error) {
 func (t tuner) findThreads(loop pairrun.Loop) (int, error) {
 	const full, worthwhile = 0.9, 1.1
 	most := min(t.qps, t.cpus, maxThreads)
+	run := wire.Run{Size: t.request.Size, Count: wire.MaxCount, Duration: threadTrial, StallLimit: t.request.StallLimit}
 	best, bestGbps := 1, 0.0
 	for loop.Threads = 1; most > 1; loop.Threads = min(2*loop.Threads, most) {
-		reply, err := t.try(wire.Run{Size: t.request.Size, Count: wire.MaxCount, Duration: threadTrial, StallLimit: t.request.StallLimit}, loop)
+		reply, err := t.try(run, loop)
 		if err != nil {
 			return 0, err
 		}

@@ -35,7 +35,8 @@ func model(delay time.Duration, gbps, perThread float64, size, qps int) tuner {
 		try: func(run wire.Run, loop pairrun.Loop) (pairrun.Transfer, error) {
 			perSecond := min(gbps*1e9/8/float64(size), perThread*float64(loop.Threads))
 			writes := min(float64(run.Count)*float64(qps), perSecond*run.Duration.Seconds())
-			return pairrun.Transfer{Flows: []pairrun.Flow{{Writes: uint64(writes)}}, Elapsed: delay + time.Duration(writes/perSecond*1e9)}, nil
+			elapsed := delay + time.Duration(writes/perSecond*1e9)
+			return pairrun.Transfer{Flows: []pairrun.Flow{{Writes: uint64(writes)}}, Elapsed: elapsed}, nil
 		},
 	}
 }

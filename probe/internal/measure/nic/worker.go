@@ -90,7 +90,8 @@ func (w *workerState) state(_ context.Context, request wire.PortRequest) (pairru
 		return pairrun.PortState{}, toFault(err, device)
 	}
 	defer readingCounters(request.Device)()
-	return pairrun.PortState{State: port.State, Counters: rdmadev.ReadCounters(machine, request.Device, request.Port), Events: takeEvents(device)}, nil
+	counters := rdmadev.ReadCounters(machine, request.Device, request.Port)
+	return pairrun.PortState{State: port.State, Counters: counters, Events: takeEvents(device)}, nil
 }
 
 func (w *workerState) openDevice(name string) (_ *verbs.Device, err error) {

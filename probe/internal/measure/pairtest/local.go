@@ -1,4 +1,3 @@
-// Package pairtest runs a pair test, and fills its record.
 package pairtest
 
 import (

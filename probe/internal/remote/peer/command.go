@@ -116,7 +116,8 @@ func (c *child) explain(cause error, banner []byte, program string) error {
 	missing := strings.Contains(said, "not found") || strings.Contains(strings.ToLower(said), "no such file")
 	switch {
 	case status == notFound || missing && strings.Contains(said, program):
-		return fmt.Errorf("%s is not installed there, or not on the PATH: copy it there, or give --remote-path (it said: %s)", program, said)
+		return fmt.Errorf("%s is not installed there, or not on the PATH: copy it there, or give --remote-path (it said: %s)",
+			program, said)
 	case status == cannotExecute:
 		return fmt.Errorf("%s cannot be run there (it said: %s)", program, said)
 	case strings.HasPrefix(said, "fabricprobe: "):
@@ -124,7 +125,8 @@ func (c *child) explain(cause error, banner []byte, program string) error {
 	}
 	err := fmt.Errorf("it ended before the far end started, with %v (it said: %s)", c.command.ProcessState, said)
 	if strings.Contains(said, "Permission denied (") || strings.Contains(said, "Host key verification failed") {
-		return sudo.Explain(err, `Under sudo, ssh has root's keys and no agent. Leave sudo out, or use sudo --preserve-env=SSH_AUTH_SOCK and --ssh USER@HOST`)
+		return sudo.Explain(err, "Under sudo, ssh has root's keys and no agent. "+
+			"Leave sudo out, or use sudo --preserve-env=SSH_AUTH_SOCK and --ssh USER@HOST")
 	}
 	return err
 }

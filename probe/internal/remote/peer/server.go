@@ -42,7 +42,8 @@ type Server struct {
 // Serve closes the listener, and returns nil, when ctx ends. Nothing that a caller does stops it.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, newEnd NewEnd) (err error) {
 	defer listener.Close()
-	if s.tls, err = wire.NewServerTLS(); err != nil {
+	s.tls, err = wire.NewServerTLS()
+	if err != nil {
 		return err
 	}
 	s.turn = make(chan struct{}, 1)

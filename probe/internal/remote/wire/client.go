@@ -25,6 +25,9 @@ type LostError struct{ Cause error }
 func (e *LostError) Error() string { return e.Cause.Error() }
 func (e *LostError) Unwrap() error { return e.Cause }
 
+// IsLost reports whether err is a LostError.
+func IsLost(err error) bool { return errors.As(err, new(*LostError)) }
+
 // Client is the asking end of a connection. Several goroutines may use it at once.
 type Client struct {
 	stream io.ReadWriteCloser
@@ -116,26 +119,21 @@ func (c *Client) Call(ctx context.Context, op string, body json.RawMessage) (jso
 			c.Abandon(hangUpOr(err))
 		}
 	}()
+	var reply frame
 	select {
-	case reply := <-waiter:
-		return reply.result()
+	case reply = <-waiter:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-c.alive.Done():
+		if len(waiter) == 0 {
+			return nil, c.Err()
+		}
+		reply = <-waiter // It answered, then hung up.
 	}
-	select {
-	case reply := <-waiter: // It answered, then hung up.
-		return reply.result()
-	default:
-		return nil, c.Err()
+	if reply.Fault != nil {
+		return nil, reply.Fault
 	}
-}
-
-func (f frame) result() (json.RawMessage, error) {
-	if f.Fault != nil {
-		return nil, f.Fault
-	}
-	return f.Body, nil
+	return reply.Body, nil
 }
 
 // heartbeat is the time between pings.

@@ -31,9 +31,11 @@ func (op Op[Request, Reply]) Ask(ctx context.Context, end End, request Request) 
 	if err != nil {
 		return reply, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, op.Limit, facts.Faultf(facts.FaultStuck, "the %s step did not end within %v", op.Name, op.Limit))
+	late := facts.Faultf(facts.FaultStuck, "the %s step did not end within %v", op.Name, op.Limit)
+	ctx, cancel := context.WithTimeoutCause(ctx, op.Limit, late)
 	defer cancel()
-	if body, err = end.Call(ctx, op.Name, body); err != nil {
+	body, err = end.Call(ctx, op.Name, body)
+	if err != nil {
 		return reply, err
 	}
 	if err := decode(body, &reply); err != nil {

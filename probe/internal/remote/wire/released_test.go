@@ -30,7 +30,11 @@ func TestVersion1Messages(t *testing.T) {
 			kinds = append(kinds, message.Fault.Kind)
 		}
 	}
-	want := []facts.FaultKind{facts.FaultBusy, facts.FaultVersionClash, facts.FaultRefused, facts.FaultUnsupported, facts.FaultNoLibrary, facts.FaultNoAccess, facts.FaultNoMemory, facts.FaultGPUDirect, facts.FaultNoRoute, facts.FaultCallFailed, facts.FaultCompletion, facts.FaultStalled, facts.FaultStuck, facts.FaultCrashed}
+	want := []facts.FaultKind{
+		facts.FaultBusy, facts.FaultVersionClash, facts.FaultRefused, facts.FaultUnsupported, facts.FaultNoLibrary,
+		facts.FaultNoAccess, facts.FaultNoMemory, facts.FaultGPUDirect, facts.FaultNoRoute, facts.FaultCallFailed,
+		facts.FaultCompletion, facts.FaultStalled, facts.FaultStuck, facts.FaultCrashed,
+	}
 	if !slices.Equal(kinds, want) {
 		t.Errorf("the kinds of fault were %v and are %v", kinds, want)
 	}

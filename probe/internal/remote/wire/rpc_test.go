@@ -50,7 +50,8 @@ func TestRequestsPastTheirLimitsNeverReachAHandler(t *testing.T) {
 	} {
 		request := good
 		spoil(&request)
-		if _, err := Open.Ask(t.Context(), client, request); !facts.IsFault(err, facts.FaultRefused) || !strings.Contains(err.Error(), want) {
+		_, err := Open.Ask(t.Context(), client, request)
+		if !facts.IsFault(err, facts.FaultRefused) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -153,7 +153,8 @@ type Secret struct{ key []byte }
 // NewSecret refuses a text that is too short.
 func NewSecret(text string) (Secret, error) {
 	if length := utf8.RuneCountInString(text); length < MinSecretLength {
-		return Secret{}, fmt.Errorf("the secret has %d characters and needs at least %d: make one with `openssl rand -hex 24`", length, MinSecretLength)
+		return Secret{}, fmt.Errorf("the secret has %d characters and needs at least %d: make one with `openssl rand -hex 24`",
+			length, MinSecretLength)
 	}
 	return Secret{key: []byte(text)}, nil
 }

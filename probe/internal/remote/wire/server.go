@@ -74,7 +74,8 @@ func (a *answerer) answerAll(ctx context.Context, in io.Reader, heard func()) er
 func (a *answerer) answer(ctx context.Context, request frame) {
 	body, err := a.end.Call(ctx, request.Op, request.Body)
 	reply := frame{ID: request.ID, Body: body}
-	if err = cmp.Or(err, fits(body, maxReplyBytes)); err != nil {
+	err = cmp.Or(err, fits(body, maxReplyBytes))
+	if err != nil {
 		reply = frame{ID: request.ID, Fault: facts.AsFault(err)}
 	}
 	defer a.hold(reply.Body)()

@@ -41,7 +41,8 @@ func Spoken() Versions { return Versions{Oldest: oldestVersion, Newest: newestVe
 func (v Versions) Agree() (int, error) {
 	version := min(v.Newest, newestVersion)
 	if version < max(v.Oldest, oldestVersion) {
-		return 0, facts.Faultf(facts.FaultVersionClash, "it speaks protocol versions %d to %d, and was offered %d to %d", oldestVersion, newestVersion, v.Oldest, v.Newest)
+		return 0, facts.Faultf(facts.FaultVersionClash, "it speaks protocol versions %d to %d, and was offered %d to %d",
+			oldestVersion, newestVersion, v.Oldest, v.Newest)
 	}
 	return version, nil
 }

@@ -113,7 +113,7 @@ func stuck(pong wire.Pong, stallLimit time.Duration) error {
 // Call implements wire.End.
 func (p *Process) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
 	reply, err := p.client.Call(ctx, op, body)
-	if _, lost := errors.AsType[*wire.LostError](err); !lost || ctx.Err() != nil { // The context may have ended for another end's loss.
+	if !wire.IsLost(err) || ctx.Err() != nil { // The context may have ended for another end's loss.
 		return reply, err
 	}
 	if fault, ok := errors.AsType[*facts.Fault](err); ok {
@@ -133,14 +133,7 @@ func (p *Process) Call(ctx context.Context, op string, body json.RawMessage) (js
 }
 
 // Alive reports whether the worker can still take requests.
-func (p *Process) Alive() bool {
-	select {
-	case <-p.client.Lost():
-		return false
-	default:
-		return true
-	}
-}
+func (p *Process) Alive() bool { return p.client.Err() == nil }
 
 // Kill ends the worker, and waits a moment for what it held to be released.
 func (p *Process) Kill() {

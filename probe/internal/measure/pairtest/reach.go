@@ -1,0 +1,171 @@
+package pairtest
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/pairrun"
+	"fabricprobe/probe/internal/remote/wire"
+)
+
+const (
+	smallWrite = 8
+	// reachTimeout makes a dead path give its status in about 2 s, and reachStallLimit is for one that gives none.
+	reachTimeout    = 16
+	reachStallLimit = 5 * time.Second
+)
+
+// reachAll tries every path at the same time.
+func (s *session) reachAll(ctx context.Context) {
+	if !s.stopped() {
+		s.progressf("reach test")
+		each(ctx, s.Trials, s.reach)
+	}
+	for _, t := range s.Trials {
+		if len(s.Trials) > 1 && t.Failure.Of(facts.FaultNoMemory) { // Memory that many lanes exhaust may do for one.
+			t.Failure = nil
+			s.reach(ctx, t)
+		}
+	}
+}
+
+// reach sends a small write and then a full packet each way, and has the receiver confirm them.
+func (s *session) reach(ctx context.Context, t *trial) {
+	if t.Obstacle.Kind != 0 || s.stopped() {
+		return
+	}
+	c := &connection{
+		session: s, trial: t, step: pairrun.StepConnect, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: reachTimeout,
+		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: t.MTU, Slots: 1}, QPs: 1, Depth: 1},
+	}
+	err := c.open(ctx)
+	if err == nil {
+		err = c.exchange(ctx, pairrun.StepSmallWrite, smallWrite)
+		failure, failed := errors.AsType[*pairrun.Failure](err)
+		t.Reached = err == nil || failed && failure.Damage != nil
+	}
+	if err == nil {
+		err = c.exchange(ctx, pairrun.StepFullWrite, t.MTU)
+		t.Carries = err == nil
+	}
+	c.finish(ctx, err)
+}
+
+func (c *connection) exchange(ctx context.Context, step pairrun.Step, size int) error {
+	c.step = step
+	return c.atSenders(ctx, size, func(ctx context.Context, at int) error {
+		run := wire.Run{Size: size, Count: 1, Duration: wire.MaxDuration, Seed: c.newSeed()}
+		run.StallLimit = min(reachStallLimit, c.options.StallLimit)
+		one := pairrun.Loop{Threads: 1, Window: 1, PostList: 1, CQMod: 1}
+		if _, err := wire.Write.Ask(ctx, c.peers[at], wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: one}); err != nil {
+			return err
+		}
+		return c.verify(ctx, 1-at, run, 1)
+	})
+}
+
+// narrowDown runs the tests that tell the causes of a failed reach test apart: our own addressing, or smaller packets.
+func (s *session) narrowDown(ctx context.Context, t *trial) {
+	const smallestMTU = 256
+	own := &trial{Path: newPath(t.Sides[local].Port, t.Sides[remote].Port, pairrun.Addressing{MTU: t.MTU})}
+	if !t.Reached && own.Path != t.Path {
+		s.reach(ctx, own)
+		if own.Reached {
+			t.Alternative = &own.Path
+		}
+	}
+	var smaller []*trial
+	for path := t.Path; t.Reached && !t.Carries && t.Failure.PathDied() && path.MTU/2 >= smallestMTU; {
+		path.MTU /= 2
+		smaller = append(smaller, &trial{Path: path})
+	}
+	each(ctx, smaller, s.reach)
+	if largest, found := lists.Find(smaller, func(other *trial) bool { return other.Carries }); found {
+		t.LargestWrite = largest.MTU
+	}
+}
+
+// railScore says how likely two ports are to be one rail. What really connects counts first, and names last.
+func railScore(t *trial) []int {
+	from, to := t.Sides[local], t.Sides[remote]
+	return scores(t.Reached, !t.Loopback(), t.Carries, sameSubnet(&t.Path), from.RateGbps == to.RateGbps,
+		from.Position() == to.Position(), from.Name() == to.Name())
+}
+
+// matching gives each port its rail.
+type matching struct {
+	*pairrun.Run
+	// working are the trials that reached another port, the best score first.
+	working []*trial
+	taken   map[pairrun.PortKey]*trial
+}
+
+func (m *matching) free(t *trial, at int) bool { return m.taken[m.Keys(t)[at]] == nil }
+
+func (m *matching) take(t *trial) {
+	t.IsRail, m.taken[m.Keys(t)[local]], m.taken[m.Keys(t)[remote]] = true, t, t
+}
+
+// matchRails marks the trials to measure, so that every wanted port is in one. A port that reaches
+// nothing gets its likeliest partner, and so a finding. An end whose ports are not wanted only offers them.
+func (s *session) matchRails() {
+	ranked := slices.SortedStableFunc(slices.Values(s.Trials), func(a, b *trial) int { return slices.Compare(railScore(b), railScore(a)) })
+	m := &matching{&s.Run, lists.Filter(ranked, func(t *trial) bool { return t.Reached && !t.Loopback() }), map[pairrun.PortKey]*trial{}}
+	for _, t := range m.working {
+		if m.free(t, local) && m.free(t, remote) {
+			m.take(t)
+		}
+	}
+	for _, t := range m.working {
+		if !s.Self && m.free(t, local) {
+			m.reroute(s.Keys(t)[local], map[pairrun.PortKey]bool{})
+		}
+	}
+	// A port that is left over, and works, shares a partner. The dead then take theirs from among
+	// the left-over ports first, since those are the ones that they were meant for.
+	matched := maps.Clone(m.taken)
+	leftOver := func(t *trial) bool { return matched[s.Keys(t)[local]] == nil && matched[s.Keys(t)[remote]] == nil }
+	needed := func(t *trial) bool {
+		return s.Wanted(local) && m.free(t, local) || s.Wanted(remote) && m.free(t, remote)
+	}
+	for _, fits := range []func(*trial) bool{func(t *trial) bool { return t.Reached }, leftOver, needed} {
+		for _, t := range ranked {
+			if needed(t) && fits(t) {
+				t.SharesPort = t.Reached && !leftOver(t)
+				t.ReachesOthers = [2]bool{m.works(s.Keys(t)[local]), m.works(s.Keys(t)[remote])}
+				m.take(t)
+			}
+		}
+	}
+	s.Matched = true
+}
+
+// works reports whether a port reaches any port but itself.
+func (m *matching) works(port pairrun.PortKey) bool {
+	return slices.ContainsFunc(m.working, func(t *trial) bool { return m.Keys(t)[local] == port || m.Keys(t)[remote] == port })
+}
+
+// reroute finds a local port a partner by moving others to second choices, if that leaves none without.
+func (m *matching) reroute(from pairrun.PortKey, visited map[pairrun.PortKey]bool) bool {
+	for _, t := range m.working {
+		ports := m.Keys(t)
+		if ports[local] != from || visited[ports[remote]] {
+			continue
+		}
+		visited[ports[remote]] = true
+		if rival := m.taken[ports[remote]]; rival == nil || m.reroute(m.Keys(rival)[local], visited) {
+			if rival != nil {
+				rival.IsRail = false
+			}
+			m.take(t)
+			return true
+		}
+	}
+	return false
+}
