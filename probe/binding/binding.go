@@ -10,14 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"fabricprobe/affinity"
-	"fabricprobe/bpf"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/history"
+	"fabricprobe/probe/internal/measure/audit"
 	"fabricprobe/probe/internal/measure/observe"
 	"fabricprobe/probe/internal/read/trace"
 )
@@ -49,60 +47,42 @@ func ParseExpect(spec string) ([]affinity.Set, error) {
 		if err != nil {
 			return nil, fmt.Errorf("entry %d: %w", len(sets)+1, err)
 		}
-		if sets = append(sets, set); len(sets) > affinity.MaxCPUs {
+		sets = append(sets, set)
+		if len(sets) > affinity.MaxCPUs {
 			return nil, fmt.Errorf("it has more than %d entries", affinity.MaxCPUs)
 		}
 	}
 	return sets, nil
 }
 
+// Run runs a command on this process's standard streams, and audits it. It returns the command's
+// exit status, and passes signals on to it. If ctx ends, the command is terminated.
+//
+// If this process is itself a rank, the copies on the node share one audit. One of them returns
+// the report, and the others nil.
+func Run(ctx context.Context, command []string, options Options) (report *probe.Report, status int, err error) {
+	r := &reporter{Options: options}
+	h, status, err := audit.Run(ctx, command, r.auditOptions())
+	report = r.total(h)
+	if report != nil && ctx.Err() != nil {
+		report.Notes = append(report.Notes, fmt.Sprintf("The job was stopped, since %v.", context.Cause(ctx)))
+	}
+	return report, status, err
+}
+
 // Watch audits the jobs that others start, until ctx ends: on the whole node, or in one cgroup.
 func Watch(ctx context.Context, cgroup string, options Options) (*probe.Report, error) {
-	scope, traced := observe.Scope{All: true}, bpf.Options{All: true}
-	if cgroup != "" {
-		var err error
-		if scope.Cgroup, traced.Cgroup, err = observe.FindCgroup(cgroup); err != nil {
-			return nil, err
-		}
-	}
-	a, err := begin(ctx, trace.Header{Mode: trace.Watch}, scope, traced, options)
-	if err != nil {
-		return nil, err
-	}
-	a.takeInRunning()
-	a.announce()
-	for a.pause(ctx.Done()) {
-		a.step()
-	}
-	return a.finish()
+	r := &reporter{Options: options}
+	h, err := audit.Watch(ctx, cgroup, r.auditOptions())
+	return r.total(h), err
 }
 
 // Attach audits a running process and its descendants, until it ends or ctx does. The masks that
 // they have now count as the intended ones.
 func Attach(ctx context.Context, pid int, options Options) (*probe.Report, error) {
-	top, running := observe.Describe(affinity.Host, pid, pid)
-	if pid <= 0 || !running {
-		return nil, fmt.Errorf("there is no process %d", pid)
-	}
-	if errors.Is(unix.Tgkill(pid, pid, 0), unix.ESRCH) {
-		return nil, fmt.Errorf("%d is a thread: give the ID of its process", pid)
-	}
-	if owner, _ := observe.Process(pid).Owner("."); len(options.Elevate) > 0 && os.Geteuid() != 0 && owner != os.Getuid() {
-		return nil, fmt.Errorf("process %d is another user's, and --sudo shows only your own: run fabricprobe itself as root", pid)
-	}
-	a, err := begin(ctx, trace.Header{Mode: trace.Attach}, observe.Scope{Roots: []int{pid}}, bpf.Options{}, options)
-	if err != nil {
-		return nil, err
-	}
-	if parent, ok := observe.Describe(affinity.Host, top.Parent, top.Parent); ok && top.Parent != 0 {
-		a.apply(&parent)
-	}
-	a.takeInRunning()
-	a.announce()
-	for a.history.Running(pid) && a.pause(ctx.Done()) {
-		a.step()
-	}
-	return a.finish()
+	r := &reporter{Options: options}
+	h, err := audit.Attach(ctx, pid, r.auditOptions())
+	return r.total(h), err
 }
 
 // Replay judges a saved trace. Of the options only Expect counts, in place of the saved one.
@@ -114,16 +94,18 @@ func Replay(ctx context.Context, from io.Reader, options Options) (*probe.Report
 	if len(options.Expect) > 0 {
 		reader.Header.Expect = options.Expect
 	}
-	v := newVerdicts(reader.Header, nil)
+	r := &reporter{}
+	h := history.New(reader.Header, r.judge)
 	for ctx.Err() == nil {
 		e, err := reader.Next()
 		if errors.Is(err, io.EOF) {
-			return v.finish(), nil
+			h.Finish()
+			return r.total(h), nil
 		}
 		if err != nil {
 			return nil, err
 		}
-		v.apply(&e)
+		h.Apply(&e)
 	}
 	return nil, context.Cause(ctx)
 }

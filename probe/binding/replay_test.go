@@ -3,16 +3,13 @@ package binding_test
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"fabricprobe/probe"
 	"fabricprobe/probe/binding"
-	"fabricprobe/probe/internal/read/trace"
 )
 
 // sample returns a trace that the first version of the format recorded of a real MPICH job.
@@ -80,16 +77,6 @@ func TestParseExpect(t *testing.T) {
 	}
 }
 
-func TestALibrarysNameCannotBreakOutOfAFix(t *testing.T) {
-	s := newStory(trace.Command)
-	s.launch("0")[0].call("lib.so\nrm -rf ~\n", allCPUs)
-	for _, line := range s.judge(t).Findings[0].Fix {
-		if strings.Contains(line, "\n") || !strings.HasPrefix(line, "# ") {
-			t.Errorf("%q would run", line)
-		}
-	}
-}
-
 func TestTheTracerTakesNothingButItsProtocol(t *testing.T) {
 	t.Setenv("SUDO_UID", "0")
 	for _, input := range []string{"/etc/shadow\n", strings.Repeat(" ", 1<<20)} {
@@ -107,33 +94,26 @@ func TestTheTracerTakesNothingButItsProtocol(t *testing.T) {
 	}
 }
 
-// judgeImprovised puts well-formed events in any order, as a damaged or lossy trace may.
-func judgeImprovised(t *testing.T, mode byte, script []byte) {
-	t.Helper()
-	s := newStory([]trace.Mode{trace.Command, trace.Copies, trace.Attach, trace.Watch}[mode%4])
-	s.header.Topology.Cores = s.header.Topology.Cores[:2]
-	s.improvise(script)
-	report := s.judge(t)
-	if diff := cmp.Diff(report, s.judge(t)); diff != "" {
-		t.Errorf("two replays of %q differ:\n%s", script, diff)
+func TestAWatchNumbersItsJobs(t *testing.T) {
+	report, err := replay(t, strings.Replace(sample(t), `"mode":"command"`, `"mode":"watch"`, 1), binding.Options{})
+	if err != nil || verdictOf(report) != "fail overridden rank 1" {
+		t.Fatalf("%v, %+v", err, report)
 	}
+	evidence := strings.Join(report.Findings[0].Evidence, "\n")
+	if report.Ranks[0].Job != 1 || !strings.Contains(evidence, "This was job 1") || !strings.Contains(report.Notes[0], "1 job") {
+		t.Errorf("%+v", report)
+	}
+}
+
+// verdictOf lists a report's findings as "severity rule subjects", then "incomplete" if a rule is unchecked.
+func verdictOf(report *probe.Report) string {
+	var lines []string
 	for _, f := range report.Findings {
-		if f.Summary == "" || len(f.Subjects) == 0 || f.Severity != probe.Info && len(f.Fix) == 0 {
-			t.Errorf("%+v", f)
-		}
+		lines = append(lines, fmt.Sprintf("%s %s %s", f.Severity, strings.TrimPrefix(f.Rule, "bind."), strings.Join(f.Subjects, ",")))
 	}
-}
-
-func TestEventsInAnyOrder(t *testing.T) {
-	random := rand.NewChaCha8([32]byte{})
-	for round := range 120 {
-		script := make([]byte, 3*(10+round%150))
-		_, _ = random.Read(script)
-		judgeImprovised(t, byte(round), script)
+	slices.Sort(lines)
+	if len(report.Unchecked) > 0 {
+		lines = append(lines, "incomplete")
 	}
-}
-
-func FuzzEvents(f *testing.F) {
-	f.Add(byte(0), []byte("any bytes make a story of some kind, and more bytes a longer one"))
-	f.Fuzz(func(t *testing.T, mode byte, script []byte) { judgeImprovised(t, mode, script) })
+	return strings.Join(lines, "; ")
 }

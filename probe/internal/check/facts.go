@@ -4,6 +4,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/facts/gpurun"
+	"fabricprobe/probe/internal/facts/history"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/pairrun"
@@ -23,6 +24,10 @@ type Facts struct {
 	// Env is a job's settings on the node, and AllEnvs those on each of its nodes, this one among them.
 	Env     *jobenv.Settings
 	AllEnvs []*jobenv.Settings
+
+	// Trace is what `bind` has seen, and TracedJob the job of it that is under judgement.
+	Trace     *history.History
+	TracedJob *history.Job
 
 	// GPURun is the record of `gpu`. DirectFailures are the NICs that refused GPU memory, there or in a pair test.
 	GPURun         *gpurun.Run
@@ -87,6 +92,9 @@ var (
 	NeedFleet   = Given(func(f *Facts) bool { return f.Fleet != nil })
 	NeedRounds  = Given(func(f *Facts) bool { return f.Fleet != nil && f.Fleet.Verdict != nil })
 	NeedRails   = needRead(func(f *Facts) string { return f.Profile.RailsUnread })
+	// NeedTrace is for checks of a whole trace, or of one job of it.
+	NeedTrace     = Given(func(f *Facts) bool { return f.Trace != nil })
+	NeedTracedJob = Given(func(f *Facts) bool { return f.Trace != nil && f.TracedJob != nil })
 	// NeedLayout is for checks that call topo.NewLayout.
 	NeedLayout = needRead(func(f *Facts) string {
 		if _, err := topo.NewLayout(f.Node, f.Fabric); err != nil {

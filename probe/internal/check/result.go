@@ -19,6 +19,8 @@ type Finding struct {
 	Nodes []string
 	// Position orders findings in a merge, where they should go by place and not by check.
 	Position int
+	// Detail is what else its merge needs, in a type of its own area.
+	Detail any
 }
 
 // WithEvidence adds lines of evidence.

@@ -55,7 +55,8 @@ func Find(getenv func(string) string) (Place, error) {
 		}
 	}
 	if getenv(Slurm.Job) != "" {
-		return Place{}, errors.New("this is a Slurm job's own shell, and fleet runs on every node: put `srun --ntasks-per-node=1` before it")
+		return Place{}, errors.New("this is a Slurm job's own shell, and fleet runs on every node: " +
+			"put `srun --ntasks-per-node=1` before it")
 	}
 	return Place{}, ErrNone
 }

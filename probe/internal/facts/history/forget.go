@@ -3,8 +3,6 @@ package history
 import (
 	"slices"
 	"time"
-
-	"fabricprobe/probe/internal/read/trace"
 )
 
 const (
@@ -23,7 +21,7 @@ func (h *History) endThread(t *Thread, now time.Duration) {
 	p.finished = append(p.finished, t)
 	if i := len(p.finished) - 1 - recentThreads; i >= 0 {
 		old := p.finished[i]
-		matters := old.eventful() || old.Busy()
+		matters := old.hasChanges() || old.Busy()
 		if matters && i >= maxKept {
 			h.LeftOut++
 		}
@@ -39,15 +37,15 @@ func (h *History) endThread(t *Thread, now time.Duration) {
 
 func (h *History) endProcess(p *Process, now time.Duration) {
 	p.End, p.ended = now, true
-	h.noteIfBarren(p)
-	if h.mode == trace.Watch && h.endInWatch(p) {
+	h.noteIfWithoutRanks(p)
+	if h.Mode == Watch && h.endInWatch(p) {
 		return
 	}
-	if p.host || p.parent.host || p.rank != nil || p.alias != nil || p.hasRanks() {
+	if p.startsJobs || p.parent.startsJobs || p.rank != nil || p.alias != nil || p.hasRanks() {
 		return
 	}
-	mayBePrincipal := p.execed && p.parent.isWrapper() && p.End-p.Start > briefLife && p.parent.keptChildren < recentThreads
-	if !mayBePrincipal && !p.notable() || !h.keep(p) {
+	mayBeMainProgram := p.execed && p.parent.isWrapper() && p.End-p.Start > briefLife && p.parent.keptChildren < recentThreads
+	if !mayBeMainProgram && !p.worthJudging() || !h.keep(p) {
 		h.forget(p)
 	}
 }
@@ -58,7 +56,7 @@ func (h *History) keep(p *Process) bool {
 		p.parent.keptChildren++
 		return true
 	}
-	if p.rank != nil || p.anyThread((*Thread).eventful) {
+	if p.rank != nil || p.anyThread((*Thread).hasChanges) {
 		h.LeftOut++
 	}
 	return false

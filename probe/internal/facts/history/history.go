@@ -12,29 +12,70 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/affinity"
-	"fabricprobe/probe/internal/read/trace"
 )
 
 // maxThreads bounds memory. Events of further threads count as lost.
 const maxThreads = 1 << 20
 
+// Mode says what was traced.
+type Mode string
+
+// The modes.
+const (
+	Command Mode = "command" // a command that the audit started
+	Copies  Mode = "copies"  // the ranks that a launcher started, each through a copy of the audit
+	Attach  Mode = "pid"     // a job that was already running
+	Watch   Mode = "watch"   // every job on the node, or in one cgroup
+)
+
+// Modes lists them all.
+var Modes = []Mode{Command, Copies, Attach, Watch}
+
+// Header is a trace's first line.
+type Header struct {
+	Format  string    `json:"format"`
+	Version int       `json:"version"`
+	Host    string    `json:"host"`
+	Time    time.Time `json:"time"`
+	// Start is Time on the events' clock.
+	Start    time.Duration     `json:"start_ns"`
+	Mode     Mode              `json:"mode"`
+	Topology affinity.Topology `json:"topology"`
+	// Method says how calls were caught. If none could be, NoCalls says why.
+	Method  string `json:"method,omitempty"`
+	NoCalls string `json:"no_calls,omitempty"`
+	// Copies is how many copies the launcher started on the node, if it said.
+	Copies int `json:"copies,omitempty"`
+	// Cpuset holds the CPUs that the leading copy could have been bound to.
+	Cpuset affinity.Set `json:"cpuset,omitzero"`
+	// OwnOnly is set if other users' processes could not be seen.
+	OwnOnly bool           `json:"own_only,omitempty"`
+	Expect  []affinity.Set `json:"expect,omitempty"`
+}
+
 // History follows one trace.
 type History struct {
+	Header
+	// Now is the time of the latest event.
+	Now time.Duration
 	// Calls counts the calls seen, and Lost the events that were dropped.
 	Calls, Lost int
 	// LeftOut counts the ended threads and processes that mattered but did not fit.
 	LeftOut int
-	// Hosts counts the processes that started jobs.
-	Hosts int
+	// JobStarters counts the processes that started jobs.
+	JobStarters int
 	// Online holds the CPUs that are online now.
 	Online affinity.Set
-	// Barren names the launchers that were seen to start no rank.
-	Barren []string
+	// WithoutRanks names the launchers that were seen to start no rank.
+	WithoutRanks []string
+	// Launches and Members count the groups of the jobs that are over, and their ranks or processes.
+	Launches, Members int
+	// TracerFailed is set if that happened on the way, and CutShort if the trace turned out to lack its end.
+	TracerFailed, CutShort bool
 
-	mode       trace.Mode
-	cpuset     affinity.Set
-	start, now time.Duration
-	lastLoss   time.Duration
+	jobEnded func(*History, *Job)
+	lastKind affinity.EventKind
+	lastLoss time.Duration
 	// lastOffline holds, for each CPU that was switched off during the trace, when it was last seen off.
 	lastOffline map[int]time.Duration
 	// root stands for every parent that is outside the trace.
@@ -43,37 +84,46 @@ type History struct {
 	threads   map[int]*Thread
 	serial    int
 	// waiting holds the launchers whose ranks have all ended, and that may yet start another.
-	waiting []quietLauncher
-	done    []Job
+	waiting []idleLauncher
+	done    []*Job
 }
 
-// New starts the history of a trace.
-func New(header trace.Header) *History {
+// New starts the history of a trace. jobEnded gets each job: in a watch when it is over, and otherwise at the Finish.
+func New(header Header, jobEnded func(*History, *Job)) *History {
 	return &History{
-		Online: header.Topology.Online, mode: header.Mode, cpuset: header.Cpuset, start: header.Start, now: header.Start,
-		root:      &Process{host: true, old: true, children: map[*Process]struct{}{}},
+		Header: header, Online: header.Topology.Online, Now: header.Start, jobEnded: jobEnded,
+		root:      &Process{startsJobs: true, predatesWatch: true, children: map[*Process]struct{}{}},
 		processes: map[int]*Process{}, threads: map[int]*Thread{}, lastOffline: map[int]time.Duration{},
 	}
 }
 
-// Apply takes the next event. In a watch it returns the jobs that are now over.
-func (h *History) Apply(e *affinity.Event) []Job {
-	h.now = max(h.now, e.Time)
+// Apply takes the next event.
+func (h *History) Apply(e *affinity.Event) {
+	h.Now, h.lastKind = max(h.Now, e.Time), e.Kind
+	h.TracerFailed = h.TracerFailed || e.Kind == affinity.Blind
 	switch {
 	case e.Kind == affinity.Online && !e.Mask.IsZero():
 		h.setOnline(e.Mask)
 	case e.Kind == affinity.Lost:
-		h.Lost, h.lastLoss = h.Lost+max(e.Count, 1), h.now
+		h.Lost, h.lastLoss = h.Lost+max(e.Count, 1), h.Now
 	case e.PID <= 0 || e.TID <= 0:
 	case len(h.threads) >= maxThreads && h.threads[e.TID] == nil:
-		h.Lost, h.lastLoss = h.Lost+1, h.now
+		h.Lost, h.lastLoss = h.Lost+1, h.Now
 	default:
 		h.applyToThread(e)
 	}
-	h.closeQuietLaunchers()
-	done := h.done
+	h.closeIdleLaunchers()
+	h.handOverJobs()
+}
+
+func (h *History) handOverJobs() {
+	for _, job := range h.done {
+		for _, group := range job.Groups {
+			h.Launches, h.Members = h.Launches+1, h.Members+len(group.Members)
+		}
+		h.jobEnded(h, job)
+	}
 	h.done = nil
-	return done
 }
 
 func (h *History) setOnline(online affinity.Set) {
@@ -82,7 +132,7 @@ func (h *History) setOnline(online affinity.Set) {
 	}
 	for cpu := range online.Minus(h.Online).All() {
 		if _, wentOffline := h.lastOffline[cpu]; wentOffline {
-			h.lastOffline[cpu] = h.now
+			h.lastOffline[cpu] = h.Now
 		}
 	}
 	h.Online = online
@@ -95,7 +145,7 @@ func (h *History) Waiting() bool { return len(h.waiting) > 0 }
 type LiveThread struct {
 	affinity.Task
 	Mask affinity.Set
-	// Judged is set unless the thread's process only stands by.
+	// Judged is set unless the thread's process is outside every job.
 	Judged bool
 }
 
@@ -104,7 +154,7 @@ func (h *History) Live() iter.Seq[LiveThread] {
 	return func(yield func(LiveThread) bool) {
 		for _, t := range h.threads {
 			p := t.process
-			if !t.Ended && !p.host && !yield(LiveThread{t.task(), t.Mask(), !p.old || p.rankRoot() != nil}) {
+			if !t.Ended && !p.startsJobs && !yield(LiveThread{t.task(), t.Mask(), !p.predatesWatch || p.rankRoot() != nil}) {
 				return
 			}
 		}
@@ -117,10 +167,10 @@ func (h *History) Running(pid int) bool {
 	return p != nil && !p.ended
 }
 
-// IsHost reports whether the process only starts jobs.
-func (h *History) IsHost(pid int) bool {
+// StartsJobs reports whether the process only starts jobs.
+func (h *History) StartsJobs(pid int) bool {
 	p := h.processes[pid]
-	return p != nil && p.host
+	return p != nil && p.startsJobs
 }
 
 func (h *History) applyToThread(e *affinity.Event) {
@@ -129,8 +179,8 @@ func (h *History) applyToThread(e *affinity.Event) {
 	switch e.Kind {
 	case affinity.Host:
 		p := h.thread(e, mask).process
-		p.host, p.variables = true, e.Ranks
-		h.Hosts++
+		p.startsJobs, p.variables = true, e.Ranks
+		h.JobStarters++
 	case affinity.Found:
 		h.found(e, mask)
 	case affinity.Fork:
@@ -171,7 +221,7 @@ func (h *History) addThread(e *affinity.Event, mask affinity.Set) *Thread {
 	if p == nil || p.ended {
 		p = h.addProcess(e, mask)
 	}
-	t := &Thread{Life: &Life{TID: e.TID, Start: e.Time}, Name: e.Name, process: p, path: path{first: mask}, base: mask}
+	t := &Thread{Lifetime: &Lifetime{TID: e.TID, Start: e.Time}, Name: e.Name, process: p, path: path{first: mask}, base: mask}
 	h.threads[e.TID], p.live[t] = t, struct{}{}
 	if p.Main == nil || e.TID == e.PID {
 		p.Main = t
@@ -189,8 +239,8 @@ func (h *History) addProcess(e *affinity.Event, mask affinity.Set) *Process {
 		PID: e.PID, Name: e.Name, Start: e.Time, Intent: parent.Intent, serial: h.serial, program: parent.program,
 		parent: parent, variables: parent.variables, children: map[*Process]struct{}{}, live: map[*Thread]struct{}{},
 	}
-	if h.standsBy(parent) {
-		p.Intent = Intent{Mask: mask, Since: e.Time, Pool: mask}
+	if h.outsideJobs(parent) {
+		p.Intent = Intent{Mask: mask, Since: e.Time, Available: mask}
 	}
 	parent.children[p], h.processes[e.PID] = struct{}{}, p
 	return p
@@ -208,13 +258,13 @@ func (h *History) fork(e *affinity.Event, mask affinity.Set) {
 	// A new process may start in another cgroup, so only a thread's mask says what its creator's is.
 	if creator.process == t.process {
 		creator.observe(mask, e.Time, e.Time)
-		creator.lastChild, t.base = t.Life, creator.base
+		creator.lastChild, t.base = t.Lifetime, creator.base
 	}
 	if creator.Mask() == mask {
-		lineage := slices.Concat(creator.Lineage(), creator.unconfirmed)
-		t.inherited = slices.Clone(lineage[max(0, len(lineage)-maxInherited):])
+		steps := slices.Concat(creator.AllSteps(), creator.unconfirmed)
+		t.inherited = slices.Clone(steps[max(0, len(steps)-maxInherited):])
 	} else if t == t.process.Main && t.process.rankRoot() == nil {
-		t.process.Intent = Intent{Mask: mask, Since: e.Time, Pool: mask}
+		t.process.Intent = Intent{Mask: mask, Since: e.Time, Available: mask}
 	}
 }
 
@@ -233,16 +283,16 @@ func (h *History) found(e *affinity.Event, mask affinity.Set) {
 		return
 	}
 	p.Found, p.execed, p.program = true, true, e.Program
-	p.old = h.mode == trace.Watch && e.Began == h.start
-	pool := h.Online
+	p.predatesWatch = h.Mode == Watch && e.Began == h.Start
+	available := h.Online
 	if p.parent != h.root {
-		pool = p.parent.Intent.Pool.Union(mask)
+		available = p.parent.Intent.Available.Union(mask)
 	}
-	p.Intent = Intent{Mask: mask, Since: e.Time, Pool: pool}
-	if rank := newRank(p.variables, e.Ranks); rank != nil && p.becomeRank(rank) && p.parent != h.root && !p.parent.host {
-		p.Intent.Pool = p.parent.Main.Mask().Union(mask)
+	p.Intent = Intent{Mask: mask, Since: e.Time, Available: available}
+	if rank := newRank(p.variables, e.Ranks); rank != nil && p.becomeRank(rank) && p.parent != h.root && !p.parent.startsJobs {
+		p.Intent.Available = p.parent.Main.Mask().Union(mask)
 	}
-	p.variables, t.base = e.Ranks, p.Intent.Pool
+	p.variables, t.base = e.Ranks, p.Intent.Available
 }
 
 func (h *History) exec(e *affinity.Event, mask affinity.Set) {
@@ -290,14 +340,14 @@ func (h *History) call(e *affinity.Event, mask affinity.Set) {
 	}
 	if caller := h.threads[e.By.TID]; caller != nil {
 		if caller == t {
-			c.Sibling = t.lastChild
+			c.JustCreated = t.lastChild
 		}
 		caller.lastChild = nil
 	}
 	t.call(c, e.Began, h.Online)
 
 	// A process that was found in mid-sweep shows its true mask only now.
-	if p := t.process; p.Found && t == p.Main && e.Errno == 0 && e.Time-p.Start < longStay && pinsBriefly(e.Library) {
+	if p := t.process; p.Found && t == p.Main && e.Errno == 0 && e.Time-p.Start < startupTime && pinsBriefly(e.Library) {
 		p.Intent.Mask, p.Intent.Since = t.Mask(), e.Time
 		t.path = path{first: t.Mask()}
 	}
@@ -310,7 +360,7 @@ func (h *History) isForeign(by affinity.Task, p *Process) bool {
 	}
 	caller := h.processes[by.PID]
 	for above := p; above != h.root && caller != nil; above = above.parent {
-		if above == caller || caller.descendsFrom(above) && !h.standsBy(above) {
+		if above == caller || caller.descendsFrom(above) && !h.outsideJobs(above) {
 			return false
 		}
 	}
@@ -330,7 +380,8 @@ func (h *History) sample(e *affinity.Event, mask affinity.Set) {
 		return
 	}
 	t.observe(mask, e.Time, e.Time)
-	if t.killed = e.Signal != 0; e.Name != "" && t != t.process.Main {
+	t.killed = e.Signal != 0
+	if e.Name != "" && t != t.process.Main {
 		t.Name = e.Name
 	}
 	h.endThread(t, e.Time)

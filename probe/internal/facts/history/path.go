@@ -10,16 +10,16 @@ import (
 // maxSteps keeps a path short, however many calls a thread makes.
 const maxSteps = 16
 
-// Stay is time spent on a mask that was later given up.
-type Stay struct {
+// Excursion is time spent on a mask that was later given up.
+type Excursion struct {
 	*Change
 	Length time.Duration
 }
 
 // path is the way from a thread's first mask to its latest, with the loops cut out.
 type path struct {
-	// Stays holds the steps that lasted long before the next one.
-	Stays []Stay
+	// LongExcursions holds the steps that lasted long before the next one.
+	LongExcursions []Excursion
 	// Undone is a library's call that took back a binding that the program had made itself.
 	Undone *Change
 
@@ -43,7 +43,7 @@ func (p *path) maskAfter(steps int) affinity.Set {
 
 // push adds a step, or closes an excursion if the step leads back to an earlier mask.
 func (p *path) push(c *Change) {
-	p.noteStay(c.Time)
+	p.noteIfLongHeld(c.Time)
 	if p.endsSweep(c) {
 		p.steps = append(p.steps[:0], p.beforeSweep...)
 		if c.To.Len() > 1 {
@@ -63,9 +63,11 @@ func (p *path) push(c *Change) {
 		p.seal()
 		return
 	}
-	if p.steps = append(p.steps, c); len(p.steps) > maxSteps {
+	p.steps = append(p.steps, c)
+	if len(p.steps) > maxSteps {
 		const middle = maxSteps / 2
-		if p.steps = slices.Delete(p.steps, middle, middle+1); p.sealed > middle {
+		p.steps = slices.Delete(p.steps, middle, middle+1)
+		if p.sealed > middle {
 			p.sealed--
 		}
 	}
@@ -90,13 +92,14 @@ func sameLibrary(a, b *Change) bool {
 	return a.Library == b.Library || a.Library == "" || b.Library == ""
 }
 
-func (p *path) noteStay(now time.Duration) {
+func (p *path) noteIfLongHeld(now time.Duration) {
 	if len(p.steps) == p.sealed {
 		return
 	}
 	last := p.steps[len(p.steps)-1]
-	if last.Cause == ByCall && now-last.Time > longStay {
-		p.Stays = remark(slices.DeleteFunc(p.Stays, func(s Stay) bool { return s.Change == last }), Stay{last, now - last.Time})
+	if last.Cause == ByCall && now-last.Time > startupTime {
+		others := slices.DeleteFunc(p.LongExcursions, func(e Excursion) bool { return e.Change == last })
+		p.LongExcursions = appendBounded(others, Excursion{last, now - last.Time})
 	}
 }
 
@@ -104,7 +107,7 @@ func (p *path) noteStay(now time.Duration) {
 // here the program bound itself, and a library that had just started a thread unbound it.
 func undoes(c, binding *Change) bool {
 	byProgram := binding.Cause == ByCall && binding.Library != "" && !isForeignCode(binding.Library) && !pinsBriefly(binding.Library)
-	return byProgram && c.Sibling != nil && isForeignCode(c.Library) && c.From.SubsetOf(c.To)
+	return byProgram && c.JustCreated != nil && isForeignCode(c.Library) && c.From.SubsetOf(c.To)
 }
 
 // seal makes the steps so far permanent, and returns the last that was not, if there is one.

@@ -15,8 +15,8 @@ type Intent struct {
 	Mask affinity.Set
 	// Since is when the process was given it. Later changes are the job's own doing.
 	Since time.Duration
-	// Pool is what the process would have had if nothing had bound it.
-	Pool affinity.Set
+	// Available is what the process would have had if nothing had bound it.
+	Available affinity.Set
 	// By is the process that was bound, if a tool such as taskset did it.
 	By int
 }
@@ -24,7 +24,6 @@ type Intent struct {
 // Rank is what a launcher said of a process, and gave it.
 type Rank struct {
 	Number   int
-	Variable string
 	launcher *launcher.Launcher
 	// Called is set when the launcher made a successful call for it, even one that changed nothing.
 	Called bool
@@ -57,7 +56,7 @@ type Process struct {
 	alias    *Rank
 	lastMove *Change
 
-	host, old, execed, ended bool
+	startsJobs, predatesWatch, execed, ended bool
 	// launched is set when a rank has started below the process.
 	launched bool
 }
@@ -104,15 +103,15 @@ func (p *Process) descendsFrom(ancestor *Process) bool {
 
 func (p *Process) anyThread(is func(*Thread) bool) bool { return slices.ContainsFunc(p.Threads(), is) }
 
-// notable reports whether the process has anything that a rule could judge.
-func (p *Process) notable() bool {
-	return len(p.Devices) > 0 || p.anyThread((*Thread).eventful) || p.anyThread((*Thread).Busy)
+// worthJudging reports whether the process has anything that a rule could judge.
+func (p *Process) worthJudging() bool {
+	return len(p.Devices) > 0 || p.anyThread((*Thread).hasChanges) || p.anyThread((*Thread).Busy)
 }
 
 // confine follows an unbound process into the cpuset that it was started in.
 func (p *Process) confine(move *Change) {
 	if p.Intent.Mask == move.From {
-		p.Intent = Intent{Mask: move.To, Since: move.Time, Pool: move.To}
+		p.Intent = Intent{Mask: move.To, Since: move.Time, Available: move.To}
 	}
 }
 
@@ -125,7 +124,7 @@ func (p *Process) exec(e *affinity.Event) {
 	if rank != nil {
 		rank.Called = p.Main.Called
 		if p.becomeRank(rank) {
-			p.Intent = Intent{Mask: p.Main.Mask(), Since: e.Time, Pool: p.Main.base}
+			p.Intent = Intent{Mask: p.Main.Mask(), Since: e.Time, Available: p.Main.base}
 			p.Main.Outside = slices.DeleteFunc(p.Main.Outside, func(c *Change) bool { return !c.WasBound || c.Cause == ByCall })
 			return
 		}
@@ -136,7 +135,7 @@ func (p *Process) exec(e *affinity.Event) {
 		return
 	}
 	if last.To.SubsetOf(p.Intent.Mask) || p.rankRoot() == nil && p.Intent.By != p.PID {
-		p.Intent = Intent{Mask: last.To, Since: e.Time, Pool: p.Intent.Pool.Union(last.To), By: p.PID}
+		p.Intent = Intent{Mask: last.To, Since: e.Time, Available: p.Intent.Available.Union(last.To), By: p.PID}
 	}
 }
 
@@ -149,9 +148,9 @@ func newRank(old, now map[string]int) *Rank {
 			continue
 		}
 		if global, ok := now[l.Rank]; ok && name == l.LocalRank {
-			number, name = global, l.Rank
+			number = global
 		}
-		return &Rank{Number: number, Variable: name, launcher: l}
+		return &Rank{Number: number, launcher: l}
 	}
 	return nil
 }
@@ -172,7 +171,7 @@ func (p *Process) becomeRank(rank *Rank) bool {
 		// The wrapper turns out to be a launcher, so its first child was a rank as well.
 		for sibling := range p.parent.children {
 			if sibling.alias != nil {
-				sibling.rank, sibling.Intent.Pool = sibling.alias, sibling.Main.base
+				sibling.rank, sibling.Intent.Available = sibling.alias, sibling.Main.base
 			}
 		}
 	}
@@ -182,8 +181,8 @@ func (p *Process) becomeRank(rank *Rank) bool {
 	return true
 }
 
-// principal looks through shells and other wrappers for the program that they run.
-func (p *Process) principal() *Process {
+// mainProgram looks through shells and other wrappers for the program that they run.
+func (p *Process) mainProgram() *Process {
 	for p.isWrapper() {
 		var best *Process
 		for _, child := range p.sortedChildren() {

@@ -10,11 +10,12 @@ import (
 )
 
 const (
-	// longStay is how long a thread may sit on a borrowed mask unremarked. Stock Open MPI takes 0.2 s.
-	longStay = time.Second
+	// startupTime is how long a process may take to start, and so a thread may sit on a borrowed mask unremarked.
+	// Stock Open MPI takes 0.2 s.
+	startupTime = time.Second
 
 	// These keep a thread's record small, however many calls it makes.
-	maxRemarks   = 8
+	maxListed    = 8
 	maxInherited = 4
 )
 
@@ -45,12 +46,12 @@ type Change struct {
 	Errno        unix.Errno
 	Missing      int
 	Library, Via string
-	// Sibling is the thread that the caller had just created, if it then bound itself.
-	Sibling *Life
+	// JustCreated is the thread that the caller had just created, if it then bound itself.
+	JustCreated *Lifetime
 }
 
-// Life is when a thread ran. End is the end of the trace for one that outlived it.
-type Life struct {
+// Lifetime is when a thread ran. End is the end of the trace for one that outlived it.
+type Lifetime struct {
 	TID        int
 	Start, End time.Duration
 	Ended      bool
@@ -58,7 +59,7 @@ type Life struct {
 
 // Thread is one thread's mask over time, less the excursions that came back to where they began.
 type Thread struct {
-	*Life
+	*Lifetime
 	Name        string
 	Ran, Waited time.Duration
 
@@ -80,7 +81,7 @@ type Thread struct {
 	// unconfirmed holds changes seen with no call. A call still in flight may yet explain them.
 	unconfirmed []*Change
 	lastEvent   time.Duration
-	lastChild   *Life
+	lastChild   *Lifetime
 	killed      bool
 	// ranBefore and waitedBefore are the time used before the trace began.
 	ranBefore, waitedBefore time.Duration
@@ -97,8 +98,8 @@ func (t *Thread) Mask() affinity.Set {
 // Steps returns the lasting changes to this thread, oldest first.
 func (t *Thread) Steps() []*Change { return t.steps }
 
-// Lineage returns Steps, after the last changes that the thread's creators passed on to it.
-func (t *Thread) Lineage() []*Change { return slices.Concat(t.inherited, t.steps) }
+// AllSteps returns Steps, after the last changes that the thread's creators passed on to it.
+func (t *Thread) AllSteps() []*Change { return slices.Concat(t.inherited, t.steps) }
 
 // Busy reports whether the thread wanted a CPU for much of its life. Time in the queue counts,
 // or the threads of a pile would all look idle.
@@ -107,8 +108,8 @@ func (t *Thread) Busy() bool {
 	return t.Ran >= 10*time.Millisecond && wanted >= 100*time.Millisecond && wanted >= (t.End-t.Start)/4
 }
 
-func (t *Thread) eventful() bool {
-	return len(t.steps)+len(t.unconfirmed)+len(t.Failed)+len(t.Outside)+len(t.Stays) > 0 || t.Narrowed != nil || t.Undone != nil
+func (t *Thread) hasChanges() bool {
+	return len(t.steps)+len(t.unconfirmed)+len(t.Failed)+len(t.Outside)+len(t.LongExcursions) > 0 || t.Narrowed != nil || t.Undone != nil
 }
 
 func (t *Thread) task() affinity.Task {
@@ -120,7 +121,7 @@ func (t *Thread) observe(mask affinity.Set, began, ended time.Duration) {
 	if began < t.lastEvent || mask.IsZero() || mask == t.Mask() {
 		return
 	}
-	if len(t.unconfirmed) == maxRemarks {
+	if len(t.unconfirmed) == maxListed {
 		t.confirm()
 	}
 	c := &Change{Time: ended, Target: t.task(), From: t.Mask(), To: mask, Cause: Unexplained}
@@ -138,14 +139,14 @@ func (t *Thread) confirm() {
 	for _, c := range changes {
 		c.WasBound = c.From != t.base
 		// Putting a new process into its cgroup is part of starting it.
-		startingUp := c.Cause == ByMove && !c.WasBound && (!c.Foreign || c.Time-max(t.Start, t.execTime) < longStay)
+		startingUp := c.Cause == ByMove && !c.WasBound && (!c.Foreign || c.Time-max(t.Start, t.execTime) < startupTime)
 		if !c.WasBound {
 			t.base = c.To
 		}
 		if startingUp {
 			t.process.confine(c)
 		} else {
-			t.Outside = remark(t.Outside, c)
+			t.Outside = appendBounded(t.Outside, c)
 		}
 		t.push(c)
 		t.lastEvent = max(t.lastEvent, c.Time)
@@ -175,7 +176,7 @@ func (t *Thread) call(c *Change, began time.Duration, online affinity.Set) {
 		// Open MPI loads these, and they try CPU 0 for a moment, whatever the cpuset.
 	case c.Errno != 0:
 		c.To = c.From
-		t.Failed = remark(t.Failed, c)
+		t.Failed = appendBounded(t.Failed, c)
 	default:
 		if c.To.IsZero() {
 			c.To = c.Asked.Intersect(online)
@@ -198,7 +199,7 @@ func (t *Thread) succeed(c *Change, online affinity.Set) {
 		return
 	}
 	if c.Foreign {
-		t.Outside = remark(t.Outside, c)
+		t.Outside = appendBounded(t.Outside, c)
 	}
 	t.push(c)
 }
@@ -216,9 +217,9 @@ func (t *Thread) settle(now time.Duration) {
 	var grace time.Duration
 	switch {
 	case !t.Ended:
-		t.End, grace = max(now, t.Start), longStay/4
+		t.End, grace = max(now, t.Start), startupTime/4
 	case t.killed:
-		grace = longStay
+		grace = startupTime
 	}
 	inSweep := func(c *Change) bool {
 		return c.Cause == ByCall && c.By.TID == t.TID && c.Asked.Len() == 1 && c.Time > t.execTime && t.End-c.Time < grace
@@ -231,7 +232,7 @@ func (t *Thread) settle(now time.Duration) {
 	})
 }
 
-// remark appends to a list that keeps its first items and its last.
-func remark[T any](list []T, item T) []T {
-	return append(list[:min(len(list), maxRemarks-1)], item)
+// appendBounded appends to a list that keeps its first items and its last.
+func appendBounded[T any](list []T, item T) []T {
+	return append(list[:min(len(list), maxListed-1)], item)
 }

@@ -18,6 +18,8 @@ import (
 // killDelay is how long a job has between SIGTERM and SIGKILL when its time is up.
 const killDelay = 5 * time.Second
 
+var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
+
 // Job is a command to run.
 type Job struct {
 	cmd     *exec.Cmd
@@ -54,15 +56,16 @@ func cannotRun(cmd *exec.Cmd, cause error) error {
 		cause = onPath.Err
 	}
 	if cmd.SysProcAttr != nil && errors.Is(cause, exec.ErrNotFound) {
-		return fmt.Errorf("cannot run %s: %w (sudo resets PATH: give the full path, or for an audit use fabricprobe bind --sudo without sudo in front)", cmd.Args[0], cause)
+		return fmt.Errorf("cannot run %s: %w (sudo resets PATH: give the full path, "+
+			"or for an audit use fabricprobe bind --sudo without sudo in front)", cmd.Args[0], cause)
 	}
 	return fmt.Errorf("cannot run %s: %w", cmd.Args[0], cause)
 }
 
 // Start starts the job, and passes signals on to it until Release.
 func (j *Job) Start() error {
-	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU} {
-		// What nohup has set aside stays so, for the job to inherit.
+	for _, s := range forwarded {
+		// What nohup ignores stays so, for the job to inherit.
 		if !signal.Ignored(s) {
 			signal.Notify(j.signals, s)
 		}
@@ -74,7 +77,8 @@ func (j *Job) Start() error {
 		if err == nil {
 			err = j.cmd.Start()
 		}
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			// The thread lives as long as the job, which may have asked to die with its parent.
 			j.wait()
 		}

@@ -23,9 +23,9 @@ const (
 	// Batch is how many events are read at a time.
 	Batch = 1024
 
-	// startPatience leaves time to type a password.
-	startPatience = 5 * time.Minute
-	replyPatience = 10 * time.Second
+	// startTimeout leaves time to type a password.
+	startTimeout = 5 * time.Minute
+	replyTimeout = 10 * time.Second
 )
 
 // Kernel is a source of the kernel's events, as bpf.Tracer is.
@@ -52,8 +52,7 @@ type reply struct {
 // helper is a Kernel in a process that runs Serve.
 type helper struct {
 	method   string
-	requests io.Closer
-	encoder  *json.Encoder
+	requests io.WriteCloser
 	pipe     *os.File
 	replies  *bufio.Reader
 	ended    chan struct{}
@@ -72,17 +71,17 @@ func StartHelper(ctx context.Context, command []string, options bpf.Options) (Ke
 	if err == nil {
 		err = cmd.Start()
 	}
-	if err = errors.Join(err, helperOut.Close()); err != nil {
+	if err := errors.Join(err, helperOut.Close()); err != nil {
 		return nil, errors.Join(err, fromHelper.Close())
 	}
-	h := &helper{requests: toHelper, encoder: json.NewEncoder(toHelper), pipe: fromHelper, replies: bufio.NewReader(fromHelper), ended: make(chan struct{})}
+	h := &helper{requests: toHelper, pipe: fromHelper, replies: bufio.NewReader(fromHelper), ended: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // its complaints say more than its status
 		close(h.ended)
 	}()
 
 	defer context.AfterFunc(ctx, func() { _ = fromHelper.Close() })()
-	answer, err := h.exchange(request{All: options.All, Cgroup: options.Cgroup}, startPatience)
+	answer, err := h.exchange(request{All: options.All, Cgroup: options.Cgroup}, startTimeout)
 	if err == nil {
 		h.method = answer.Method + ", through " + command[0]
 		return h, nil
@@ -97,20 +96,21 @@ func StartHelper(ctx context.Context, command []string, options bpf.Options) (Ke
 	return nil, err
 }
 
-func (h *helper) exchange(ask request, patience time.Duration) (reply, error) {
+func (h *helper) exchange(ask request, timeout time.Duration) (reply, error) {
 	var answer reply
-	if err := h.encoder.Encode(ask); err != nil {
+	if err := json.NewEncoder(h.requests).Encode(ask); err != nil {
 		return answer, fmt.Errorf("the tracer has gone: %w", err)
 	}
-	// Patience is spent a second at a time, so that time stopped by Ctrl-Z does not use it up.
+	// The wait goes a second at a time, so that time stopped by Ctrl-Z does not use it up.
 	var line []byte
 	for waited := time.Duration(0); ; waited += time.Second {
 		_ = h.pipe.SetReadDeadline(time.Now().Add(time.Second)) // a closed pipe fails the read as well
 		part, err := h.replies.ReadBytes('\n')
-		if line = append(line, part...); err == nil {
+		line = append(line, part...)
+		if err == nil {
 			break
 		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) || waited > patience {
+		if !errors.Is(err, os.ErrDeadlineExceeded) || waited > timeout {
 			return answer, fmt.Errorf("the tracer did not answer: %w", err)
 		}
 	}
@@ -126,12 +126,12 @@ func (h *helper) exchange(ask request, patience time.Duration) (reply, error) {
 func (h *helper) Method() string { return h.method }
 
 func (h *helper) Follow(pid int) error {
-	_, err := h.exchange(request{Follow: pid}, replyPatience)
+	_, err := h.exchange(request{Follow: pid}, replyTimeout)
 	return err
 }
 
 func (h *helper) Read(events []affinity.Event) ([]affinity.Event, error) {
-	answer, err := h.exchange(request{}, replyPatience)
+	answer, err := h.exchange(request{}, replyTimeout)
 	return append(events, answer.Events...), err
 }
 
@@ -141,7 +141,7 @@ func (h *helper) Close() error {
 	select {
 	case <-h.ended:
 		return nil
-	case <-time.After(replyPatience):
+	case <-time.After(replyTimeout):
 		return errors.New("the tracer did not end")
 	}
 }

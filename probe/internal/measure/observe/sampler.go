@@ -12,15 +12,15 @@ import (
 	"fabricprobe/probe/internal/facts/history"
 )
 
-// steadyPin is how long a mask of one CPU must last before a blind sampler believes it. Sweeps
+// steadyPin is how long a mask of one CPU must last before it is believed with no tracer. Sweeps
 // and start-up pins are all of one CPU, and Open MPI's take 0.2 s.
 const steadyPin = 350 * time.Millisecond
 
-// Sampler finds what raises no event: cpuset edits, hotplug and open devices. When it is Blind,
-// there being no tracer, it also finds the threads themselves.
+// Sampler finds what raises no event: cpuset edits, hotplug and open devices. With NoTracer
+// it also finds the threads themselves.
 type Sampler struct {
-	Blind bool
-	Scope Scope
+	NoTracer bool
+	Scope    Scope
 
 	round     int
 	sightings map[int]*sighting
@@ -59,7 +59,7 @@ func (s *Sampler) Sample(h *history.History, last bool) []affinity.Event {
 		}
 	}
 	s.devices.keepOnly(judged)
-	if s.Blind {
+	if s.NoTracer {
 		events = append(events, s.discover(h, known)...)
 		maps.DeleteFunc(s.sightings, func(_ int, seen *sighting) bool { return seen.round != s.round })
 	}
@@ -71,7 +71,7 @@ func (s *Sampler) sampleThread(t history.LiveThread, withUsage bool) (affinity.E
 	mask, err := affinity.OfThread(t.TID)
 	e.Time = affinity.Now()
 	gone := errors.Is(err, unix.ESRCH)
-	if s.Blind && err == nil {
+	if s.NoTracer && err == nil {
 		stat, _ := Process(t.PID).Thread(t.TID).Stat()
 		gone = stat.Dead
 	}
@@ -84,10 +84,10 @@ func (s *Sampler) sampleThread(t history.LiveThread, withUsage bool) (affinity.E
 	if mask != t.Mask {
 		e.Mask = mask
 	}
-	if withUsage || s.Blind && t.Judged {
+	if withUsage || s.NoTracer && t.Judged {
 		e.Ran, e.Waited = Process(t.PID).Thread(t.TID).CPUTime()
 	}
-	if !s.Blind {
+	if !s.NoTracer {
 		return e, withUsage || !e.Mask.IsZero()
 	}
 
@@ -123,7 +123,7 @@ func (s *Sampler) discover(h *history.History, known map[int]bool) []affinity.Ev
 	var events []affinity.Event
 	heldBack := map[int]bool{}
 	for _, pid := range s.Scope.Processes() {
-		if h.IsHost(pid) {
+		if h.StartsJobs(pid) {
 			continue
 		}
 		for _, tid := range Process(pid).Threads() {

@@ -23,8 +23,8 @@ const (
 
 	// Each tracer holds kernel memory, and its hooks run for every user's processes.
 	maxTracersPerUser = 16
-	// seatsFile stays empty. Each tracer locks one of its user's bytes in it.
-	seatsFile = "/run/fabricprobe-bind-tracer.lock"
+	// slotsFile stays empty. Each tracer locks one of its user's bytes in it.
+	slotsFile = "/run/fabricprobe-bind-tracer.lock"
 )
 
 // Serve is the privileged helper. The first request starts the tracer; each later one follows a
@@ -36,11 +36,11 @@ func Serve(in io.Reader, out io.Writer) error {
 		return errors.New("this command is for bind --sudo to start, and SUDO_UID names no user")
 	}
 	if user != 0 {
-		seat, err := takeSeat(seatsFile, uint32(user))
+		slot, err := takeSlot(slotsFile, uint32(user))
 		if err != nil {
 			return err
 		}
-		defer seat.Close()
+		defer slot.Close()
 	}
 	return serve(in, out, uint32(user))
 }
@@ -58,7 +58,8 @@ func serve(in io.Reader, out io.Writer, user uint32) error {
 		case err != nil:
 			return errors.New("this command is for bind --sudo to start, and did not understand its input")
 		case tracer == nil:
-			if tracer, err = bpf.Start(bpf.Options{All: ask.All, Cgroup: ask.Cgroup, User: user}); err != nil {
+			tracer, err = bpf.Start(bpf.Options{All: ask.All, Cgroup: ask.Cgroup, User: user})
+			if err != nil {
 				return replies.Encode(reply{Error: err.Error()})
 			}
 			defer tracer.Close()
@@ -79,14 +80,14 @@ func serve(in io.Reader, out io.Writer, user uint32) error {
 	return requests.Err()
 }
 
-// takeSeat counts this tracer among the user's, until the file is closed or the process ends.
-func takeSeat(path string, user uint32) (*os.File, error) {
+// takeSlot counts this tracer among the user's, until the file is closed or the process ends.
+func takeSlot(path string, user uint32) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("count this user's tracers: %w", err)
 	}
-	for seat := range int64(maxTracersPerUser) {
-		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(user)*maxTracersPerUser + seat, Len: 1}
+	for slot := range int64(maxTracersPerUser) {
+		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(user)*maxTracersPerUser + slot, Len: 1}
 		if unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock) == nil {
 			return file, nil
 		}

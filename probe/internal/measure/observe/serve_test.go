@@ -11,24 +11,24 @@ import (
 	"fabricprobe/affinity"
 )
 
-func TestEachUserHasSoManySeats(t *testing.T) {
+func TestEachUserHasSoManySlots(t *testing.T) {
 	const user = 1<<32 - 2
-	path := filepath.Join(t.TempDir(), "seats")
+	path := filepath.Join(t.TempDir(), "slots")
 	take := func(user uint32) *os.File {
 		t.Helper()
-		seat, err := takeSeat(path, user)
+		slot, err := takeSlot(path, user)
 		if err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _ = seat.Close() })
-		return seat
+		t.Cleanup(func() { _ = slot.Close() })
+		return slot
 	}
 	var last *os.File
 	for range maxTracersPerUser {
 		last = take(user)
 	}
-	if _, err := takeSeat(path, user); err == nil || !strings.Contains(err.Error(), "may run 16 tracers") {
-		t.Errorf("one seat too many gave %v", err)
+	if _, err := takeSlot(path, user); err == nil || !strings.Contains(err.Error(), "may run 16 tracers") {
+		t.Errorf("one slot too many gave %v", err)
 	}
 	take(user - 1)
 	if err := last.Close(); err != nil {

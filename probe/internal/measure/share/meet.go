@@ -19,8 +19,8 @@ import (
 	"fabricprobe/probe/internal/measure/observe"
 )
 
-// leaderPatience is how long a follower holds its job back while the leader starts the tracer.
-const leaderPatience = time.Minute
+// leaderTimeout is how long a follower holds its job back while the leader starts the tracer.
+const leaderTimeout = time.Minute
 
 // Follower is a copy that has joined the leader.
 type Follower struct {
@@ -43,7 +43,7 @@ func Meet(ctx context.Context, step launcher.Step) (leader *Leader, link io.Clos
 		step.ID = fmt.Sprint("launcher-", launcherPID())
 	}
 	address := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@fabricprobe-bind-%d-%s", os.Getuid(), step.ID)}
-	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
 		listener, err := net.ListenUnix("unix", address)
@@ -57,10 +57,12 @@ func Meet(ctx context.Context, step launcher.Step) (leader *Leader, link io.Clos
 		}
 		// The leader may not be listening yet, or may have just gone.
 		if conn, err := net.DialUnix("unix", nil, address); err == nil {
-			if err = awaitLeader(ctx, conn); err == nil {
+			err = awaitLeader(ctx, conn)
+			if err == nil {
 				return nil, conn, nil
 			}
-			if _ = conn.Close(); errors.Is(err, os.ErrPermission) {
+			_ = conn.Close()
+			if errors.Is(err, os.ErrPermission) {
 				return nil, nil, err
 			}
 		}
@@ -99,7 +101,7 @@ func peerPID(conn *net.UnixConn) (int, error) {
 	}
 	var peer *unix.Ucred
 	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(err, controlErr); err != nil {
+	if err := errors.Join(err, controlErr); err != nil {
 		return 0, err
 	}
 	if int(peer.Uid) != os.Geteuid() || peer.Pid == 0 {

@@ -11,10 +11,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"fabricprobe/affinity"
 	"fabricprobe/internal/formats"
+	"fabricprobe/probe/internal/facts/history"
 )
 
 const (
@@ -24,39 +24,6 @@ const (
 	maxLineBytes = 1 << 20
 )
 
-// Mode says what was traced.
-type Mode string
-
-// The modes.
-const (
-	Command Mode = "command" // a command that the audit started
-	Copies  Mode = "copies"  // the ranks that a launcher started, each through a copy of the audit
-	Attach  Mode = "pid"     // a job that was already running
-	Watch   Mode = "watch"   // every job on the node, or in one cgroup
-)
-
-// Header is a trace's first line.
-type Header struct {
-	Format  string    `json:"format"`
-	Version int       `json:"version"`
-	Host    string    `json:"host"`
-	Time    time.Time `json:"time"`
-	// Start is Time on the events' clock.
-	Start    time.Duration     `json:"start_ns"`
-	Mode     Mode              `json:"mode"`
-	Topology affinity.Topology `json:"topology"`
-	// Method says how calls were caught. If none could be, NoCalls says why.
-	Method  string `json:"method,omitempty"`
-	NoCalls string `json:"no_calls,omitempty"`
-	// Copies is how many copies the launcher started on the node, if it said.
-	Copies int `json:"copies,omitempty"`
-	// Cpuset holds the CPUs that the leading copy could have been bound to.
-	Cpuset affinity.Set `json:"cpuset,omitzero"`
-	// OwnOnly is set if other users' processes could not be seen.
-	OwnOnly bool           `json:"own_only,omitempty"`
-	Expect  []affinity.Set `json:"expect,omitempty"`
-}
-
 // Writer writes a trace. After an error it writes nothing more, and Flush returns that error.
 type Writer struct {
 	buffer  *bufio.Writer
@@ -65,7 +32,7 @@ type Writer struct {
 }
 
 // NewWriter starts a trace with its header.
-func NewWriter(to io.Writer, header Header) *Writer {
+func NewWriter(to io.Writer, header history.Header) *Writer {
 	header.Format, header.Version = format, Version
 	buffer := bufio.NewWriterSize(to, 64<<10)
 	w := &Writer{buffer: buffer, encoder: json.NewEncoder(buffer)}
@@ -90,7 +57,7 @@ func (w *Writer) Flush() error {
 
 // Reader reads a trace.
 type Reader struct {
-	Header Header
+	Header history.Header
 	lines  *bufio.Reader
 	line   int
 }
@@ -122,7 +89,7 @@ func readHeader(_ context.Context, file formats.File) (*Reader, error) {
 	if err := json.Unmarshal(line, &r.Header); err != nil {
 		return nil, fmt.Errorf("line 1 is damaged: %w", err)
 	}
-	if r.Header.Topology.Online.IsZero() || !slices.Contains([]Mode{Command, Copies, Attach, Watch}, r.Header.Mode) {
+	if r.Header.Topology.Online.IsZero() || !slices.Contains(history.Modes, r.Header.Mode) {
 		return nil, errors.New("line 1 is damaged: it lacks the online CPUs or a known mode")
 	}
 	return r, nil

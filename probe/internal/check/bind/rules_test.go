@@ -1,4 +1,4 @@
-package binding_test
+package bindcheck
 
 import (
 	"fmt"
@@ -7,26 +7,29 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/affinity"
-	"fabricprobe/probe/internal/read/trace"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/checktest"
+	"fabricprobe/probe/internal/facts/history"
 )
 
 func TestTheLostBindingReport(t *testing.T) {
-	s := newStory(trace.Command)
+	s := newStory(history.Command)
 	rank := s.launch("0-15", "16-31")[0].sweep()
 	rank.newThread().exit()
 	s.now = s.header.Start + 410*ms
 	rank.call("libhsa-runtime64.so.1", allCPUs).sweep()
 
-	report := s.judge(t)
-	if got := verdictOf(report); got != "fail overridden rank 0" {
-		t.Fatal(got)
-	}
+	report := s.want(t, "fail overridden rank 0")
 	finding, timeline := report.Findings[0], report.Ranks[0].Timeline
 	last := timeline[len(timeline)-1]
-	if got := fmt.Sprintf("%.2f s: %s", last.Seconds, last.Text); got != "0.41 s: libhsa-runtime64.so.1 set the main thread from 0-15 to 0-255" {
+	got := fmt.Sprintf("%.2f s: %s", last.Seconds, last.Text)
+	if got != "0.41 s: libhsa-runtime64.so.1 set the main thread from 0-15 to 0-255" {
 		t.Error(got)
 	}
 	if !strings.Contains(finding.Evidence[1], "already ended") || finding.Fix[1] != "export HSA_OVERRIDE_CPU_AFFINITY_DEBUG=0" {
@@ -40,9 +43,9 @@ func TestTheLostBindingReport(t *testing.T) {
 // A sweep passes through the mask that a rank on one CPU began with, and must not take the blame.
 func TestASweepAfterAnEscapeHidesNothing(t *testing.T) {
 	for _, escape := range []string{allCPUs, "3", "200"} {
-		s := newStory(trace.Command)
+		s := newStory(history.Command)
 		s.launch("100")[0].sweep().call("libfoo.so", escape).sweep().sweep().exit()
-		if report := s.judge(t); verdictOf(report) != "fail overridden rank 0" || report.Findings[0].Summary != "libfoo.so undid the binding of rank 0." {
+		if report := s.want(t, "fail overridden rank 0"); report.Findings[0].Summary != "libfoo.so undid the binding of rank 0." {
 			t.Errorf("to %s: %+v", escape, report.Findings)
 		}
 	}
@@ -50,15 +53,19 @@ func TestASweepAfterAnEscapeHidesNothing(t *testing.T) {
 
 func TestCalls(t *testing.T) {
 	confined := func(s *story) *story {
-		s.host.mask, s.host.cpuset = cpus("4-11"), cpus("4-11")
+		s.host.mask, s.host.cpuset = set("4-11"), set("4-11")
 		return s
 	}
-	checkStories(t, trace.Command, []storyCase{
+	checkStories(t, history.Command, []storyCase{
 		{"errors inside a sweep", "", func(s *story) { confined(s).launch("4", "5")[0].sweep() }},
-		{"a sweep does not mend the launcher's failure", "fail call-failed rank 1", func(s *story) { confined(s).launch("4", "20")[1].sweep() }},
+		{"a sweep does not mend the launcher's failure", "fail call-failed rank 1", func(s *story) {
+			confined(s).launch("4", "20")[1].sweep()
+		}},
 		{"nor does OpenMP", "fail call-failed rank 0", func(s *story) { confined(s).launch("20")[0].call("libgomp.so.1", "4") }},
 		{"but a wrapper does", "", func(s *story) { confined(s).launch("20")[0].exec("taskset").call("taskset", "5").exec("app") }},
-		{"a sweep does not mend the program's failure", "fail call-failed rank 0", func(s *story) { confined(s).launch("4")[0].call("app", "99").sweep() }},
+		{"a sweep does not mend the program's failure", "fail call-failed rank 0", func(s *story) {
+			confined(s).launch("4")[0].call("app", "99").sweep()
+		}},
 		{"a retry does", "", func(s *story) { confined(s).launch("4-5")[0].call("app", "99").call("app", "4") }},
 		{"PSM tries CPU 0", "", func(s *story) { confined(s).launch("4")[0].call("libpsm2.so.2", "0") }},
 		{"the launcher tries CPU 0", "fail call-failed rank 0", func(s *story) { confined(s).launch("0") }},
@@ -72,7 +79,7 @@ func TestCalls(t *testing.T) {
 			confined(s).launch("4-11")[0].exec("numactl").call("libnuma.so.1", "0-31,128-159").exec("app")
 		}},
 		{"a launcher does", "warn narrowed rank 0", func(s *story) { confined(s).launch("0-31,128-159") }},
-		{"the end of a sweep is lost", "incomplete", func(s *story) {
+		{"the end of a sweep is lost", callsUnseen, func(s *story) {
 			confined(s).launch("4")[0].call("libhwloc.so.15", "11").call("libhwloc.so.15", "12").drift("4").exit()
 			s.add(affinity.Event{Kind: affinity.Lost, Count: 1})
 		}},
@@ -149,8 +156,14 @@ func TestPlacement(t *testing.T) {
 			worker.exitBusy()
 		}
 	}
-	checkStories(t, trace.Command, []storyCase{
+	checkStories(t, history.Command, []storyCase{
 		{"partly bound", "warn unbound rank 1", func(s *story) { s.launch("0-15", "") }},
+		{"unbound launches on different CPUs", "info unbound rank 0; info unbound rank 0", func(s *story) {
+			s.host.drift("0-3")
+			s.launch("")
+			s.host.drift("4-7")
+			s.launch("")
+		}},
 		{"partial overlap", "warn overlap rank 0,rank 1", func(s *story) { s.launch("0-16", "16-31", "32") }},
 		{"one rank is given everything", "warn overlap rank 0,rank 1", func(s *story) { s.launch(allCPUs, "1") }},
 		{"ranks share a NUMA node", "info overlap rank 0,rank 1", func(s *story) { s.launch(node0, node0, node2) }},
@@ -169,7 +182,9 @@ func TestPlacement(t *testing.T) {
 			}
 		}},
 		{"an unbound job on a crowded node", "", func(s *story) { pile(s, s.host.fork().exec("app"), 600) }},
-		{"an unbound job in a crowded cpuset", "info oversubscribed process 101", func(s *story) { pile(s, s.host.drift("0-3").fork().exec("app"), 16) }},
+		{"an unbound job in a crowded cpuset", "info oversubscribed process 101", func(s *story) {
+			pile(s, s.host.drift("0-3").fork().exec("app"), 16)
+		}},
 		{"one of its GPUs is near", "", func(s *story) { s.launch("0")[0].open("nvidia0", node0).open("nvidia4", node2) }},
 		{"swapped GPUs", "warn far-device rank 0,rank 1", func(s *story) {
 			ranks := s.launch(node0, node2)
@@ -184,11 +199,11 @@ func TestPlacement(t *testing.T) {
 		{"a device on the same socket", "info far-device rank 0", func(s *story) { s.launch("40")[0].open("mlx5_0", node0) }},
 		{"a device of unknown place", "", func(s *story) { s.launch("0")[0].open("mlx5_0", "") }},
 		{"expected lists repeat", "fail unexpected rank 2", func(s *story) {
-			s.header.Expect = []affinity.Set{cpus("0"), cpus("1")}
+			s.header.Expect = []affinity.Set{set("0"), set("1")}
 			s.launch("0", "1", "2")
 		}},
 		{"ranks bind themselves as expected", "", func(s *story) {
-			s.header.Expect = []affinity.Set{cpus("0"), cpus("1")}
+			s.header.Expect = []affinity.Set{set("0"), set("1")}
 			for number, rank := range s.launch("", "") {
 				rank.call("app", fmt.Sprint(number))
 			}
@@ -197,8 +212,8 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestChangesWithNoCall(t *testing.T) {
-	offline := func(s *story) { s.add(affinity.Event{Kind: affinity.Online, Mask: cpus("0-7,9-255")}) }
-	checkStories(t, trace.Command, []storyCase{
+	offline := func(s *story) { s.add(affinity.Event{Kind: affinity.Online, Mask: set("0-7,9-255")}) }
+	checkStories(t, history.Command, []storyCase{
 		{"seen at exit", "warn outside-change rank 0", func(s *story) { s.launch("0-15")[0].drift("0-3").exit() }},
 		{"seen at the next call", "warn outside-change rank 0", func(s *story) { s.launch("0-15")[0].drift("32-47").sweep() }},
 		{"undone again", "warn outside-change rank 0", func(s *story) { s.launch("0-15")[0].drift("0-3").sample().drift("0-15").exit() }},
@@ -208,39 +223,39 @@ func TestChangesWithNoCall(t *testing.T) {
 			rank := s.launch("0-15")[0]
 			began := s.now
 			rank.drift("3").sample()
-			rank.emit(affinity.Event{Kind: affinity.Call, Began: began, By: rank.Task, Before: cpus("0-15"), Asked: cpus("3")}).exit()
+			rank.emit(affinity.Event{Kind: affinity.Call, Began: began, By: rank.Task, Before: set("0-15"), Asked: set("3")}).exit()
 		}},
 		{"a sample is older than a call", "", func(s *story) {
 			rank := s.launch("0-15")[0]
 			began := s.now
 			rank.call("app", "3")
-			s.add(affinity.Event{Kind: affinity.Sample, Began: began, Task: rank.Task, Mask: cpus("0-15")})
+			s.add(affinity.Event{Kind: affinity.Sample, Began: began, Task: rank.Task, Mask: set("0-15")})
 		}},
 		{"a thread ends inside its creator's call", "", func(s *story) {
 			rank := s.launch("0-15")[0]
 			worker, began := rank.newThread(), s.now
 			worker.drift("3").exit()
-			s.add(affinity.Event{Kind: affinity.Call, Began: began, Task: worker.Task, By: rank.Task, Before: cpus("0-15"), Asked: cpus("3")})
+			s.add(affinity.Event{Kind: affinity.Call, Began: began, Task: worker.Task, By: rank.Task, Before: set("0-15"), Asked: set("3")})
 		}},
 		{"a job enters its cgroup", "", func(s *story) {
 			shell := s.host.fork().exec("sh")
 			shell.drift("0-3").emit(affinity.Event{Kind: affinity.Move, By: shell.Task, Cgroup: "/job"}).exec("app").exit()
 		}},
-		{"lost events", "incomplete", func(s *story) {
+		{"lost events", callsUnseen, func(s *story) {
 			rank := s.launch("0-15")[0]
 			s.add(affinity.Event{Kind: affinity.Lost, Count: 3})
 			rank.drift("3").exit()
 		}},
-		{"a wrapper's call is lost", "incomplete", func(s *story) {
+		{"a wrapper's call is lost", callsUnseen, func(s *story) {
 			s.launch("0-15", "")[1].exec("taskset").drift("16-31").exec("app")
 			s.add(affinity.Event{Kind: affinity.Lost, Count: 1})
 		}},
-		{"the tracer dies", "incomplete", func(s *story) {
+		{"the tracer dies", callsUnseen, func(s *story) {
 			rank := s.launch("0-15")[0]
 			s.add(affinity.Event{Kind: affinity.Blind})
 			rank.drift("3").sample()
 		}},
-		{"an escape seen by polling", "fail overridden rank 0; incomplete", func(s *story) {
+		{"an escape seen by polling", "fail overridden rank 0; " + callsUnseen, func(s *story) {
 			s.header.NoCalls = "BPF could not load"
 			s.launch("0-15")[0].drift(allCPUs).sample()
 		}},
@@ -249,21 +264,22 @@ func TestChangesWithNoCall(t *testing.T) {
 
 func TestNestedLaunchers(t *testing.T) {
 	for name, parent := range map[string]string{"torchrun under srun": "torchrun", "a shell loop under srun": "bash"} {
-		s := newStory(trace.Command)
+		s := newStory(history.Command)
 		outer := s.host.fork().exec("slurmstepd").fork().call("slurmstepd", "0-63").with("SLURM_PROCID", 0).exec(parent)
 		outer.fork().with("RANK", 0).exec("python3")
 		outer.fork().with("RANK", 1).exec("python3")
-		if report := s.judge(t); verdictOf(report) != "info unbound rank 0,rank 1" || report.Ranks[0].Name != "python3" {
-			t.Errorf("%s: %s of %+v", name, verdictOf(report), report.Ranks)
+		if report := s.want(t, "info unbound rank 0,rank 1"); report.Ranks[0].Name != "python3" {
+			t.Errorf("%s: %+v", name, report.Ranks)
 		}
 	}
 }
 
 // Slurm gives a task one thread of a core, and the rest of a shared node to other jobs.
 func TestOtherJobsCoresAreNotUnused(t *testing.T) {
-	for cpuset, want := range map[string]string{"0,128": "info shared-core rank 0,rank 1", "0-1,128-129": "warn shared-core rank 0,rank 1"} {
-		copies, watch := newStory(trace.Copies), newStory(trace.Watch)
-		copies.header.Cpuset = cpus(cpuset)
+	for cpuset, severity := range map[string]string{"0,128": "info", "0-1,128-129": "warn"} {
+		want := severity + " shared-core rank 0,rank 1"
+		copies, watch := newStory(history.Copies), newStory(history.Watch)
+		copies.header.Cpuset = set(cpuset)
 		stepd := watch.host.fork().exec("slurmstepd")
 		for number, list := range []string{"0", "128"} {
 			copies.host.drift(list).fork().with("SLURM_PROCID", number).exec("app")
@@ -271,17 +287,15 @@ func TestOtherJobsCoresAreNotUnused(t *testing.T) {
 				call("task_affinity.so", list).with("SLURM_PROCID", number).exec("app")
 		}
 		for _, s := range []*story{copies, watch} {
-			if got := verdictOf(s.judge(t)); got != want {
-				t.Errorf("%s in cpuset %s: got %q, want %q", s.header.Mode, cpuset, got, want)
-			}
+			t.Run(fmt.Sprint(s.header.Mode, " in cpuset ", cpuset), func(t *testing.T) { s.want(t, want) })
 		}
 	}
 }
 
 func TestAJobThatADaemonRunsIsNotSeen(t *testing.T) {
-	checkStories(t, trace.Command, []storyCase{
-		{"docker run", "incomplete", func(s *story) { s.host.fork().exec("docker").exit() }},
-		{"from a script", "incomplete", func(s *story) {
+	checkStories(t, history.Command, []storyCase{
+		{"docker run", ranksUnseen, func(s *story) { s.host.fork().exec("docker").exit() }},
+		{"from a script", ranksUnseen, func(s *story) {
 			ssh := s.host.fork().exec("bash").fork().exec("ssh")
 			s.wait(time.Second)
 			ssh.exit()
@@ -290,8 +304,30 @@ func TestAJobThatADaemonRunsIsNotSeen(t *testing.T) {
 	})
 }
 
+func TestWhatATraceMissedIsUnchecked(t *testing.T) {
+	checkStories(t, history.Command, []storyCase{
+		{"no process", ranksUnseen, func(*story) {}},
+		{"a launcher with no rank", ranksUnseen, func(s *story) { s.host.fork().exec("srun").exit() }},
+		{"a copy did not join", ranksUnseen, func(s *story) { s.header.Copies = 2; s.launch("0") }},
+		{"no cores", "unchecked shared-core", func(s *story) { s.header.Topology.Cores = nil; s.launch("0", "1") }},
+		{"no end", callsUnseen, func(s *story) { s.cutShort = true; s.launch("0") }},
+	})
+}
+
+func TestFindingsMergeByCauseAndGoByRank(t *testing.T) {
+	s := newStory(history.Command)
+	ranks := s.launch("0", "1", "2", "3", "4", "5", "6", "7", "8", "9")
+	for _, rank := range ranks[:8] {
+		rank.call("libfoo.so", fmt.Sprint(rank.TID-80))
+	}
+	ranks[8].call("app", "999")
+	ranks[9].call("libbar.so", "99")
+	got := s.want(t, "fail overridden *; fail call-failed rank 8; fail overridden rank 9")
+	checktest.Says(t, got.Result, "libfoo.so undid the binding of 8 ranks.", "3 more like these.")
+}
+
 func TestWatchJudgesEachJobApart(t *testing.T) {
-	checkStories(t, trace.Watch, []storyCase{
+	checkStories(t, history.Watch, []storyCase{
 		{"two jobs, one faulty", "warn overlap rank 0,rank 1", func(s *story) {
 			for _, lists := range [][]string{{"0", "1"}, {"5", "5"}} {
 				launcher := s.launcher()
@@ -312,7 +348,7 @@ func TestWatchJudgesEachJobApart(t *testing.T) {
 func TestOnlyTheSettledMaskCounts(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 7))
 	for round := range 200 {
-		s := newStory(trace.Command)
+		s := newStory(history.Command)
 		rank := s.launch("0-15", "16-31")[0]
 		for range random.IntN(60) {
 			first := random.IntN(40)
@@ -326,8 +362,49 @@ func TestOnlyTheSettledMaskCounts(t *testing.T) {
 			final, want = "64-79", "fail overridden rank 0"
 		}
 		rank.call("libfoo.so", final).exit()
-		if report := s.judge(t); verdictOf(report) != want || report.Ranks[0].Settled != final {
-			t.Fatalf("round %d: got %q on %s, want %q on %s", round, verdictOf(report), report.Ranks[0].Settled, want, final)
+		if report := s.want(t, want); report.Ranks[0].Settled != final {
+			t.Fatalf("round %d: settled on %s, want %s", round, report.Ranks[0].Settled, final)
 		}
 	}
+}
+
+func TestALibrarysNameCannotBreakOutOfAFix(t *testing.T) {
+	s := newStory(history.Command)
+	s.launch("0")[0].call("lib.so\nrm -rf ~\n", allCPUs)
+	for _, line := range s.judge().Findings[0].Fix {
+		if strings.Contains(line, "\n") || !strings.HasPrefix(line, "# ") {
+			t.Errorf("%q would run", line)
+		}
+	}
+}
+
+// judgeImprovised puts well-formed events in any order, as a damaged or lossy trace may.
+func judgeImprovised(t *testing.T, mode byte, script []byte) {
+	t.Helper()
+	s := newStory([]history.Mode{history.Command, history.Copies, history.Attach, history.Watch}[mode%4])
+	s.header.Topology.Cores = s.header.Topology.Cores[:2]
+	s.improvise(script)
+	report := s.judge()
+	if diff := cmp.Diff(report, s.judge(), cmpopts.IgnoreFields(check.Finding{}, "Detail")); diff != "" {
+		t.Errorf("two replays of %q differ:\n%s", script, diff)
+	}
+	for _, f := range report.Findings {
+		if f.Summary == "" || len(f.Subjects) == 0 || f.Severity != probe.Info && len(f.Fix) == 0 {
+			t.Errorf("%+v", f)
+		}
+	}
+}
+
+func TestEventsInAnyOrder(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	for round := range 120 {
+		script := make([]byte, 3*(10+round%150))
+		_, _ = random.Read(script)
+		judgeImprovised(t, byte(round), script)
+	}
+}
+
+func FuzzEvents(f *testing.F) {
+	f.Add(byte(0), []byte("any bytes make a story of some kind, and more bytes a longer one"))
+	f.Fuzz(func(t *testing.T, mode byte, script []byte) { judgeImprovised(t, mode, script) })
 }

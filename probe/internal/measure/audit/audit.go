@@ -1,4 +1,6 @@
-package binding
+// Package audit traces a running machine for `bind`. It turns what happens into events, saves them, and keeps their history.
+// Its functions return the history even with an error, which is then about the saved trace.
+package audit
 
 import (
 	"context"
@@ -8,10 +10,12 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"fabricprobe/affinity"
 	"fabricprobe/bpf"
 	"fabricprobe/internal/atomicfile"
-	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts/history"
 	"fabricprobe/probe/internal/measure/observe"
 	"fabricprobe/probe/internal/read/trace"
 )
@@ -24,9 +28,17 @@ const (
 	maxSampleInterval = 2 * time.Second
 )
 
-// audit turns what happens on the machine into events, and records and judges those.
+// Options are those of binding.Options, which describes them.
+type Options struct {
+	Expect   []affinity.Set
+	Save     string
+	Elevate  []string
+	Started  func(noCalls string)
+	JobEnded func(*history.History, *history.Job)
+}
+
 type audit struct {
-	*verdicts
+	history *history.History
 	options Options
 	// kernel is nil if masks can only be polled.
 	kernel     observe.Kernel
@@ -37,29 +49,78 @@ type audit struct {
 	writer     *trace.Writer
 }
 
-func begin(ctx context.Context, header trace.Header, scope observe.Scope, traced bpf.Options, options Options) (a *audit, err error) {
-	if header.Topology, err = affinity.ReadTopology(os.DirFS("/")); err != nil {
-		return nil, err
-	}
-	a = &audit{options: options, batch: make([]affinity.Event, 0, observe.Batch)}
-	if options.Save != "" {
-		if a.file, err = create(options.Save); err != nil {
+// Watch audits the jobs that others start, until ctx ends: on the whole node, or in one cgroup.
+func Watch(ctx context.Context, cgroup string, options Options) (*history.History, error) {
+	scope, traced := observe.Scope{All: true}, bpf.Options{All: true}
+	if cgroup != "" {
+		var err error
+		scope.Cgroup, traced.Cgroup, err = observe.FindCgroup(cgroup)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if a.kernel, scope.OwnOnly, err = startKernel(ctx, traced, options.Elevate); err != nil {
+	a, err := begin(ctx, history.Header{Mode: history.Watch}, scope, traced, options)
+	if err != nil {
+		return nil, err
+	}
+	a.addRunning()
+	a.announce()
+	a.stepUntil(ctx.Done(), nil)
+	return a.finish()
+}
+
+// Attach audits a running process and its descendants, until it ends or ctx does. The masks that
+// they have now count as the intended ones.
+func Attach(ctx context.Context, pid int, options Options) (*history.History, error) {
+	top, running := observe.Describe(affinity.Host, pid, pid)
+	if pid <= 0 || !running {
+		return nil, fmt.Errorf("there is no process %d", pid)
+	}
+	if errors.Is(unix.Tgkill(pid, pid, 0), unix.ESRCH) {
+		return nil, fmt.Errorf("%d is a thread: give the ID of its process", pid)
+	}
+	if owner, _ := observe.Process(pid).Owner("."); len(options.Elevate) > 0 && os.Geteuid() != 0 && owner != os.Getuid() {
+		return nil, fmt.Errorf("process %d is another user's, and --sudo shows only your own: run fabricprobe itself as root", pid)
+	}
+	a, err := begin(ctx, history.Header{Mode: history.Attach}, observe.Scope{Roots: []int{pid}}, bpf.Options{}, options)
+	if err != nil {
+		return nil, err
+	}
+	if parent, ok := observe.Describe(affinity.Host, top.Parent, top.Parent); ok && top.Parent != 0 {
+		a.apply(&parent)
+	}
+	a.addRunning()
+	a.announce()
+	a.stepUntil(ctx.Done(), func() bool { return !a.history.Running(pid) })
+	return a.finish()
+}
+
+func begin(ctx context.Context, header history.Header, scope observe.Scope, traced bpf.Options, options Options) (*audit, error) {
+	topology, err := affinity.ReadTopology(os.DirFS("/"))
+	if err != nil {
+		return nil, err
+	}
+	a := &audit{options: options, batch: make([]affinity.Event, 0, observe.Batch)}
+	if options.Save != "" {
+		a.file, err = create(options.Save)
+		if err != nil {
+			return nil, err
+		}
+	}
+	a.kernel, scope.OwnOnly, err = startKernel(ctx, traced, options.Elevate)
+	if err != nil {
 		header.NoCalls = err.Error()
 	} else {
 		header.Method = a.kernel.Method()
 	}
-	header.OwnOnly = scope.OwnOnly
+	header.Topology, header.OwnOnly = topology, scope.OwnOnly
 	header.Host, _ = os.Hostname() // a report may lack it
 	header.Time, header.Start, header.Expect = time.Now().UTC().Truncate(time.Second), affinity.Now(), options.Expect
 	if a.file != nil {
 		a.writer = trace.NewWriter(a.file, header)
 	}
-	a.sampler = observe.Sampler{Blind: a.kernel == nil, Scope: scope}
-	a.verdicts = newVerdicts(header, options.JobEnded)
+	a.sampler = observe.Sampler{NoTracer: a.kernel == nil, Scope: scope}
+	a.history = history.New(header, options.JobEnded)
 	return a, nil
 }
 
@@ -88,7 +149,8 @@ func startKernel(ctx context.Context, traced bpf.Options, elevate []string) (ker
 	case len(elevate) == 0:
 		return nil, false, fmt.Errorf("BPF could not load: %w (add --sudo)", err)
 	}
-	if kernel, err = observe.StartHelper(ctx, elevate, traced); err != nil {
+	kernel, err = observe.StartHelper(ctx, elevate, traced)
+	if err != nil {
 		return nil, false, fmt.Errorf("BPF could not load through %s: %w", elevate[0], err)
 	}
 	return kernel, true, nil
@@ -96,7 +158,7 @@ func startKernel(ctx context.Context, traced bpf.Options, elevate []string) (ker
 
 func (a *audit) announce() {
 	if a.options.Started != nil {
-		a.options.Started(a.header.NoCalls)
+		a.options.Started(a.history.NoCalls)
 	}
 }
 
@@ -104,16 +166,18 @@ func (a *audit) apply(e *affinity.Event) {
 	if a.writer != nil {
 		a.writer.Write(e)
 	}
-	a.verdicts.apply(e)
+	a.history.Apply(e)
 }
 
-// pause waits until the next step is due, and reports whether there is to be one.
-func (a *audit) pause(stop <-chan struct{}) bool {
-	select {
-	case <-stop:
-		return false
-	case <-time.After(readInterval):
-		return true
+// stepUntil goes on until stop is closed, or the job is over if there is a way to tell.
+func (a *audit) stepUntil(stop <-chan struct{}, over func() bool) {
+	for over == nil || !over() {
+		select {
+		case <-stop:
+			return
+		case <-time.After(readInterval):
+			a.step()
+		}
 	}
 }
 
@@ -123,9 +187,9 @@ func (a *audit) follow(pid int) {
 	}
 }
 
-// takeInRunning adds the processes in the scope. It looks again until it finds no more, since
+// addRunning adds the processes in the scope. It looks again until it finds no more, since
 // each may start another before it is followed.
-func (a *audit) takeInRunning() {
+func (a *audit) addRunning() {
 	const maxLooks = 8
 	taken := map[int]bool{}
 	for look, before := 0, -1; look < maxLooks && len(taken) > before; look++ {
@@ -138,7 +202,7 @@ func (a *audit) takeInRunning() {
 			a.follow(pid)
 			for _, tid := range observe.Process(pid).Threads() {
 				if e, ok := observe.Describe(affinity.Found, pid, tid); ok {
-					e.Began = a.header.Start
+					e.Began = a.history.Start
 					a.apply(&e)
 				}
 			}
@@ -171,7 +235,7 @@ func (a *audit) sample(last bool) {
 	samples := a.sampler.Sample(a.history, last)
 	ended := affinity.Now()
 	a.nextSample = ended + min(max(sampleShare*(ended-began), minSampleInterval), maxSampleInterval)
-	if a.sampler.Blind && ended-a.header.Start < maxSampleInterval {
+	if a.sampler.NoTracer && ended-a.history.Start < maxSampleInterval {
 		a.nextSample = ended + minSampleInterval // a short job would be missed
 	}
 	a.drain()
@@ -191,7 +255,7 @@ func (a *audit) drain() {
 		}
 		if err != nil {
 			_ = a.kernel.Close() // it has failed already
-			a.kernel, a.sampler.Blind = nil, true
+			a.kernel, a.sampler.NoTracer = nil, true
 			a.apply(&affinity.Event{Kind: affinity.Blind, Time: affinity.Now()})
 		}
 		if len(events) < observe.Batch || events[len(events)-1].Time > until {
@@ -200,8 +264,7 @@ func (a *audit) drain() {
 	}
 }
 
-// finish returns the report even with an error, which is then about the saved trace.
-func (a *audit) finish() (*probe.Report, error) {
+func (a *audit) finish() (*history.History, error) {
 	a.nextSample = 1<<63 - 1
 	a.step()
 	a.sample(true)
@@ -209,12 +272,12 @@ func (a *audit) finish() (*probe.Report, error) {
 	if a.kernel != nil {
 		_ = a.kernel.Close() // whatever is left goes with the process
 	}
-	report := a.verdicts.finish()
+	a.history.Finish()
 	if a.file == nil {
-		return report, nil
+		return a.history, nil
 	}
 	if err := errors.Join(a.writer.Flush(), a.file.Close()); err != nil {
-		return report, fmt.Errorf("save the trace: %w", err)
+		return a.history, fmt.Errorf("save the trace: %w", err)
 	}
-	return report, nil
+	return a.history, nil
 }

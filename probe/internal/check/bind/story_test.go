@@ -1,9 +1,7 @@
-package binding_test
+package bindcheck
 
 import (
-	"bytes"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,30 +10,33 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/probe"
-	"fabricprobe/probe/binding"
-	"fabricprobe/probe/internal/read/trace"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/checktest"
+	"fabricprobe/probe/internal/facts/history"
 )
+
+func TestMain(m *testing.M) { checktest.Main(m, "bind") }
 
 const (
 	allCPUs = "0-255"
 	ms      = time.Millisecond
 )
 
-func cpus(list string) affinity.Set {
-	set, err := affinity.ParseList(list)
+func set(list string) affinity.Set {
+	parsed, err := affinity.ParseList(list)
 	if err != nil {
 		panic(err)
 	}
-	return set
+	return parsed
 }
 
 // bigNode has two sockets of 64 cores, each socket two NUMA nodes. CPUs n and n+128 share a core.
 func bigNode() affinity.Topology {
-	t := affinity.Topology{Online: cpus(allCPUs)}
+	t := affinity.Topology{Online: set(allCPUs)}
 	for core := range 128 {
 		t.Cores = append(t.Cores, affinity.Of(core, core+128))
 	}
-	span := func(first, n int) affinity.Set { return t.WholeCores(cpus(fmt.Sprintf("%d-%d", first, first+n-1))) }
+	span := func(first, n int) affinity.Set { return t.WholeCores(set(fmt.Sprintf("%d-%d", first, first+n-1))) }
 	for id := range 4 {
 		t.Nodes = append(t.Nodes, affinity.Node{ID: id, CPUs: span(32*id, 32)})
 	}
@@ -45,10 +46,12 @@ func bigNode() affinity.Topology {
 
 // story writes a simulated trace: the events that the kernel would give for what a test tells it.
 type story struct {
-	header trace.Header
+	header history.Header
 	events []affinity.Event
 	now    time.Duration
 	lastID int
+	// cutShort leaves out the end of the trace.
+	cutShort bool
 	// host is the audit's own process, or in a watch a shell that was there before it.
 	host *thread
 }
@@ -62,10 +65,10 @@ type thread struct {
 	ranks        map[string]int
 }
 
-func newStory(mode trace.Mode) *story {
-	s := &story{header: trace.Header{Mode: mode, Host: "n1", Start: time.Hour, Topology: bigNode()}, now: time.Hour, lastID: 100}
-	s.host = &thread{story: s, Task: affinity.Task{PID: 100, TID: 100, Name: "fabricprobe"}, mask: cpus(allCPUs), cpuset: cpus(allCPUs)}
-	if mode == trace.Watch {
+func newStory(mode history.Mode) *story {
+	s := &story{header: history.Header{Mode: mode, Host: "n1", Start: time.Hour, Topology: bigNode()}, now: time.Hour, lastID: 100}
+	s.host = &thread{story: s, Task: affinity.Task{PID: 100, TID: 100, Name: "fabricprobe"}, mask: set(allCPUs), cpuset: set(allCPUs)}
+	if mode == history.Watch {
 		s.host.emit(affinity.Event{Kind: affinity.Found, Began: s.now})
 	} else {
 		s.host.emit(affinity.Event{Kind: affinity.Host})
@@ -90,7 +93,8 @@ func (t *thread) emit(e affinity.Event) *thread {
 func (t *thread) clone(newProcess bool) *thread {
 	t.lastID++
 	child := *t
-	if child.TID, child.born = t.lastID, t.now; newProcess {
+	child.TID, child.born = t.lastID, t.now
+	if newProcess {
 		child.PID, child.parent = child.TID, t.PID
 	}
 	return child.emit(affinity.Event{Kind: affinity.Fork, By: t.Task})
@@ -111,7 +115,7 @@ func (t *thread) with(variable string, number int) *thread {
 
 // callOn has t's library ask for a mask for target.
 func (t *thread) callOn(target *thread, library, list string) *thread {
-	e := affinity.Event{Kind: affinity.Call, Began: t.now + 1, By: t.Task, Before: target.mask, Asked: cpus(list), Library: library}
+	e := affinity.Event{Kind: affinity.Call, Began: t.now + 1, By: t.Task, Before: target.mask, Asked: set(list), Library: library}
 	if granted := e.Asked.Intersect(target.cpuset); granted.IsZero() {
 		e.Errno = int(unix.EINVAL)
 	} else {
@@ -132,7 +136,7 @@ func (t *thread) sweep() *thread {
 
 // drift changes the mask with no event.
 func (t *thread) drift(list string) *thread {
-	t.mask = cpus(list)
+	t.mask = set(list)
 	return t
 }
 
@@ -141,7 +145,7 @@ func (t *thread) sample() *thread {
 }
 
 func (t *thread) open(name, near string) *thread {
-	return t.emit(affinity.Event{Kind: affinity.Open, Device: &affinity.Device{Name: name, Near: cpus(near)}})
+	return t.emit(affinity.Event{Kind: affinity.Open, Device: &affinity.Device{Name: name, Near: set(near)}})
 }
 
 func (t *thread) exit() { t.emit(affinity.Event{Kind: affinity.Exit, Ran: ms}) }
@@ -169,55 +173,60 @@ func (t *thread) launch(lists ...string) []*thread {
 
 func (s *story) launch(lists ...string) []*thread { return s.launcher().launch(lists...) }
 
-func (s *story) saved(tb testing.TB) *bytes.Buffer {
-	tb.Helper()
-	var saved bytes.Buffer
-	w := trace.NewWriter(&saved, s.header)
+// outcome is what the checks say of a story's jobs, and of its whole trace.
+type outcome struct {
+	*check.Result
+	Ranks []probe.Rank
+}
+
+func (s *story) judge() outcome {
+	all := outcome{Result: &check.Result{}}
+	h := history.New(s.header, func(h *history.History, job *history.Job) {
+		result, view := Job.Judge(check.Selection{}, &check.Facts{Trace: h, TracedJob: job})
+		all.Result, all.Ranks = all.Append(result), append(all.Ranks, view.Ranks()...)
+	})
 	for i := range s.events {
-		w.Write(&s.events[i])
+		h.Apply(&s.events[i])
 	}
-	w.Write(&affinity.Event{Kind: affinity.End, Time: s.now + time.Second})
-	if err := w.Flush(); err != nil {
-		tb.Fatal(err)
+	if !s.cutShort {
+		h.Apply(&affinity.Event{Kind: affinity.End, Time: s.now + time.Second})
 	}
-	return &saved
+	h.Finish()
+	all.Append(check.Run(&check.Facts{Trace: h}, Gaps))
+	return all
 }
 
-func (s *story) judge(tb testing.TB) *probe.Report {
-	tb.Helper()
-	report, err := binding.Replay(tb.Context(), s.saved(tb), binding.Options{})
-	if err != nil {
-		tb.Fatal(err)
+// want judges the story. It takes checktest.Want's entries with "; " between them, and without the rules' prefix.
+func (s *story) want(t *testing.T, entries string) outcome {
+	t.Helper()
+	var want []string
+	for entry := range strings.SplitSeq(entries, "; ") {
+		if entry != "" {
+			want = append(want, strings.Replace(entry, " ", " bind.", 1))
+		}
 	}
-	return report
+	got := s.judge()
+	checktest.Want(t, got.Result, want...)
+	return got
 }
 
-// verdictOf lists a report's findings as "severity rule subjects", then "incomplete" if a rule is unchecked.
-func verdictOf(report *probe.Report) string {
-	var lines []string
-	for _, f := range report.Findings {
-		lines = append(lines, fmt.Sprintf("%s %s %s", f.Severity, strings.TrimPrefix(f.Rule, "bind."), strings.Join(f.Subjects, ",")))
-	}
-	if slices.Sort(lines); len(report.Unchecked) > 0 {
-		lines = append(lines, "incomplete")
-	}
-	return strings.Join(lines, "; ")
-}
+const (
+	callsUnseen = "unchecked call-failed; unchecked narrowed; unchecked overridden; unchecked outside-change"
+	ranksUnseen = "unchecked overridden; unchecked unbound; unchecked overlap"
+)
 
 type storyCase struct {
 	name, want string
 	tell       func(*story)
 }
 
-func checkStories(t *testing.T, mode trace.Mode, cases []storyCase) {
+func checkStories(t *testing.T, mode history.Mode, cases []storyCase) {
 	t.Helper()
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
 			s := newStory(mode)
 			c.tell(s)
-			if report := s.judge(t); verdictOf(report) != c.want {
-				t.Errorf("got %q, want %q\n%+v\n%+v", verdictOf(report), c.want, report.Findings, report.Ranks)
-			}
+			s.want(t, c.want)
 		})
 	}
 }
@@ -228,7 +237,9 @@ func (s *story) improvise(script []byte) {
 	for ; len(script) >= 3; script = script[3:] {
 		t, detail := threads[int(script[1])%len(threads)], int(script[2])
 		other, list := threads[detail%len(threads)], []string{"0", "1", "0-1", "128", allCPUs, "999", ""}[detail%7]
-		kinds := []affinity.EventKind{affinity.Found, affinity.Host, affinity.Move, affinity.Online, affinity.Lost, affinity.Fork, affinity.Exec}
+		kinds := []affinity.EventKind{
+			affinity.Found, affinity.Host, affinity.Move, affinity.Online, affinity.Lost, affinity.Fork, affinity.Exec,
+		}
 		actions := []func(){
 			func() { threads = append(threads, t.fork()) },
 			func() { threads = append(threads, t.newThread()) },
