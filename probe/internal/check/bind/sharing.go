@@ -3,6 +3,7 @@ package bindcheck
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -70,19 +71,19 @@ func (m *member) runsBeside(other *member) bool {
 
 func (v *View) overlap() {
 	var shared []affinity.Set
-	sharers := map[affinity.Set][]*member{}
+	sharers := map[affinity.Set]map[*member]bool{}
 	v.eachConcurrentPair(func(a, b *member) {
 		if !a.settled.Overlaps(b.settled) {
 			return
 		}
 		common := a.settled.Intersect(b.settled)
 		if sharers[common] == nil {
-			shared = append(shared, common)
+			shared, sharers[common] = append(shared, common), map[*member]bool{}
 		}
-		sharers[common] = lists.AddNew(sharers[common], a, b)
+		sharers[common][a], sharers[common][b] = true, true
 	})
 	for _, common := range shared {
-		members := slices.SortedFunc(slices.Values(sharers[common]), inOrder)
+		members := slices.SortedFunc(maps.Keys(sharers[common]), inOrder)
 		with := fault(Overlap, probe.Info, "domain", "{who} share whole sockets or NUMA nodes, with a CPU or more for each.")
 		if !v.isSharedDomain(common, members) {
 			with = fault(Overlap, probe.Warn, "same", "{who} are bound to the same CPUs, and have to take turns.", v.separate(members...))

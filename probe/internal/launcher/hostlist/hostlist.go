@@ -35,7 +35,8 @@ func expandFirst(list string, room int) (names []string, rest string, err error)
 	names = []string{""}
 	for list != "" && list[0] != ',' {
 		var parts []string
-		if parts, list, err = nextPart(list); err != nil {
+		parts, list, err = nextPart(list)
+		if err != nil {
 			return nil, "", err
 		}
 		if len(names)*len(parts) > room || len(names[0])+len(parts[0]) > maxNameBytes {
