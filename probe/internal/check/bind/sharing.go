@@ -116,22 +116,28 @@ func (v *View) sharedCore() {
 			used = used.Union(cores[m])
 		}
 	}
+	var blamed *sighting // a launch's pairs share one, since there may be a million
 	v.eachConcurrentPair(func(a, b *member) {
 		if a.settled.Overlaps(b.settled) || !cores[a].Overlaps(b.settled) {
 			return
 		}
-		with := fault(SharedCore, probe.Info, "full", "{who} share cores through SMT, and no core is left unused.")
-		spare := a.group.Available.Minus(used)
-		if !spare.IsZero() {
-			with = fault(SharedCore, probe.Warn, "spare", "{who} share cores through SMT, while other cores are unused.",
-				v.separate(a, b))
+		if blamed == nil || blamed.members[0].group != a.group {
+			blamed = v.blameSharedCore(a, b, a.group.Available.Minus(used))
 		}
-		blamed := v.blame(with, a, b).addf("%s on %s and %s on %s are threads of the same core.",
+		blamed.members = append(blamed.members, a, b)
+		blamed.addf("%s on %s and %s on %s are threads of the same core.",
 			capital(a.subject), cpus(a.settled.Intersect(cores[b])), b.subject, cpus(b.settled.Intersect(cores[a])))
-		if !spare.IsZero() {
-			blamed.remark = "No rank uses the cores of " + cpus(spare) + "."
-		}
 	})
+}
+
+func (v *View) blameSharedCore(a, b *member, spare affinity.Set) *sighting {
+	if spare.IsZero() {
+		return v.blame(fault(SharedCore, probe.Info, "full", "{who} share cores through SMT, and no core is left unused."))
+	}
+	with := fault(SharedCore, probe.Warn, "spare", "{who} share cores through SMT, while other cores are unused.", v.separate(a, b))
+	blamed := v.blame(with)
+	blamed.remark = "No rank uses the cores of " + cpus(spare) + "."
+	return blamed
 }
 
 // separate is the fix for members that share CPUs or cores.

@@ -47,9 +47,6 @@ func (s *sighting) addf(format string, args ...any) *sighting {
 
 // blame reports the fault of some members. The caller adds the evidence.
 func (v *View) blame(with check.Finding, members ...*member) *sighting {
-	for _, m := range members {
-		m.faulty = m.faulty || with.Severity != probe.Info
-	}
 	s := &sighting{members: members}
 	with.Position, with.Detail = v.position, s
 	v.Report(with)
@@ -82,6 +79,9 @@ func (v *View) merge(same []check.Finding) check.Finding {
 		f.Evidence = append(f.Evidence[:maxEvidence-1], fmt.Sprintf("%d more like these.", n-maxEvidence+1))
 	}
 	members = slices.Compact(slices.SortedFunc(slices.Values(members), inOrder))
+	for _, m := range members {
+		m.faulty = m.faulty || f.Severity != probe.Info
+	}
 	who := names(members)
 	if strings.HasPrefix(f.Summary, "{who}") {
 		who = capital(who)
