@@ -149,6 +149,9 @@ func startsLike(pattern string) func([]byte) bool {
 
 // holdsNUL looks at the text, since the bytes of UTF-16 are full of zeros.
 func holdsNUL(head []byte) bool {
+	if bytes.IndexByte(head, 0) < 0 {
+		return false
+	}
 	text, _ := io.ReadAll(decode.Text(bytes.NewReader(head)))
 	return bytes.IndexByte(text, 0) >= 0
 }
