@@ -189,7 +189,7 @@ func (o Options) lead(ctx context.Context, own *fleettest.Member) (*probe.Report
 		if err != nil {
 			return nil, fmt.Errorf("--like %w", err)
 		}
-		r.run.Like = profile.New(like, r.fabricOf(like))
+		r.run.Like = profile.New(like, like.FabricOrDefault(r.options.Fabric))
 	}
 	leader := fleettest.Leader{Run: r.run, Save: o.Save, Progress: o.Progress, Inspect: r.inspect, Compare: r.compare}
 	if err := leader.Lead(ctx, own); err != nil {
@@ -211,16 +211,8 @@ func (o Options) newReporter(place launcher.Place) *reporter {
 	return &reporter{options: o, run: run, differences: &check.Result{}}
 }
 
-// fabricOf falls back on the default choice where the names fit none of the node's ports, as the pair test does.
-func (r *reporter) fabricOf(read *facts.Node) facts.Fabric {
-	if fabric := read.Fabric(r.options.Fabric); len(fabric.Ports) > 0 {
-		return fabric
-	}
-	return read.Fabric(nil)
-}
-
 func (r *reporter) inspect(n *fleetrun.Node, read *facts.Node, slots map[string]string) {
-	o, fabric := r.options, r.fabricOf(read)
+	o, fabric := r.options, read.FabricOrDefault(r.options.Fabric)
 	n.Profile = profile.New(read, fabric)
 	n.SetPorts(describe.FleetPorts(fabric, slots))
 	known := check.Facts{Node: read, Fabric: fabric, Profile: n.Profile, ExpectGPUs: o.ExpectGPUs, ExpectPorts: o.ExpectPorts}
