@@ -17,39 +17,39 @@ var (
 	needEveryCall = check.Rules{CallFailed, Narrowed, Overridden, OutsideChange}
 	needEveryRank = check.Rules{Overridden, Unbound, Overlap}
 
-	_ = addGap(10, needEveryCall, whyCallsUnseen)
-	_ = addGap(20, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
+	_ = Gaps.Add(gapCheck(10, needEveryCall, whyCallsUnseen))
+	_ = Gaps.Add(gapCheck(20, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
 		if len(h.WithoutRanks) == 0 {
 			return h.Members == 0 && h.Mode != history.Watch, "No process of the job was seen."
 		}
 		return true, "No rank was seen under " + strings.Join(h.WithoutRanks, " or ") + ": its ranks ran on other nodes, " +
 			"or as the children of a daemon such as slurmd or containerd. Put the audit after the launcher, " +
 			`as in "srun fabricprobe bind --sudo -o %h.txt -- app", or run "fabricprobe bind --watch" on the node.`
-	}))
-	_ = addGap(30, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
+	})))
+	_ = Gaps.Add(gapCheck(30, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
 		return h.JobStarters < h.Copies, fmt.Sprintf("Only %d of the %d ranks on this node joined the audit.", h.JobStarters, h.Copies)
-	}))
-	_ = addGap(40, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
+	})))
+	_ = Gaps.Add(gapCheck(40, needEveryRank, ofWholeTrace(func(h *history.History) (bool, string) {
 		return h.LeftOut > 0, fmt.Sprintf("The job started more threads and processes than are kept, and %d were left out.", h.LeftOut)
-	}))
-	_ = addGap(50, check.Rules{SharedCore}, ofWholeTrace(func(h *history.History) (bool, string) {
+	})))
+	_ = Gaps.Add(gapCheck(50, check.Rules{SharedCore}, ofWholeTrace(func(h *history.History) (bool, string) {
 		return len(h.Topology.Cores) == 0 && h.Members > 1, "sysfs does not say which CPUs share a core."
-	}))
-	_ = addGap(60, needEveryCall, ofWholeTrace(func(h *history.History) (bool, string) {
+	})))
+	_ = Gaps.Add(gapCheck(60, needEveryCall, ofWholeTrace(func(h *history.History) (bool, string) {
 		return h.CutShort, "The trace stops short of its end, so the job may have changed after it."
-	}))
+	})))
 )
 
-// addGap adds a check that leaves the rules unchecked whenever why gives a reason.
-func addGap(order int, rules check.Rules, why func(*check.Facts) string) check.Check[*check.Pass] {
-	return Gaps.Add(check.Check[*check.Pass]{
+// gapCheck returns a check that leaves the rules unchecked whenever why gives a reason.
+func gapCheck(order int, rules check.Rules, why func(*check.Facts) string) check.Check[*check.Pass] {
+	return check.Check[*check.Pass]{
 		Rules: rules, Order: order, Applies: func(p *check.Pass) bool { return why(p.Facts) != "" },
 		Run: func(p *check.Pass) {
 			for _, rule := range rules {
 				p.Skip(rule, why(p.Facts))
 			}
 		},
-	})
+	}
 }
 
 // ofWholeTrace is for a gap that no one job's report tells of.
