@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
@@ -53,7 +54,7 @@ func (j judge) badPorts() {
 				j.Report(blaming(n, j.badPort(p)))
 			}
 			rail := j.Port(p).Rail
-			longer[rail] = append(rows[rail], n.Name)
+			longer[rail] = slices.Concat(rows[rail], fleetrun.Names(n))
 			delete(rows, rail)
 		}
 		j.noteRows(rows)
@@ -83,13 +84,13 @@ func (j judge) badPort(p blame.Port) check.Finding {
 }
 
 func whereabouts(port *fleetrun.Port) string {
-	line := port.PortName() + ": rail " + strconv.Itoa(port.Rail)
+	parts := []string{"rail " + strconv.Itoa(port.Rail)}
 	for _, part := range [][2]string{{"GUID", port.GUID}, {"slot", port.Slot}, {"PCI", port.PCI}} {
 		if part[1] != "" {
-			line += ", " + part[0] + " " + part[1]
+			parts = append(parts, part[0]+" "+part[1])
 		}
 	}
-	return line + "."
+	return port.PortName() + ": " + strings.Join(parts, ", ") + "."
 }
 
 func remedy(cause blame.Cause) string {
