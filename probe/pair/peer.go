@@ -45,8 +45,8 @@ func (p Peer) check() error {
 		return err
 	}
 	if p.Secret == "" {
-		return sudo.Explain(errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh"),
-			sudo.DropsSecret)
+		err := errors.New("no secret: set FABRICPROBE_TOKEN as `fabricprobe serve` printed it, give --token-file, or use --ssh")
+		return sudo.Explain(err, sudo.DropsSecret)
 	}
 	_, err := wire.NewSecret(p.Secret)
 	return err

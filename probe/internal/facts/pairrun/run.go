@@ -14,7 +14,10 @@ import (
 )
 
 // The two ends of a test, as indices.
-const Local, Remote = 0, 1
+const (
+	Local = iota
+	Remote
+)
 
 // Run is one pair test.
 type Run struct {
