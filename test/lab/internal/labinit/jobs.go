@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"fabricprobe/test/lab/internal/control"
 )
@@ -71,19 +75,30 @@ func (j *job) ended() bool {
 	}
 }
 
+// Go's runtime keeps house by the clock: it collects, preempts, and wakes a thread every 20 µs. Emulated, that is
+// a large part of a short run, so the last two variables and timerSlack make it do so less often.
+var environment = []string{
+	"PATH=" + control.Path, "HOME=" + control.Home, "USER=root", "SHELL=/bin/sh", "GOGC=400", "GODEBUG=asyncpreemptoff=1",
+}
+
+// timerSlack is how late a job's sleep may end.
+const timerSlack = 10 * time.Millisecond
+
 // Start runs a bash script in a session of its own.
 func (g *Guest) Start(script string, id *int) error {
+	runtime.LockOSThread() // The job inherits this thread's slack.
+	defer runtime.UnlockOSThread()
+	slackErr := unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0)
 	stdout, stdoutErr := newStream()
 	stderr, stderrErr := newStream()
-	if err := errors.Join(stdoutErr, stderrErr); err != nil {
+	if err := errors.Join(slackErr, stdoutErr, stderrErr); err != nil {
 		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	pid, err := syscall.ForkExec("/bin/bash", []string{"bash", "-c", script}, &syscall.ProcAttr{
-		Dir: control.Home,
-		// Go's collector would take a tenth of a short run.
-		Env:   []string{"PATH=" + control.Path, "HOME=" + control.Home, "USER=root", "SHELL=/bin/sh", "GOGC=400"},
+		Dir:   control.Home,
+		Env:   environment,
 		Files: []uintptr{g.stdin, stdout.writer.Fd(), stderr.writer.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
