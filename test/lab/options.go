@@ -73,7 +73,7 @@ func (o Options) kernelArgs() []string {
 	args := []string{"console=ttyS0", "quiet", "panic=-1", "mitigations=off", "tsc=reliable", "no_timer_check", "cryptomgr.notests"}
 	// Hardening and accounting that no test looks at, and that are slow to emulate.
 	args = append(args, "init_on_alloc=0", "hardened_usercopy=off", "randomize_kstack_offset=off", "rodata=off", "nokaslr", "norandmaps",
-		"lsm=yama", "audit=0", "psi=0", "noautogroup", "nowatchdog", "numa_balancing=disable", "transparent_hugepage=never")
+		"lsm=yama", "audit=0", "psi=0", "noautogroup", "nowatchdog", "numa_balancing=disable")
 	if o.IOMMU {
 		args = append(args, "intel_iommu=on")
 	}

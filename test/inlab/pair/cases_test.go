@@ -15,6 +15,7 @@ const awaitActive = "until grep -q ACTIVE /sys/class/infiniband/rxe1/ports/1/sta
 const (
 	reach     = "--test reach"
 	fewWrites = "--test bw -n 10 -s 4096"
+	bandwidth = "--test bw"
 	wholeTest = ""
 )
 
@@ -78,13 +79,13 @@ var diagnoses = []struct {
 		f.wantRails(report, "rxe0-rxe0 ok", "rxe1-rxe1 ok")
 		f.wantText(report, "so the test used 1024")
 	}},
-	{"2% loss", wholeTest, func(f *fabric) {
+	{"2% loss", bandwidth, func(f *fabric) {
 		f.Drop(f.t, lab.All(lab.OnRail(1), lab.RoCE, lab.Loss(2, 1)))
 		report := f.pair("")
 		f.wantFindings(report, "warn pair.packet-loss rxe1:1")
 		f.wantText(report, "rcvd_seq_err +")
 	}},
-	{"one rail at a fifth", wholeTest, func(f *fabric) {
+	{"one rail at a fifth", bandwidth, func(f *fabric) {
 		f.Node(2).Shape(f.t, 1, railMbps/5)
 		report := f.pair("")
 		f.wantFindings(report, "warn pair.slow rxe1:1")
@@ -100,8 +101,8 @@ var diagnoses = []struct {
 		f.wantText(report, "On n2 rxe1:1, the link went down")
 		f.wantMeasured(report.Links[0])
 	}},
-	{"the peer killed", wholeTest, func(f *fabric) { f.losePeer(syscall.SIGKILL, "went away") }},
-	{"the peer frozen", wholeTest, func(f *fabric) { f.losePeer(syscall.SIGSTOP, "stopped answering", "heartbeats for 10s") }},
+	{"the peer killed", bandwidth, func(f *fabric) { f.losePeer(syscall.SIGKILL, "went away") }},
+	{"the peer frozen", bandwidth, func(f *fabric) { f.losePeer(syscall.SIGSTOP, "stopped answering", "heartbeats for 10s") }},
 	{"memlock too low for any buffer", reach, func(f *fabric) {
 		f.serve(fmt.Sprintf(withoutIPCLock, 2048))
 		report := f.pair("")
