@@ -28,6 +28,7 @@ linters:
     - gocognit
     - gocritic
     - intrange
+    - lll
     - makezero
     - misspell
     - modernize
@@ -45,7 +46,9 @@ linters:
     presets: [std-error-handling] # Close, Flush and the print functions
     rules:
       - path: _test\.go$ # tables of cases are long
-        linters: [funlen]
+        linters: [funlen, lll]
+      - path: ^test/
+        linters: [lll]
   settings:
     funlen:
       lines: 80
@@ -54,6 +57,9 @@ linters:
       min-complexity: 30
     gocritic:
       disabled-checks: [dupSubExpr] # it sees the pointer checks that cgo generates
+    lll:
+      line-length: 140
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -100,6 +106,58 @@ linters:
           files: ["${config-path}/probe/*.go", "!$test"]
           allow: [fabricprobe/internal/]
           deny: [{pkg: fabricprobe/, desc: the report types stand alone}]
+        # The layers of probe/internal, as docs/architecture.md draws them.
+        launcher:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/launcher/**", "!$test"]
+          allow: [fabricprobe/probe/internal/launcher/]
+          deny: [{pkg: fabricprobe/probe/, desc: launcher stands alone}]
+        facts:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/facts/**", "!$test"]
+          allow: [fabricprobe/probe/internal/facts, fabricprobe/probe/internal/launcher]
+          deny: [{pkg: fabricprobe/probe/, desc: facts build on no other layer}]
+        read:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/read/**", "!$test"]
+          allow: [fabricprobe/probe/internal/read/, fabricprobe/probe/internal/facts, fabricprobe/probe/internal/launcher]
+          deny: [{pkg: fabricprobe/probe/, desc: readers build only on facts}]
+        remote:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/remote/**", "!$test"]
+          allow: [fabricprobe/probe/internal/remote/, fabricprobe/probe/internal/facts]
+          deny: [{pkg: fabricprobe/probe/, desc: the protocol builds only on facts}]
+        measure:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/measure/**", "!$test"]
+          allow: [fabricprobe/probe/internal/measure/, fabricprobe/probe/internal/read/, fabricprobe/probe/internal/remote/, fabricprobe/probe/internal/facts, fabricprobe/probe/internal/launcher]
+          deny: [{pkg: fabricprobe/probe/, desc: measuring judges nothing}]
+        check:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/check/**", "!**/checktest/**", "!$test"]
+          allow: [fabricprobe/probe/internal/check, fabricprobe/probe/internal/facts, fabricprobe/probe/internal/launcher]
+          deny: [{pkg: fabricprobe/probe/, desc: checks build only on facts}]
+        describe:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/describe/**", "!$test"]
+          allow: [fabricprobe/probe/internal/facts, fabricprobe/probe/internal/launcher]
+          deny: [{pkg: fabricprobe/probe/, desc: describe builds only on facts}]
+        pure:
+          list-mode: lax
+          files: ["${config-path}/probe/internal/{launcher,facts,check,describe}/**", "!**/checktest/**", "!$test"]
+          allow: [fabricprobe/cuda/gpuinfo, net/netip]
+          deny:
+            - {pkg: os, desc: this layer does no I/O}
+            - {pkg: io, desc: this layer does no I/O}
+            - {pkg: net, desc: this layer does no I/O}
+            - {pkg: fabricprobe/verbs, desc: this layer does no I/O}
+            - {pkg: fabricprobe/cuda, desc: this layer does no I/O}
+            - {pkg: fabricprobe/bpf, desc: this layer does no I/O}
+            - {pkg: github.com/, desc: this layer does no I/O}
+        jobs:
+          list-mode: lax
+          files: ["${config-path}/probe/{binding,env,fleet,gpu,node,pair,traffic}/**", "!$test"]
+          deny: [{pkg: fabricprobe/probe/rules, desc: findings come from probe/internal/check}]
         command:
           list-mode: lax
           files: ["${config-path}/cmd/**", "!$test"]
@@ -107,7 +165,7 @@ linters:
           deny: [{pkg: fabricprobe/, desc: the command reaches the machine through probe}]
         product:
           list-mode: lax
-          files: ["!${config-path}/test/**", "!$test"]
+          files: ["!${config-path}/test/**", "!**/checktest/**", "!$test"]
           deny:
             - {pkg: fabricprobe/test/, desc: the product holds no test code}
             - {pkg: testing, desc: the product holds no test code}
