@@ -65,7 +65,9 @@ func (p *prepared) run(ctx context.Context, ends ...wire.End) (*probe.Report, er
 	suite.PairNodes(record, result)
 	notes := describe.PairNotes(record)
 	if record.WholeFabric() {
-		profiles := lists.Map(record.Nodes(), func(e *pairrun.End) *profile.Node { return profile.New(e.Node, e.Fabric(record.Fabric)) })
+		profiles := lists.Map(record.Nodes(), func(e *pairrun.End) *profile.Node {
+			return profile.New(e.Node, e.Node.FabricOrDefault(record.Fabric))
+		})
 		diff, _ := diffcheck.Judge(profile.Compare(nil, profiles)) // The rails that were measured say more than those that it infers.
 		result.Append(diff)
 	}

@@ -25,7 +25,7 @@ func prepare(ctx context.Context, o Options) (*prepared, error) {
 	}
 	job, err := jobsettings.Read(ctx, jobenv.Options{Launch: o.Launch, PID: o.PID, NCCLVersion: o.NCCLVersion})
 	p.JobOn = func(ctx context.Context, at int, end *pairrun.End) (*pairrun.Job, error) {
-		node, fabric := end.Node, end.Fabric(o.Fabric)
+		node, fabric := end.Node, end.Node.FabricOrDefault(o.Fabric)
 		if at == pairrun.Local && o.PID != 0 {
 			seen, err := live.Read(ctx, o.PID)
 			if err != nil {

@@ -67,7 +67,7 @@ func (j *rail) failed() {
 	}
 	f := explain(t, t.Failure)
 	inFabric := func(side pairrun.Side) bool {
-		return slices.Contains(facts.PortNames(side.End.Fabric(run.Fabric).Ports), side.Name())
+		return slices.Contains(facts.PortNames(side.End.Node.FabricOrDefault(run.Fabric).Ports), side.Name())
 	}
 	if !t.Reached && run.Ends[local].Job != nil && run.WholeFabric() && !slices.ContainsFunc(t.Sides[:], inFabric) {
 		f.Fix = []string{prose.Advice("Leave them out with NCCL_IB_HCA. They need not reach each other.")}

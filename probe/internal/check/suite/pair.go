@@ -58,7 +58,7 @@ func refusals(run *pairrun.Run, rails ...*pairrun.Trial) *check.Result {
 			}
 		}
 		if len(failures) > 0 {
-			node := &check.Facts{Node: e.Node, Fabric: e.Fabric(nil), DirectFailures: failures}
+			node := &check.Facts{Node: e.Node, Fabric: e.Node.FabricOrDefault(nil), DirectFailures: failures}
 			result.Append(check.Run(node, gpucheck.Refusals).OnHost(e.Host))
 		}
 	}

@@ -108,14 +108,6 @@ func (p Port) Software() bool { return p.Device.Parent != "" }
 // Position is the port's place among those of its end.
 func (p Port) Position() int { return slices.Index(p.End.Ports, p) }
 
-// Fabric falls back on the default choice where a site's names fit none of this node's ports.
-func (e *End) Fabric(names []string) facts.Fabric {
-	if fabric := e.Node.Fabric(names); len(fabric.Ports) > 0 {
-		return fabric
-	}
-	return e.Node.Fabric(nil)
-}
-
 // SameNode reports whether two ends have the same NICs, as when a caller dials its own node.
 func (e *End) SameNode(other *End) bool {
 	samePort := func(a, b facts.VerbsPort) bool { return a.LID == b.LID && slices.Equal(a.GIDs, b.GIDs) }
@@ -155,7 +147,7 @@ func (r *Run) Rails() []*Trial {
 // JudgedFabric narrows an end's fabric to what the user asked about, so that other ports raise nothing.
 func (r *Run) JudgedFabric(at int) facts.Fabric {
 	if !r.Ends[Local].Named && !r.Ends[Remote].Named {
-		return r.Ends[at].Fabric(r.Fabric)
+		return r.Ends[at].Node.FabricOrDefault(r.Fabric)
 	}
 	var names []string
 	for end, e := range r.Ends {
@@ -166,7 +158,7 @@ func (r *Run) JudgedFabric(at int) facts.Fabric {
 			names = append(names, lists.Map(r.Rails(), func(t *Trial) string { return t.Sides[end].Name() })...)
 		}
 	}
-	return r.Ends[at].Fabric(names)
+	return r.Ends[at].Node.FabricOrDefault(names)
 }
 
 // PortKey identifies a port among both ends'.

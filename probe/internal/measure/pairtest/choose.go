@@ -44,7 +44,7 @@ func (s *session) choose(ctx context.Context) error {
 func (s *session) choosePorts(at int, flag string, number int) error {
 	e, names := s.Ends[at], s.Devices[at]
 	e.Named = len(names) > 0 || number != 0
-	fabric := e.Fabric(s.Fabric)
+	fabric := e.Node.FabricOrDefault(s.Fabric)
 	if len(names) > 0 {
 		fabric = e.Node.Fabric(names)
 	} else if number != 0 {
