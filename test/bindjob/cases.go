@@ -11,7 +11,8 @@ func healthyCases() []Case {
 		{Name: "healthy MPICH", Script: "audit --expect $A,$B -- " + mpich + "work-mpich", Ranks: bound},
 		{
 			Name: "healthy Open MPI", Ranks: []string{"0 * *", "1 * *"}, Says: []string{`"set_by": "mpirun.openmpi"`},
-			Script: `if [ "$(lscpu -p=core | grep -v '^#' | sort -u | wc -l)" = 1 ]; then to="hwthread --use-hwthread-cpus"; else to=core; fi
+			Script: `if [ "$(lscpu -p=core | grep -v '^#' | sort -u | wc -l)" = 1 ]; ` +
+				`then to="hwthread --use-hwthread-cpus"; else to=core; fi
 				audit -- mpirun.openmpi -n 2 --bind-to $to work-openmpi`,
 		},
 		{Name: "OpenMP places in a rank", Script: "OMP_PROC_BIND=true audit -- " + mpich + "work-omp spin", Ranks: bound},

@@ -40,7 +40,8 @@ func (c Case) Check(tb testing.TB, site Site, result harness.Result) *probe.Repo
 	if got, want := findings(report, site), slices.Sorted(slices.Values(c.Findings)); !slices.Equal(got, want) {
 		problems = append(problems, fmt.Sprintf("the findings are %q, want %q", got, want))
 	}
-	if c.Ranks != nil && !slices.EqualFunc(report.Ranks, c.Ranks, func(got probe.Rank, want string) bool { return matches(got, cpus.Replace(want)) }) {
+	if c.Ranks != nil && !slices.EqualFunc(report.Ranks, c.Ranks,
+		func(got probe.Rank, want string) bool { return matches(got, cpus.Replace(want)) }) {
 		problems = append(problems, fmt.Sprintf("the ranks are not %q", c.Ranks))
 	}
 	for _, text := range c.Says {

@@ -29,10 +29,12 @@ func checkDist(t *testing.T, source checkout, dist string) {
 		t.Errorf("want three files for each of two architectures:\n%s", listed)
 	}
 	t.Run("again, the same bytes", func(t *testing.T) {
-		shell(t, source.dir, `umask 077; TZ=Asia/Tokyo make dist ARCHS=amd64 DIST="$2"; cd "$1"; sha256sum -c "$2/SHA256SUMS"`, dist, t.TempDir())
+		shell(t, source.dir, `umask 077; TZ=Asia/Tokyo make dist ARCHS=amd64 DIST="$2"; cd "$1"; sha256sum -c "$2/SHA256SUMS"`,
+			dist, t.TempDir())
 	})
 	t.Run("the tarball leaves shared folders alone", func(t *testing.T) {
-		got := shell(t, t.TempDir(), `mkdir -m 2775 bin; ln -s bin sbin; tar --strip-components=1 -xf "$1"/*-amd64.tar.gz; stat --printf '%a %F, ' bin sbin`, dist)
+		got := shell(t, t.TempDir(), `mkdir -m 2775 bin; ln -s bin sbin; `+
+			`tar --strip-components=1 -xf "$1"/*-amd64.tar.gz; stat --printf '%a %F, ' bin sbin`, dist)
 		if want := "2775 directory, 777 symbolic link, "; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -48,7 +50,8 @@ func checkDist(t *testing.T, source checkout, dist string) {
 				tar -xf "$1"/*-linux-$2.tar.gz --strip-components=1
 				dpkg-deb -x "$deb" deb; cmp bin/fabricprobe deb/usr/bin/fabricprobe
 				rpm2archive - <"$rpm" | tar -xzO ./usr/bin/fabricprobe | cmp bin/fabricprobe
-				dpkg-deb -W --showformat '${Version} ${Architecture} ' "$deb"; rpm -qp --qf '%{VERSION} %{ARCH}' "$rpm"`, dist, arch.name, arch.cpu)
+				dpkg-deb -W --showformat '${Version} ${Architecture} ' "$deb"; rpm -qp --qf '%{VERSION} %{ARCH}' "$rpm"`,
+				dist, arch.name, arch.cpu)
 			if want := fmt.Sprintf("%[1]s-1 %[2]s %[1]s %[3]s", release, arch.name, arch.cpu); labels != want {
 				t.Errorf("the packages are labelled %q, want %q", labels, want)
 			}

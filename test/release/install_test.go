@@ -27,7 +27,8 @@ type checkout struct{ dir, commit string }
 func shell(t *testing.T, dir, script string, args ...string) string {
 	t.Helper()
 	const fresh = "set -eo pipefail; unset ${!MAKE*} MFLAGS ${!SUDO_*} ${!GIT_*} SOURCE_DATE_EPOCH VERSION COMMIT ARCHS DIST DESTDIR\n"
-	result := harness.Command{Path: "bash", Args: append([]string{"-c", fresh + script, "bash"}, args...), Dir: dir, Timeout: 15 * time.Minute}.Run(t)
+	result := harness.Command{Path: "bash", Args: append([]string{"-c", fresh + script, "bash"}, args...), Dir: dir,
+		Timeout: 15 * time.Minute}.Run(t)
 	if result.Status != 0 {
 		t.Fatalf("%s\n%v", script, result)
 	}
@@ -38,7 +39,8 @@ func clone(t *testing.T) checkout {
 	t.Helper()
 	dir := t.TempDir()
 	commit := shell(t, dir, `git init -q --bare origin.git
-		origin() { git --git-dir=origin.git --work-tree="$root" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false -c tag.gpgsign=false "$@"; }
+		origin() { git --git-dir=origin.git --work-tree="$root" -c user.name=test -c user.email=test@localhost -c `+
+		`commit.gpgsign=false -c tag.gpgsign=false "$@"; }
 		root=$1; origin add -A; origin commit -q -m release; origin tag v$2
 		git clone -q "file://$PWD/origin.git" clone; git -C clone rev-parse HEAD`, harness.Root(t), release)
 	return checkout{filepath.Join(dir, "clone"), commit[:12]}
@@ -145,11 +147,14 @@ func useInGuest(t *testing.T, source checkout, prefix, dist string) {
 		t.Run(manager.name, func(t *testing.T) {
 			guest.MustRun(t, manager.install)
 			use(t, guest, source, "fabricprobe")
-			guest.MustRun(t, `test -x /usr/sbin/fabricprobe-health-check -a -f /usr/lib/systemd/system/fabricprobe-node.timer -a -f /etc/fabricprobe.toml
+			guest.MustRun(t, `test -x /usr/sbin/fabricprobe-health-check -a -f `+
+				`/usr/lib/systemd/system/fabricprobe-node.timer -a -f /etc/fabricprobe.toml
 				test -z "$(find /etc/systemd -name 'fabricprobe*')"`)
 			// Installing over it must keep a changed site file.
-			guest.MustRun(t, "echo '# ours' >>/etc/fabricprobe.toml; "+manager.install+"; grep -qx '# ours' /etc/fabricprobe.toml && sed -i '$d' /etc/fabricprobe.toml")
-			if left := guest.MustRun(t, manager.remove+" >&2; shopt -s nullglob; echo -n /{etc,etc/default,usr/*bin,usr/share/{doc,licenses}}/fabricprobe*"); left != "" {
+			guest.MustRun(t, "echo '# ours' >>/etc/fabricprobe.toml; "+manager.install+"; "+
+				"grep -qx '# ours' /etc/fabricprobe.toml && sed -i '$d' /etc/fabricprobe.toml")
+			if left := guest.MustRun(t, manager.remove+" >&2; shopt -s nullglob; "+
+				"echo -n /{etc,etc/default,usr/*bin,usr/share/{doc,licenses}}/fabricprobe*"); left != "" {
 				t.Errorf("left after removal: %s", left)
 			}
 		})

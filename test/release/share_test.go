@@ -53,7 +53,8 @@ func checkCompletion(t *testing.T, prefix string) {
 			t.Errorf("bash completes %q with %q, want %q", typed, got, want)
 		}
 	}
-	shell(t, prefix, "grep -q '^#compdef fabricprobe' share/zsh/site-functions/_fabricprobe; grep -q '^complete -c fabricprobe' share/fish/vendor_completions.d/fabricprobe.fish")
+	shell(t, prefix, "grep -q '^#compdef fabricprobe' share/zsh/site-functions/_fabricprobe; "+
+		"grep -q '^complete -c fabricprobe' share/fish/vendor_completions.d/fabricprobe.fish")
 }
 
 func checkNotices(t *testing.T, prefix string) {
@@ -65,7 +66,8 @@ func checkNotices(t *testing.T, prefix string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wanted := []string{"NVIDIA MAKES NO REPRESENTATION", "U.S. Government End Users", "Topspin Communications", "Libbpf Authors", "The Go Authors"}
+	wanted := []string{"NVIDIA MAKES NO REPRESENTATION", "U.S. Government End Users", "Topspin Communications",
+		"Libbpf Authors", "The Go Authors"}
 	for _, module := range build.Deps {
 		wanted = append(wanted, "\n"+module.Path+" "+module.Version+"\n")
 	}

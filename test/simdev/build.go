@@ -44,7 +44,8 @@ func Compile(sources fs.FS, dir string, flags ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	command := []string{cmp.Or(os.Getenv("CC"), "cc"), "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-pthread", "-Wall", "-Wextra", "-Werror"}
+	command := []string{cmp.Or(os.Getenv("CC"), "cc"), "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-pthread", "-Wall",
+		"-Wextra", "-Werror"}
 	var contents []byte
 	for _, name := range names {
 		text, err := fs.ReadFile(files, name)

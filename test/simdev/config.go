@@ -153,7 +153,8 @@ func (c Config) encode() (string, error) {
 		if !plainName.MatchString(device.Name) {
 			return "", fmt.Errorf("device name %q does not match %s", device.Name, plainName)
 		}
-		records = append(records, fmt.Sprintf("device %s %d %d %d", device.Name, hash(c.Node, device.Name), device.MaxInline, device.PartID))
+		records = append(records, fmt.Sprintf("device %s %d %d %d", device.Name, hash(c.Node, device.Name),
+			device.MaxInline, device.PartID))
 		for i, port := range device.Ports {
 			more, err := port.encode(hash(c.Node, device.Name, i))
 			if err != nil {

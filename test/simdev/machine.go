@@ -11,7 +11,8 @@ func DevicesOf(node *machine.Node) (devices []Device) {
 	for _, nic := range node.NICs {
 		address, _, _ := strings.Cut(nic.Address, "/")
 		device := RoCEDevice(nic.Name, address)
-		device.PartID, device.Ports[0].Gbps, device.Ports[0].Segment = nic.Gbps, float64(nic.Gbps), address[:strings.LastIndex(address, ".")]
+		device.PartID, device.Ports[0].Gbps, device.Ports[0].Segment = nic.Gbps, float64(nic.Gbps),
+			address[:strings.LastIndex(address, ".")]
 		devices = append(devices, device)
 	}
 	return devices

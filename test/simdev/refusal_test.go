@@ -155,5 +155,6 @@ func TestMemlockLimitCoversTheWholeProcess(t *testing.T) {
 	byRlimit.Memlock = 0
 	onePageEach := fmt.Sprintf("write buffer=%d rlimit_memlock=", os.Getpagesize())
 	outcome{args: onePageEach + strconv.Itoa(2*os.Getpagesize()), prints: "delivered"}.check(t, byRlimit)
-	outcome{args: onePageEach + strconv.Itoa(2*os.Getpagesize()-1), prints: "errno 12 from ibv_reg_mr", refusal: "memlock limit"}.check(t, byRlimit)
+	outcome{args: onePageEach + strconv.Itoa(2*os.Getpagesize()-1), prints: "errno 12 from ibv_reg_mr",
+		refusal: "memlock limit"}.check(t, byRlimit)
 }

@@ -41,7 +41,8 @@ func TestPacedRates(t *testing.T) {
 			// The queues hold 0.7 s of writes. A busy machine could keep the program away for longer, so it has several tries.
 			var got string
 			for range 10 {
-				got = provoke(t, simdev.NewFabric(t), roceNode(simdev.Paced, c.faults...), "rates buffer=0x100000 depth=32768 window_ms=150 "+c.args)
+				got = provoke(t, simdev.NewFabric(t), roceNode(simdev.Paced, c.faults...),
+					"rates buffer=0x100000 depth=32768 window_ms=150 "+c.args)
 				if within(strings.Fields(got), c.want, 0.003) {
 					return
 				}

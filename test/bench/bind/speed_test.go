@@ -54,7 +54,8 @@ func TestCostOfATracedCall(t *testing.T) {
 	ns := interleave(t, bindjob.Host(t), job, "fabricprobe bind --fail-on incomplete -- "+job,
 		"strace -f --seccomp-bpf -e trace=sched_setaffinity -o /dev/null "+job)
 	plain, ours, strace := ns[0][rounds/2], ns[1][rounds/2], ns[2][rounds/2]
-	fmt.Printf("sched_setaffinity, median of %d: %.2f µs untraced, %.2f µs traced, %.2f µs under strace; ratio %.3f (target: at most 0.2)\n",
+	fmt.Printf("sched_setaffinity, median of %d: %.2f µs untraced, %.2f µs traced, %.2f µs under strace; "+
+		"ratio %.3f (target: at most 0.2)\n",
 		rounds, plain/1000, ours/1000, strace/1000, ours/strace)
 	if ours > strace/5 {
 		t.Error("a traced call costs more than a fifth of what it does under strace")
@@ -109,7 +110,8 @@ func TestAWatchHoldsFlatMemory(t *testing.T) {
 		for _ in {1..6}; do work processes=20000; sleep 1.5; awk "/RssAnon/ {print \$2}" /proc/$!/status; done
 		kill $!; wait $!; sed -n "s/.*\"jobs\": //p" report.json'`)
 	first, last, jobs := kib[0]/1024, kib[5]/1024, kib[6]
-	fmt.Printf("--watch heap: %.1f MiB after 20,000 processes, %.1f MiB after 100,000 more, %.0f jobs judged; %+.1f MiB (target: at most +4)\n",
+	fmt.Printf("--watch heap: %.1f MiB after 20,000 processes, %.1f MiB after 100,000 more, %.0f jobs judged; "+
+		"%+.1f MiB (target: at most +4)\n",
 		first, last, jobs, last-first)
 	if last-first > 4 || jobs < 6 {
 		t.Errorf("memory is not flat, or jobs were missed: %v", kib)

@@ -51,7 +51,8 @@ func writeFleet(t *testing.T) (paths []string, size int) {
 	t.Helper()
 	dir := t.TempDir()
 	model := filepath.Join(dir, "model")
-	if result := (harness.Command{Args: []string{"node", "--from", "-", "--save", model}, Stdin: string(fullSizeHGX().Tar(t))}).Run(t); result.Status != 0 {
+	if result := (harness.Command{Args: []string{"node", "--from", "-", "--save", model},
+		Stdin: string(fullSizeHGX().Tar(t))}).Run(t); result.Status != 0 {
 		t.Fatal(result)
 	}
 	snapshot, err := os.ReadFile(model)
@@ -94,7 +95,8 @@ func TestDiffOfAThousandSnapshots(t *testing.T) {
 		tenth = append(tenth, elapsed)
 		elapsed, report := timeDiff(t, paths)
 		whole = append(whole, elapsed)
-		if groups := report.Comparison.Groups; len(report.Findings) != 1 || len(groups) != 2 || !slices.Equal(groups[1].Hosts, []string{fmt.Sprint("n", oddNode)}) {
+		if groups := report.Comparison.Groups; len(report.Findings) != 1 || len(groups) != 2 ||
+			!slices.Equal(groups[1].Hosts, []string{fmt.Sprint("n", oddNode)}) {
 			t.Fatalf("want only n%d named: %+v", oddNode, report.Findings)
 		}
 	}

@@ -36,7 +36,8 @@ func startNodes(t *testing.T, mode simdev.Mode) nodes {
 
 func startRails(t *testing.T, mode simdev.Mode, rails int) nodes {
 	t.Helper()
-	n := nodes{Pair: perftest.Pair{Fabric: simdev.NewFabric(t), Client: simdev.Config{Node: "a", Mode: mode}, Server: simdev.Config{Node: "b", Mode: mode}}}
+	n := nodes{Pair: perftest.Pair{Fabric: simdev.NewFabric(t), Client: simdev.Config{Node: "a", Mode: mode},
+		Server: simdev.Config{Node: "b", Mode: mode}}}
 	for rail := range rails {
 		name := fmt.Sprintf("sim%d", rail)
 		n.Client.Devices = append(n.Client.Devices, simdev.RoCEDevice(name, fmt.Sprintf("10.0.%d.1", rail)))

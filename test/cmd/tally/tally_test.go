@@ -30,7 +30,8 @@ func TestVerdict(t *testing.T) {
 			}
 		}
 		err := (&tally{out: &out, expected: []string{"no GPU"}}).read(&in)
-		if shown := out.String(); !strings.Contains(fmt.Sprint(err), c.fault) || !strings.Contains(shown, c.shown) || strings.Contains(shown, "noise") {
+		if shown := out.String(); !strings.Contains(fmt.Sprint(err), c.fault) || !strings.Contains(shown, c.shown) ||
+			strings.Contains(shown, "noise") {
 			t.Errorf("%s: got %v after %q", name, err, shown)
 		}
 	}

@@ -43,13 +43,16 @@ func TestHealthCheckDrainsOnStatus1Only(t *testing.T) {
 		const record = "#!/bin/sh\n{ printf '%s|' \"${0##*/}\" \"$@\"; echo; } >>calls\n"
 		write(t, filepath.Join(dir, "calls"), "")
 		write(t, filepath.Join(dir, "logger"), record)
-		write(t, filepath.Join(dir, "scontrol"), record+fmt.Sprintf("[ $1 = show ] || exit %d\nprintf 'NodeName=n7\\n   %s\\n'\n", c.refusal, c.reason))
+		write(t, filepath.Join(dir, "scontrol"),
+			record+fmt.Sprintf("[ $1 = show ] || exit %d\nprintf 'NodeName=n7\\n   %s\\n'\n", c.refusal, c.reason))
 		write(t, filepath.Join(dir, "fabricprobe"), fmt.Sprintf("#!/bin/sh\ncat <<'END'\n%s\nEND\nexit %d\n", line, c.status))
 
-		result := harness.Command{Path: deployed(t, "fabricprobe-health-check"), Dir: dir, Env: []string{"PATH=" + dir, "SLURMD_NODENAME=n7"}}.Run(t)
+		result := harness.Command{Path: deployed(t, "fabricprobe-health-check"), Dir: dir,
+			Env: []string{"PATH=" + dir, "SLURMD_NODENAME=n7"}}.Run(t)
 		data, err := os.ReadFile(filepath.Join(dir, "calls"))
 		calls := string(data)
-		if err != nil || result != (harness.Result{}) || strings.Contains(calls, "scontrol|update") != c.drains || strings.Contains(calls, drain) != c.drains ||
+		if err != nil || result != (harness.Result{}) || strings.Contains(calls, "scontrol|update") != c.drains ||
+			strings.Contains(calls, drain) != c.drains ||
 			!strings.Contains(calls, c.logged) || c.status == 0 && calls != "" {
 			t.Errorf("%+v: %v\n%v\n%s", c, err, result, calls)
 		}
@@ -59,7 +62,8 @@ func TestHealthCheckDrainsOnStatus1Only(t *testing.T) {
 func TestSystemdAcceptsTheUnits(t *testing.T) {
 	args := []string{"verify", "--man=no", deployed(t, "fabricprobe-node.service"), deployed(t, "fabricprobe-node.timer")}
 	// An unknown key is only a warning. Those about this machine's own units are not ours.
-	if result := (harness.Command{Path: "systemd-analyze", Args: args}).Run(t); result.Status != 0 || strings.Contains(result.Stderr, "fabricprobe-node") {
+	if result := (harness.Command{Path: "systemd-analyze", Args: args}).Run(t); result.Status != 0 ||
+		strings.Contains(result.Stderr, "fabricprobe-node") {
 		t.Error(result)
 	}
 }
@@ -67,7 +71,8 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 func TestAlertsFireOnRealMetrics(t *testing.T) {
 	sample := filepath.Join(harness.Root(t), "test/e2e/formats/testdata/schema-1/node.json")
 	var series strings.Builder
-	for line := range strings.Lines(harness.Run(t, "report", "--config", os.DevNull, "--ignore", "pcie.acs-redirect", "--format", "prometheus", sample).Stdout) {
+	for line := range strings.Lines(harness.Run(t, "report", "--config", os.DevNull, "--ignore", "pcie.acs-redirect",
+		"--format", "prometheus", sample).Stdout) {
 		if i := strings.LastIndexByte(line, ' '); !strings.HasPrefix(line, "#") {
 			value := strings.TrimSpace(line[i:])
 			if strings.Contains(line, "timestamp") {

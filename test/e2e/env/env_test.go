@@ -16,7 +16,8 @@ import (
 func TestRailsReport(t *testing.T) {
 	first, second := machine.RailsReport()
 	args := []string{"env", "--from", archive(t, first), "--from", archive(t, second), "--launch",
-		"mpirun -np 16 -H n1:8,n2:8 -x NCCL_IB_GID_INDEX=3 -x NCCL_IB_QPS_PER_CONNECTION=4 -x NCCL_PXN_DISABLE=0 -x NCCL_CROSS_NIC=1 ./all_reduce_perf"}
+		"mpirun -np 16 -H n1:8,n2:8 -x NCCL_IB_GID_INDEX=3 -x NCCL_IB_QPS_PER_CONNECTION=4 -x NCCL_PXN_DISABLE=0 -x " +
+			"NCCL_CROSS_NIC=1 ./all_reduce_perf"}
 	result := fabricprobe(t, append(args, "--fail-on", "warn")...)
 	if result.Status != 1 || !strings.HasPrefix(result.Stdout, "WARN") {
 		t.Error(result)
@@ -82,7 +83,8 @@ func TestFilesAreOpenedAsTheProcessesUser(t *testing.T) {
 		}
 	}
 	const nobody, team = 65534, 4242
-	pid := startRank(t, "/", &syscall.Credential{Uid: nobody, Gid: nobody, Groups: []uint32{team}}, "NCCL_CONF_FILE="+conf, "NCCL_TOPO_FILE="+conf)
+	pid := startRank(t, "/", &syscall.Credential{Uid: nobody, Gid: nobody, Groups: []uint32{team}},
+		"NCCL_CONF_FILE="+conf, "NCCL_TOPO_FILE="+conf)
 	for _, c := range []struct {
 		group    int
 		readable bool

@@ -39,17 +39,20 @@ func runJob(t *testing.T, script string, flags ...string) harness.Result {
 	return fabricprobe(t, slices.Concat([]string{"traffic", "--from", root}, flags, []string{"--", "sh", "-c", prelude + script, root})...)
 }
 
-const threeRails = "send mlx5_0 1000000000; send mlx5_1 900000000; send mlx5_2 500; send mlx5_3 200000000; grow mlx5_1 hw_counters/np_cnp_sent 7"
+const threeRails = "send mlx5_0 1000000000; send mlx5_1 900000000; send mlx5_2 500; send mlx5_3 200000000; " +
+	"grow mlx5_1 hw_counters/np_cnp_sent 7"
 
 func TestIdleRailIsNamedByBytes(t *testing.T) {
 	result := runJob(t, threeRails+"; echo done", "--json")
 	report := parse(t, result.Stderr, result)
 	wantFaults(t, report, "traffic.idle-ports mlx5_2:1")
 	sent := report.Traffic.Ports[0].Sent
-	if wantGbps := 32 / report.Traffic.Seconds; *sent.Bytes != 4e9 || math.Abs(*sent.Gbps/wantGbps-1) > 0.05 || result.Stdout != "done\n" || result.Status != 0 {
+	if wantGbps := 32 / report.Traffic.Seconds; *sent.Bytes != 4e9 || math.Abs(*sent.Gbps/wantGbps-1) > 0.05 ||
+		result.Stdout != "done\n" || result.Status != 0 {
 		t.Errorf("want 4e9 bytes at %.1f Gb/s:\n%s", wantGbps, result)
 	}
-	wantText(t, runJob(t, threeRails).Stderr, "WARN", "1 of the 4 fabric ports sat idle", "3.725 GiB  ############\n", "1.953 KiB  idle\n", "np_cnp_sent+7")
+	wantText(t, runJob(t, threeRails).Stderr, "WARN", "1 of the 4 fabric ports sat idle", "3.725 GiB  ############\n",
+		"1.953 KiB  idle\n", "np_cnp_sent+7")
 }
 
 func TestVerdictsOverAJob(t *testing.T) {
@@ -60,9 +63,11 @@ func TestVerdictsOverAJob(t *testing.T) {
 		want   []string
 		status int
 	}{
-		"TCP over IPoIB":       {script: "send mlx5_0 260000000; add net/ib0/statistics/tx_bytes 1000000000", want: []string{"traffic.no-rdma " + rails}},
-		"errors":               {script: allRails + "grow mlx5_3 counters/symbol_error 9", want: []string{"rdma.counter-errors mlx5_3:1"}},
-		"a link lost":          {script: allRails + "echo '1: DOWN' > infiniband/mlx5_3/ports/1/state", want: []string{"rdma.port-down mlx5_3:1"}, status: 1},
+		"TCP over IPoIB": {script: "send mlx5_0 260000000; add net/ib0/statistics/tx_bytes 1000000000",
+			want: []string{"traffic.no-rdma " + rails}},
+		"errors": {script: allRails + "grow mlx5_3 counters/symbol_error 9", want: []string{"rdma.counter-errors mlx5_3:1"}},
+		"a link lost": {script: allRails + "echo '1: DOWN' > infiniband/mlx5_3/ports/1/state",
+			want: []string{"rdma.port-down mlx5_3:1"}, status: 1},
 		"a job that fails":     {script: "exit 7", status: 7},
 		"a job that is killed": {script: allRails + "kill -9 $$", status: 137},
 	} {
@@ -86,7 +91,8 @@ func TestTrafficBetweenTwoSources(t *testing.T) {
 	report := parse(t, result.Stdout, result)
 	wantFaults(t, report, "traffic.idle-ports mlx5_3:1")
 	ports := report.Traffic.Ports
-	if *ports[0].Sent.Bytes != 1<<32 || *ports[1].Sent.Bytes != 1<<31 || ports[2].Sent.Bytes != nil || ports[0].Sent.Gbps != nil || len(report.Unchecked) != 1 {
+	if *ports[0].Sent.Bytes != 1<<32 || *ports[1].Sent.Bytes != 1<<31 || ports[2].Sent.Bytes != nil ||
+		ports[0].Sent.Gbps != nil || len(report.Unchecked) != 1 {
 		t.Error(result)
 	}
 }
@@ -102,7 +108,8 @@ func TestAQuietNodePasses(t *testing.T) {
 }
 
 func TestOnlyTheFirstRankOfANodeReports(t *testing.T) {
-	result := harness.Command{Args: []string{"traffic", "--", "sh", "-c", "exit 3"}, Env: []string{"SLURM_LOCALID=0", "OMPI_COMM_WORLD_LOCAL_RANK=1"}}.Run(t)
+	result := harness.Command{Args: []string{"traffic", "--", "sh", "-c", "exit 3"},
+		Env: []string{"SLURM_LOCALID=0", "OMPI_COMM_WORLD_LOCAL_RANK=1"}}.Run(t)
 	if result != (harness.Result{Status: 3}) {
 		t.Error(result)
 	}

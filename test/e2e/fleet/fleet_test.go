@@ -107,7 +107,8 @@ func TestAGIDIndexHoldsAtBothEnds(t *testing.T) {
 	r := newRig(t, 3, 1)
 	gids := r.nodes[1].Devices[0].Ports[0].GIDs
 	gids[1].Index, gids[3].Index = 3, 1
-	wantPhrases(t, wantBlame(t, r.start("--json", "-x", "3").report(), "n2", "fleet.bad-port n2 mlx5_0:1"), "GID that was given", "--remote-gid-index 3")
+	wantPhrases(t, wantBlame(t, r.start("--json", "-x", "3").report(), "n2", "fleet.bad-port n2 mlx5_0:1"),
+		"GID that was given", "--remote-gid-index 3")
 }
 
 func TestProgressGoesToStandardError(t *testing.T) {
@@ -134,7 +135,8 @@ func TestRefusals(t *testing.T) {
 		{append(alone[1:4:4], "FABRICPROBE_TOKEN=short"), "", "at least 32"},
 		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "", "add --coordinator HOST"},
 		{[]string{token, "PMI_RANK=2", "PMI_SIZE=2"}, "", "$PMI_RANK"},
-		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"}, "--join-wait 0.1 -o /no/such/folder/x --coordinator " + harness.FreeAddress(t), "rank 1 could not join"},
+		{[]string{token, "PMI_RANK=1", "PMI_SIZE=2"},
+			"--join-wait 0.1 -o /no/such/folder/x --coordinator " + harness.FreeAddress(t), "rank 1 could not join"},
 		{alone, "--coordinator localhost:0", "port 0"},
 		{alone, "--coordinator n1;reboot", "not a host name"},
 		{alone, "--passive --all-pairs", "cannot go with"},
@@ -145,7 +147,8 @@ func TestRefusals(t *testing.T) {
 		{alone, "--save " + file + "/x", "--save"},
 	} {
 		result := harness.Command{Args: append([]string{"fleet"}, strings.Fields(c.flags)...), Env: c.env}.Run(t)
-		if result.Status != 2 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, c.cause) {
+		if result.Status != 2 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 ||
+			!strings.Contains(result.Stderr, c.cause) {
 			t.Errorf("%v %s: want status 2 and one line with %q: %v", c.env, c.flags, c.cause, result)
 		}
 	}

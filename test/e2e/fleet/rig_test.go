@@ -79,14 +79,17 @@ func newRig(t *testing.T, nodes, rails int) *rig {
 
 func (r *rig) slurmEnv(rank int) []string {
 	return []string{
-		token, fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_STEP_NUM_TASKS=", len(r.nodes)), "SLURMD_NODENAME=" + r.nodes[rank].Node,
-		fmt.Sprintf("SLURM_STEP_NODELIST=n[1-%d]", len(r.nodes)), fmt.Sprintf("SLURM_JOB_NODELIST=n[1-%d]", len(r.nodes)), "SLURM_JOB_ID=7", "SLURM_STEP_ID=0",
+		token, fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_STEP_NUM_TASKS=", len(r.nodes)),
+		"SLURMD_NODENAME=" + r.nodes[rank].Node,
+		fmt.Sprintf("SLURM_STEP_NODELIST=n[1-%d]", len(r.nodes)),
+		fmt.Sprintf("SLURM_JOB_NODELIST=n[1-%d]", len(r.nodes)), "SLURM_JOB_ID=7", "SLURM_STEP_ID=0",
 	}
 }
 
 func (r *rig) startRank(rank int, env []string, flags ...string) {
 	r.t.Helper()
-	p := &process{Cmd: r.Command(r.nodes[rank], harness.Binary(r.t), append([]string{"fleet", "--coordinator", r.coordinator}, flags...)...)}
+	p := &process{Cmd: r.Command(r.nodes[rank], harness.Binary(r.t),
+		append([]string{"fleet", "--coordinator", r.coordinator}, flags...)...)}
 	p.Env, p.Stdout, p.Stderr = slices.Concat(p.Env, r.slurmEnv(rank), env), &p.stdout, &p.stderr
 	must(r.t, p.Start())
 	r.t.Cleanup(func() { _ = p.Wait() })
@@ -156,7 +159,8 @@ func wantBlame(t *testing.T, report *probe.Report, exclude string, want ...strin
 	for _, f := range report.Findings {
 		onPorts := slices.ContainsFunc(f.Subjects, func(s string) bool { return strings.HasPrefix(s, "mlx5_") })
 		if f.Severity != probe.Info && (onPorts || strings.HasPrefix(f.Rule, "fleet.") || strings.HasPrefix(f.Rule, "pair.")) {
-			got, findings = append(got, strings.Join(strings.Fields(f.Rule+" "+f.Host+" "+strings.Join(f.Subjects, ",")), " ")), append(findings, f)
+			got, findings = append(got, strings.Join(strings.Fields(f.Rule+" "+f.Host+" "+strings.Join(f.Subjects, ",")), " ")),
+				append(findings, f)
 		}
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

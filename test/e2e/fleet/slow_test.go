@@ -42,7 +42,8 @@ func TestFaults(t *testing.T) {
 			3, func(n []simdev.Config) { n[0].Faults = dead("mlx5_1") }, "n1", []string{"fleet.bad-port n1 mlx5_1:1"}, "carries nothing",
 		},
 		"a dead port of two nodes": {
-			2, func(n []simdev.Config) { n[0].Faults = dead("mlx5_1") }, "", []string{"fleet.bad-path mlx5_1:1"}, "could not tell which end",
+			2, func(n []simdev.Config) { n[0].Faults = dead("mlx5_1") }, "", []string{"fleet.bad-path mlx5_1:1"},
+			"could not tell which end",
 		},
 		"a node that damages data": {
 			4, func(n []simdev.Config) { n[1].Faults = []simdev.Fault{simdev.FlipByte{Offset: 1000}} },

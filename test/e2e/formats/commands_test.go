@@ -31,7 +31,8 @@ var producers = map[string]producer{
 		return run(t, nil, "diff", "--json", archive(t, smallNode(1)), archive(t, smallNode(2)), archive(t, faultyNode(3)))
 	},
 	"env": func(t *testing.T) harness.Result {
-		return run(t, nil, "env", "--json", "--from", archive(t, smallNode(1)), "--launch", "NCCL_IB_HCA=mlx5_0 NCCL_IB_GID_INDEX=7 mpirun train")
+		return run(t, nil, "env", "--json", "--from", archive(t, smallNode(1)), "--launch",
+			"NCCL_IB_HCA=mlx5_0 NCCL_IB_GID_INDEX=7 mpirun train")
 	},
 	"traffic": func(t *testing.T) harness.Result {
 		node := smallNode(1)
@@ -48,7 +49,8 @@ var producers = map[string]producer{
 		return run(t, driver.Env(), "gpu", "--json")
 	},
 	"pair": func(t *testing.T) harness.Result {
-		node := simdev.Config{Node: "n1", Devices: []simdev.Device{simdev.RoCEDevice("mlx5_0", "10.0.0.1"), simdev.RoCEDevice("mlx5_1", "10.0.0.2")}}
+		node := simdev.Config{Node: "n1", Devices: []simdev.Device{simdev.RoCEDevice("mlx5_0", "10.0.0.1"),
+			simdev.RoCEDevice("mlx5_1", "10.0.0.2")}}
 		return run(t, simdev.NewFabric(t).Env(node), "pair", "--json", "--self", "--memory", "host", "-n", "20", "-s", "4096")
 	},
 	"fleet": produceFleet,
@@ -62,7 +64,8 @@ func produceFleet(t *testing.T) harness.Result {
 		node.Devices = []simdev.Device{simdev.RoCEDevice("mlx5_0", fmt.Sprint("10.0.0.", rank+1))}
 		node.Devices[0].Ports[0].Gbps = 10
 		return append(fabric.Env(node), "FABRICPROBE_TOKEN=a secret that is long enough to be taken",
-			fmt.Sprint("SLURM_PROCID=", rank), "SLURM_STEP_NUM_TASKS=3", "SLURMD_NODENAME="+node.Node, "SLURM_STEP_NODELIST=n[1-3]", "SLURM_JOB_ID=7", "SLURM_STEP_ID=0")
+			fmt.Sprint("SLURM_PROCID=", rank), "SLURM_STEP_NUM_TASKS=3", "SLURMD_NODENAME="+node.Node,
+			"SLURM_STEP_NODELIST=n[1-3]", "SLURM_JOB_ID=7", "SLURM_STEP_ID=0")
 	}
 	for _, variables := range [][]string{env(1), env(2, simdev.SlowPort{Gbps: 2})} {
 		member := exec.CommandContext(t.Context(), harness.Binary(t), args...)
@@ -153,7 +156,8 @@ func TestSchemaTakesNewFieldsAndRefusesWrongOnes(t *testing.T) {
 		{`"summary":`, `"gist":`, false},
 		{`"rate_gbps": 400`, `"rate_gbps": "400"`, false},
 	} {
-		if err := validate(t, "report", strings.Replace(report, c.old, c.changed, 1)); (err == nil) != c.valid || !strings.Contains(report, c.old) {
+		if err := validate(t, "report", strings.Replace(report, c.old, c.changed, 1)); (err == nil) != c.valid ||
+			!strings.Contains(report, c.old) {
 			t.Errorf("with %s: %v", c.changed, err)
 		}
 	}

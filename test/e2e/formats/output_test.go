@@ -46,7 +46,8 @@ func TestIgnoresOfFlagAndSiteFileAddUp(t *testing.T) {
 	file, site := saved(t, failure+","+warning, unchecked), tempFile(t, "site.toml", `ignore = ["rdma.port-down:mlx5_1:1"]`)
 	want(t, run(t, nil, "report", "--ignore", "rdma.port-down:mlx5_0:1", file), 1, "1 failure, 1 warning")
 	want(t, run(t, nil, "report", "--config", site, file), 0, "WARN", "Ignored\n  - rdma.port-down: It is down.")
-	want(t, run(t, nil, "report", "--config", site, "--ignore", "pcie.link-degraded, pcie.acs-redirect", "--fail-on", "incomplete", file), 0, "PASS")
+	want(t, run(t, nil, "report", "--config", site, "--ignore", "pcie.link-degraded, pcie.acs-redirect", "--fail-on",
+		"incomplete", file), 0, "PASS")
 }
 
 func TestOutputFile(t *testing.T) {
@@ -77,7 +78,8 @@ func TestOutputFile(t *testing.T) {
 func TestReportIsShownIfItsFileCannotBeWrittenAfterAll(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	want(t, run(t, nil, "traffic", "--from", smallNode(1).Write(t), "-o", filepath.Join(dir, "out"), "--", "rmdir", dir), 2, "traffic n1", "cannot write")
+	want(t, run(t, nil, "traffic", "--from", smallNode(1).Write(t), "-o", filepath.Join(dir, "out"), "--", "rmdir", dir),
+		2, "traffic n1", "cannot write")
 }
 
 func TestRefusals(t *testing.T) {
@@ -114,7 +116,8 @@ func TestRefusals(t *testing.T) {
 
 func TestReportFromStandardInput(t *testing.T) {
 	t.Parallel()
-	want(t, harness.Command{Args: []string{"report", "--config", os.DevNull, "-"}, Stdin: "\ufeff" + read(t, saved(t, warning, ""))}.Run(t), 0, "It is narrow.")
+	want(t, harness.Command{Args: []string{"report", "--config", os.DevNull, "-"},
+		Stdin: "\ufeff" + read(t, saved(t, warning, ""))}.Run(t), 0, "It is narrow.")
 }
 
 func TestExplainAndVersion(t *testing.T) {

@@ -115,7 +115,8 @@ func TestCardInUseIsLeftAlone(t *testing.T) {
 func awaitUse(t *testing.T, card string, inUse bool) {
 	t.Helper()
 	for start := time.Now(); time.Since(start) < 10*time.Second; time.Sleep(100 * time.Millisecond) {
-		if slices.ContainsFunc(report(t, nil, "node").Node.GPUs, func(gpu probe.PCIDevice) bool { return gpu.PCI == card && len(gpu.PIDs) > 0 }) == inUse {
+		if slices.ContainsFunc(report(t, nil, "node").Node.GPUs,
+			func(gpu probe.PCIDevice) bool { return gpu.PCI == card && len(gpu.PIDs) > 0 }) == inUse {
 			return
 		}
 	}

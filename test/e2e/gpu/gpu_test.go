@@ -45,7 +45,8 @@ func TestTextOfAHealthyRun(t *testing.T) {
 	env := slices.Concat(standIns(t, bridged).Env(), simdev.NewFabric(t).Env(simulatedNICs()), []string{"CUDA_VISIBLE_DEVICES=0"})
 	result := fabricprobe(t, env, "gpu", "--fabric", "mlx5_0,mlx5_1", "--ignore", "gpu.missing")
 	t.Log("simulated:\n" + result.Stdout)
-	mustContain(t, result.Stdout, gpu1+"  Gen5 x16  53.2 GB/s  54.2 GB/s  56.4 GB/s    94%  ok", "256.2", "NV12 (ceiling 318.8 GB/s)", "mlx5_1  dma-buf")
+	mustContain(t, result.Stdout, gpu1+"  Gen5 x16  53.2 GB/s  54.2 GB/s  56.4 GB/s    94%  ok", "256.2",
+		"NV12 (ceiling 318.8 GB/s)", "mlx5_1  dma-buf")
 	if result.Status != 0 || result.Stderr != "" {
 		t.Error(result)
 	}
@@ -68,32 +69,52 @@ func TestFaultsOfTheDriverAndOfCopies(t *testing.T) {
 		outcomes string
 		says     string
 	}{
-		{"slow", second(func(g *fakegpu.GPU) { g.DownloadGbps = 100 }), []string{"gpu.copy-slow " + gpu1}, "ok slow ok ok", "gives 12.5 GB/s back"},
-		{"failed", planted(fakegpu.Fail(fakegpu.Upload, eccError).On(gpu0)), []string{"gpu.copy-failed " + gpu0}, "failed ok skipped skipped", "CUDA_ERROR_ECC_UNCORRECTABLE"},
-		{"corrupt upload", planted(fakegpu.FlipByte(fakegpu.Upload, 32<<20-1).On(gpu1)), []string{"gpu.copy-failed " + gpu1}, "ok corrupt skipped skipped", "to the GPU, 1 byte of 32 MiB came out wrong, the first at offset 33554431"},
-		{"corrupt download", planted(fakegpu.FlipByte(fakegpu.Download, 0).On(gpu1)), []string{"gpu.copy-failed " + gpu1}, "ok corrupt skipped skipped", "from the GPU, 1 byte"},
-		{"stuck copy", planted(fakegpu.Hang(fakegpu.Download).On(gpu0)), []string{"gpu.stuck " + gpu0}, "stuck ok skipped skipped", "cuMemcpyAsync did not return"},
-		{"stuck while opening", planted(fakegpu.Hang("cuMemAlloc").On(gpu0)), []string{"gpu.stuck " + gpu0}, "stuck ok skipped skipped", "cuMemAlloc did not return"},
-		{"stuck at the start", planted(fakegpu.Hang("cuInit")), []string{"gpu.stuck " + both}, "skipped skipped skipped skipped", "cuInit did not return"},
-		{"crash", planted(fakegpu.Crash(fakegpu.Upload).On(gpu0)), []string{"gpu.stuck " + gpu0}, "failed ok skipped skipped", "segmentation fault"},
-		{"stuck peer copy", planted(fakegpu.Hang(fakegpu.PeerCopy)), []string{"gpu.peer-copy " + both}, "ok ok stuck skipped", "NCCL_P2P_DISABLE"},
-		{"failed peer copy", planted(fakegpu.Fail(fakegpu.PeerCopy, eccError).Between(gpu1, gpu0)), []string{"gpu.peer-copy " + both}, "ok ok ok failed", "ECC"},
-		{"corrupt peer copy", planted(fakegpu.FlipByte(fakegpu.PeerCopy, 9).Between(gpu0, gpu1)), []string{"gpu.peer-copy " + both}, "ok ok corrupt ok", "offset 9"},
-		{"slow NVLink", func(c *fakegpu.Config) { bridged(c); c.GPUs[1].PeerGbps = 400 }, []string{"gpu.copy-slow " + both}, "ok ok ok slow", "50.0 GB/s of a possible 318.7"},
+		{"slow", second(func(g *fakegpu.GPU) { g.DownloadGbps = 100 }), []string{"gpu.copy-slow " + gpu1},
+			"ok slow ok ok", "gives 12.5 GB/s back"},
+		{"failed", planted(fakegpu.Fail(fakegpu.Upload, eccError).On(gpu0)), []string{"gpu.copy-failed " + gpu0},
+			"failed ok skipped skipped", "CUDA_ERROR_ECC_UNCORRECTABLE"},
+		{"corrupt upload", planted(fakegpu.FlipByte(fakegpu.Upload, 32<<20-1).On(gpu1)), []string{"gpu.copy-failed " + gpu1},
+			"ok corrupt skipped skipped", "to the GPU, 1 byte of 32 MiB came out wrong, the first at offset 33554431"},
+		{"corrupt download", planted(fakegpu.FlipByte(fakegpu.Download, 0).On(gpu1)),
+			[]string{"gpu.copy-failed " + gpu1}, "ok corrupt skipped skipped", "from the GPU, 1 byte"},
+		{"stuck copy", planted(fakegpu.Hang(fakegpu.Download).On(gpu0)), []string{"gpu.stuck " + gpu0},
+			"stuck ok skipped skipped", "cuMemcpyAsync did not return"},
+		{"stuck while opening", planted(fakegpu.Hang("cuMemAlloc").On(gpu0)), []string{"gpu.stuck " + gpu0},
+			"stuck ok skipped skipped", "cuMemAlloc did not return"},
+		{"stuck at the start", planted(fakegpu.Hang("cuInit")), []string{"gpu.stuck " + both},
+			"skipped skipped skipped skipped", "cuInit did not return"},
+		{"crash", planted(fakegpu.Crash(fakegpu.Upload).On(gpu0)), []string{"gpu.stuck " + gpu0},
+			"failed ok skipped skipped", "segmentation fault"},
+		{"stuck peer copy", planted(fakegpu.Hang(fakegpu.PeerCopy)), []string{"gpu.peer-copy " + both},
+			"ok ok stuck skipped", "NCCL_P2P_DISABLE"},
+		{"failed peer copy", planted(fakegpu.Fail(fakegpu.PeerCopy, eccError).Between(gpu1, gpu0)),
+			[]string{"gpu.peer-copy " + both}, "ok ok ok failed", "ECC"},
+		{"corrupt peer copy", planted(fakegpu.FlipByte(fakegpu.PeerCopy, 9).Between(gpu0, gpu1)),
+			[]string{"gpu.peer-copy " + both}, "ok ok corrupt ok", "offset 9"},
+		{"slow NVLink", func(c *fakegpu.Config) { bridged(c); c.GPUs[1].PeerGbps = 400 },
+			[]string{"gpu.copy-slow " + both}, "ok ok ok slow", "50.0 GB/s of a possible 318.7"},
 		{"no peer access", second(func(g *fakegpu.GPU) { g.NoPeerAccess = true }), nil, "ok ok unsupported unsupported", ""},
 		{"MIG", second(func(g *fakegpu.GPU) { g.MIG = true }), nil, "ok skipped skipped skipped", "split into MIG instances"},
-		{"beside MIG", func(c *fakegpu.Config) { c.GPUs[1].MIG, c.Faults = true, []fakegpu.Fault{notFound} }, nil, "skipped skipped skipped skipped", "no whole GPU"},
-		{"unknown to CUDA", planted(notFound), []string{"gpu.copy-failed " + gpu0}, "failed ok skipped skipped", "CUDA_ERROR_INVALID_DEVICE"},
-		{"prohibited", second(func(g *fakegpu.GPU) { g.ComputeMode = fakegpu.Prohibited }), nil, "ok skipped skipped skipped", "prohibited"},
+		{"beside MIG", func(c *fakegpu.Config) { c.GPUs[1].MIG, c.Faults = true, []fakegpu.Fault{notFound} }, nil,
+			"skipped skipped skipped skipped", "no whole GPU"},
+		{"unknown to CUDA", planted(notFound), []string{"gpu.copy-failed " + gpu0}, "failed ok skipped skipped",
+			"CUDA_ERROR_INVALID_DEVICE"},
+		{"prohibited", second(func(g *fakegpu.GPU) { g.ComputeMode = fakegpu.Prohibited }), nil,
+			"ok skipped skipped skipped", "prohibited"},
 		{"integrated", second(func(g *fakegpu.GPU) { g.Integrated = true }), nil, "ok skipped skipped skipped", "shares the host's memory"},
 		{"old driver", func(c *fakegpu.Config) { c.Old = true }, nil, "ok ok ok ok", "too old to have nvmlDeviceGetNvLinkState"},
 		{"no libcuda", func(c *fakegpu.Config) { c.NoCUDA = true }, nil, "skipped skipped skipped skipped", "libcuda cannot be loaded"},
-		{"no UVM", planted(fakegpu.Fail("cuInit", unknownError)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "nvidia-modprobe"},
-		{"CUDA mismatch", planted(fakegpu.Fail("cuInit", mismatch)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "differ in version"},
-		{"a container's own libcuda", planted(fakegpu.Fail("cuInit", mismatch+1)), []string{"gpu.driver " + both}, "skipped skipped skipped skipped", "not the image's"},
+		{"no UVM", planted(fakegpu.Fail("cuInit", unknownError)), []string{"gpu.driver " + both},
+			"skipped skipped skipped skipped", "nvidia-modprobe"},
+		{"CUDA mismatch", planted(fakegpu.Fail("cuInit", mismatch)), []string{"gpu.driver " + both},
+			"skipped skipped skipped skipped", "differ in version"},
+		{"a container's own libcuda", planted(fakegpu.Fail("cuInit", mismatch+1)), []string{"gpu.driver " + both},
+			"skipped skipped skipped skipped", "not the image's"},
 		{"NVML mismatch", planted(fakegpu.Fail("nvmlInit", nvmlMismatch)), []string{"gpu.driver"}, "", "differ in version"},
-		{"lost GPU", planted(fakegpu.Fail("nvmlDeviceGetBAR1MemoryInfo", gpuLost).On(gpu1)), []string{"gpu.missing " + gpu1}, "ok skipped skipped skipped", "GPU is lost"},
-		{"Fabric Manager", second(func(g *fakegpu.GPU) { g.FabricState = fakegpu.FabricInProgress }), []string{"gpu.fabric-manager " + gpu1}, "skipped skipped skipped skipped", "SYSTEM_NOT_READY"},
+		{"lost GPU", planted(fakegpu.Fail("nvmlDeviceGetBAR1MemoryInfo", gpuLost).On(gpu1)),
+			[]string{"gpu.missing " + gpu1}, "ok skipped skipped skipped", "GPU is lost"},
+		{"Fabric Manager", second(func(g *fakegpu.GPU) { g.FabricState = fakegpu.FabricInProgress }),
+			[]string{"gpu.fabric-manager " + gpu1}, "skipped skipped skipped skipped", "SYSTEM_NOT_READY"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -143,7 +164,8 @@ func TestChoosingGPUs(t *testing.T) {
 	t.Parallel()
 	driver := standIns(t)
 	for _, bad := range []string{"--gpu=", "--gpu=99", "--gpu=-1", "--gpu=" + gpu0 + ",", "--gpu=\x1b[2J"} {
-		if result := fabricprobe(t, driver.Env(), "gpu", bad); result.Status != 2 || !strings.Contains(result.Stderr, "--gpu") || strings.Contains(result.Stderr, "\x1b") {
+		if result := fabricprobe(t, driver.Env(), "gpu", bad); result.Status != 2 ||
+			!strings.Contains(result.Stderr, "--gpu") || strings.Contains(result.Stderr, "\x1b") {
 			t.Errorf("%q: %s", bad, result)
 		}
 	}
@@ -173,7 +195,8 @@ func TestRegistrationRoutes(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			fabric, driver := simdev.NewFabric(t), standIns(t, second(func(g *fakegpu.GPU) { g.NoDMABuf = !c.export }))
-			got := report(t, slices.Concat(driver.Env(), fabric.Env(simulatedNICs(c.faults...))), "gpu", "--gpu", gpu1, "--fabric", "mlx5_1")
+			got := report(t, slices.Concat(driver.Env(), fabric.Env(simulatedNICs(c.faults...))), "gpu", "--gpu", gpu1,
+				"--fabric", "mlx5_1")
 			if want := []probe.Registration{{GPU: gpu1, Device: "mlx5_1", Route: c.route}}; !slices.Equal(got.Registrations, want) {
 				t.Errorf("got %+v, want %+v", got.Registrations, want)
 			}
@@ -207,7 +230,8 @@ func TestInventoryReachesNodeTopoAndSnapshots(t *testing.T) {
 func TestStoredSnapshotOfARealCard(t *testing.T) {
 	t.Parallel()
 	result := fabricprobe(t, nil, "node", "--from", "testdata/h100-snapshot-v1.json")
-	mustContain(t, result.Stdout, "open driver 580.178.04, CUDA 13.0", "0000:00:06.0  Gen5 x16", "128 GiB  pass-through", "NVIDIA H100 80GB HBM3")
+	mustContain(t, result.Stdout, "open driver 580.178.04, CUDA 13.0", "0000:00:06.0  Gen5 x16",
+		"128 GiB  pass-through", "NVIDIA H100 80GB HBM3")
 	if strings.Contains(result.Stdout, "gpu.") || result.Status != 0 {
 		t.Errorf("want no GPU rule to fire or go unchecked:\n%s", result)
 	}
@@ -238,7 +262,8 @@ func TestNodeOutlivesNVML(t *testing.T) {
 			mustContain(t, words(got), c.says)
 			got.Findings = slices.DeleteFunc(got.Findings, func(f probe.Finding) bool { return strings.HasPrefix(f.Rule, "rdma.") })
 			expectFaults(t, got, c.want)
-			described := slices.ContainsFunc(got.Node.GPUs, func(gpu probe.PCIDevice) bool { return gpu.PCI == gpu0 && gpu.GPUState != nil })
+			described := slices.ContainsFunc(got.Node.GPUs,
+				func(gpu probe.PCIDevice) bool { return gpu.PCI == gpu0 && gpu.GPUState != nil })
 			if described != strings.HasSuffix(c.want, gpu1) {
 				t.Errorf("the sound GPU is described: %v", described)
 			}

@@ -30,7 +30,8 @@ func (r pairRig) run(t *testing.T, faults []simdev.Fault, flags ...string) (*pro
 		t.Errorf("a NIC would have refused: %v", refusals)
 	}
 	// What is wrong with the machine beneath is beside the point.
-	got.Findings = slices.DeleteFunc(got.Findings, func(f probe.Finding) bool { return f.Rule == "pair.placement" || strings.HasPrefix(f.Rule, "pcie.") })
+	got.Findings = slices.DeleteFunc(got.Findings,
+		func(f probe.Finding) bool { return f.Rule == "pair.placement" || strings.HasPrefix(f.Rule, "pcie.") })
 	return got, fabric
 }
 
@@ -43,7 +44,8 @@ func (r pairRig) runsWhole(t *testing.T, route string, memory simdev.Memory, fau
 	if link.Status != probe.LinkOK || link.Local.GPU != r.gpu || link.Local.Registration != route || link.Remote.Registration != route {
 		t.Errorf("%+v", link)
 	}
-	if len(link.Bandwidth) == 0 || slices.ContainsFunc(link.Bandwidth, func(b probe.Bandwidth) bool { return b.Memory != probe.GPUMemory || !b.Verified || b.Gbps <= 0 }) ||
+	if len(link.Bandwidth) == 0 || slices.ContainsFunc(link.Bandwidth,
+		func(b probe.Bandwidth) bool { return b.Memory != probe.GPUMemory || !b.Verified || b.Gbps <= 0 }) ||
 		len(link.Latency) != 1 || link.Latency[0].Memory != probe.GPUMemory || !link.Latency[0].Verified {
 		t.Error("want checked readings, all of GPU memory")
 	}
@@ -81,7 +83,8 @@ func (r pairRig) testAll(run func(name string, test func(*testing.T))) {
 	})
 	run("no route is no pass", func(t *testing.T) {
 		got, _ := r.run(t, []simdev.Fault{simdev.NoDMABuf{}, simdev.NoPeerMemory{}}, r.flags("--memory", "gpu")...)
-		if len(got.Findings) == 0 || got.Findings[0].Rule != "gpu.direct" || got.Links[0].Status == probe.LinkOK || len(got.Links[0].Bandwidth) > 0 {
+		if len(got.Findings) == 0 || got.Findings[0].Rule != "gpu.direct" || got.Links[0].Status == probe.LinkOK ||
+			len(got.Links[0].Bandwidth) > 0 {
 			t.Errorf("%+v\n%s", got.Links, words(got))
 		}
 		mustContain(t, words(got), "EPROTONOSUPPORT", "EFAULT")
@@ -162,7 +165,8 @@ func TestPairNamesAGPUThatFails(t *testing.T) {
 			// A ping-pong fills its buffers before the simulated NIC, which copies through the same driver, touches them.
 			got, _ := rig.run(t, nil, "--test", "lat", "--min-gbps", "0", "--memory", "gpu")
 			mustContain(t, words(got), c.says)
-			if !slices.ContainsFunc(got.Findings, func(f probe.Finding) bool { return f.Severity == probe.Fail && strings.HasPrefix(f.Rule, c.rule) }) {
+			if !slices.ContainsFunc(got.Findings,
+				func(f probe.Finding) bool { return f.Severity == probe.Fail && strings.HasPrefix(f.Rule, c.rule) }) {
 				t.Errorf("want a %s failure: %+v", c.rule, got.Findings)
 			}
 		})

@@ -68,7 +68,8 @@ func TestCardAgreesWithNvidiaSMI(t *testing.T) {
 func same(t *testing.T, field string, ours any, theirs string) {
 	t.Helper()
 	plain := strings.NewReplacer("-", "", " ", "", "n/a", "", "_process", "", "enabled", "true", "disabled", "false")
-	if t.Logf("%-15s %-42v %s", field, ours, theirs); plain.Replace(strings.ToLower(fmt.Sprint(ours))) != plain.Replace(strings.ToLower(theirs)) {
+	t.Logf("%-15s %-42v %s", field, ours, theirs)
+	if plain.Replace(strings.ToLower(fmt.Sprint(ours))) != plain.Replace(strings.ToLower(theirs)) {
 		t.Errorf("%s differs", field)
 	}
 }

@@ -65,7 +65,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			if file != "" {
 				target = path.Join(path.Dir(name), file)
 			}
-			if _, err := os.Stat(filepath.Join(harness.Root(t), target)); err != nil || anchor != "" && !slices.Contains(anchors(all[target]), anchor) {
+			if _, err := os.Stat(filepath.Join(harness.Root(t), target)); err != nil || anchor != "" &&
+				!slices.Contains(anchors(all[target]), anchor) {
 				t.Errorf("%s links to %s, which is not there", name, link)
 			}
 		}
@@ -95,7 +96,8 @@ func TestEveryFlagIsInTheManual(t *testing.T) {
 		page := all["docs/"+strings.Replace(command, "serve", "pair", 1)+".md"] + all["docs/formats.md"]
 		for _, flag := range found(`(?m)^  (-\w, --[\w-]+|    --[\w-]+)`, harness.Run(t, command, "--help").Stdout) {
 			short, long, _ := strings.Cut(flag, " --")
-			if short = strings.Trim(short, ", "); !strings.Contains(page, "--"+long) && (short == "" || !strings.Contains(page, "`"+short)) {
+			if short = strings.Trim(short, ", "); !strings.Contains(page, "--"+long) &&
+				(short == "" || !strings.Contains(page, "`"+short)) {
 				t.Errorf("the page of %s lacks --%s", command, long)
 			}
 		}

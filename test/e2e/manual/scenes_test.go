@@ -112,7 +112,8 @@ func fourRails() *machine.Node {
 	node := machine.Boot(machine.New("n1"))
 	for rail := range 4 {
 		slot := func(n int, part machine.Part) *machine.Function {
-			return node.Root(fmt.Sprintf("0000:%d0:0%d.0", rail, n), rail, machine.RootGen4).Add(fmt.Sprintf("0000:%d%d:00.0", rail, n), part)
+			return node.Root(fmt.Sprintf("0000:%d0:0%d.0", rail, n), rail,
+				machine.RootGen4).Add(fmt.Sprintf("0000:%d%d:00.0", rail, n), part)
 		}
 		slot(1, machine.A100)
 		card, name := slot(2, machine.ConnectX6), fmt.Sprint("mlx5_", rail)

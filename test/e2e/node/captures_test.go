@@ -69,7 +69,8 @@ func describePorts(report *probe.Report) string {
 
 func TestFabricPortsOfRealMachines(t *testing.T) {
 	for name, want := range map[string]string{
-		"gpud-h100-class-infiniband.tar.gz":       "mlx5_0/400 mlx5_1/400 mlx5_4/400 mlx5_5/400 mlx5_6/400 mlx5_7/400 mlx5_8/400 mlx5_9/400",
+		"gpud-h100-class-infiniband.tar.gz": "mlx5_0/400 mlx5_1/400 mlx5_4/400 mlx5_5/400 mlx5_6/400 mlx5_7/400 " +
+			"mlx5_8/400 mlx5_9/400",
 		"32em64t-2n8c+dax+nvme+mic+dimms.tar.bz2": "mlx4_0/56 0000:82:00.0",
 	} {
 		report := fabricprobe(t, "node", "--json", "--from", filepath.Join(harness.Captures(t), "sysfs", name)).Report(t)
@@ -81,10 +82,12 @@ func TestFabricPortsOfRealMachines(t *testing.T) {
 
 func TestRealHGXIsLikeItsOwnSnapshot(t *testing.T) {
 	capture, saved := filepath.Join(harness.Captures(t), "lspci-text/dell-hgx-h100.lspci-vvv.txt"), filepath.Join(t.TempDir(), "hgx.json")
-	if report := fabricprobe(t, "node", "--json", "--from", capture, "--save", saved).Report(t); len(report.Node.GPUs) != 8 || report.Verdict != probe.VerdictIncomplete {
+	if report := fabricprobe(t, "node", "--json", "--from", capture, "--save", saved).Report(t); len(report.Node.GPUs) != 8 ||
+		report.Verdict != probe.VerdictIncomplete {
 		t.Errorf("got %s with %d GPUs", report.Verdict, len(report.Node.GPUs))
 	}
-	if report := fabricprobe(t, "diff", "--json", capture, saved).Report(t); len(report.Findings) > 0 || len(report.Comparison.Groups) != 1 {
+	if report := fabricprobe(t, "diff", "--json", capture, saved).Report(t); len(report.Findings) > 0 ||
+		len(report.Comparison.Groups) != 1 {
 		t.Errorf("got %+v in %+v", report.Findings, report.Comparison)
 	}
 }

@@ -37,11 +37,13 @@ func TestTextLeadsWithTheVerdictAndFitsThePage(t *testing.T) {
 		start  string
 		holds  []string
 	}{
-		{[]string{"node", "--from", healthy}, 0, "INCOMPLETE  node n1: no findings", []string{"* mlx5_0:1   active  400 Gb/s  Eth   0000:1a:00.0", "GID 3 10.0.0.1 eth0", "8 x H100"}},
+		{[]string{"node", "--from", healthy}, 0, "INCOMPLETE  node n1: no findings",
+			[]string{"* mlx5_0:1   active  400 Gb/s  Eth   0000:1a:00.0", "GID 3 10.0.0.1 eth0", "8 x H100"}},
 		{[]string{"node", "--from", faulty, "--like", healthy}, 1, "FAIL  node n2", []string{"ip link set dev eth1 up", "diff.gpu-count"}},
 		{[]string{"diff", healthy, faulty}, 1, "FAIL  diff", []string{"n2: odd in gpu-count, nic-count"}},
 		{[]string{"diff", tempFile(t, first.Tar(t)), tempFile(t, second.Tar(t))}, 0, "WARN  diff", []string{
-			"mlx5_3:1  400 Gb/s  10.0.1.0/24  mlx5_1:1  400 Gb/s  10.0.1.0/24", "  # n2\n  NCCL_IB_HCA==mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1\n",
+			"mlx5_3:1  400 Gb/s  10.0.1.0/24  mlx5_1:1  400 Gb/s  10.0.1.0/24",
+			"  # n2\n  NCCL_IB_HCA==mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1\n",
 		}},
 	} {
 		result := fabricprobe(t, c.args...)
@@ -69,10 +71,13 @@ func TestAsAJobProlog(t *testing.T) {
 	}{
 		{nil, 0, "warn rdma.rate-low mlx5_3:1: "},
 		{[]string{"--fail-on", "warn"}, 1, "warn rdma.rate-low"},
-		{[]string{"--fail-on", "warn", "--ignore", "rdma.rate-low:mlx5_3:1"}, 0, "incomplete: 4 rules not checked: the source has nothing from NVML"},
+		{[]string{"--fail-on", "warn", "--ignore", "rdma.rate-low:mlx5_3:1"}, 0,
+			"incomplete: 4 rules not checked: the source has nothing from NVML"},
 		{[]string{"--config", site(`fabric = ["mlx5_0", "mlx5_9"]`)}, 1, "fail rdma.port-down mlx5_9:1"},
-		{[]string{"--config", site(`fabric = ["mlx5_9"]`), "--fabric", "mlx5_0,mlx5_1,mlx5_2,mlx5_4,mlx5_5,mlx5_6,mlx5_7"}, 0, "incomplete"},
-		{[]string{"--config", site("[expect]\ngpus = 9\nports = 8")}, 1, "fail diff.gpu-count: The node has 8 GPUs, and the site file expects 9."},
+		{[]string{"--config", site(`fabric = ["mlx5_9"]`), "--fabric", "mlx5_0,mlx5_1,mlx5_2,mlx5_4,mlx5_5,mlx5_6,mlx5_7"},
+			0, "incomplete"},
+		{[]string{"--config", site("[expect]\ngpus = 9\nports = 8")}, 1,
+			"fail diff.gpu-count: The node has 8 GPUs, and the site file expects 9."},
 	} {
 		result := fabricprobe(t, slices.Concat([]string{"node", "--from", from, "--format", "line", "--timeout", "60"}, c.args)...)
 		if result.Status != c.status || !strings.HasPrefix(result.Stdout, c.line) || strings.Count(result.Stdout, "\n") != 1 {

@@ -24,7 +24,8 @@ func TestLiveNodeReportsWhatLibibverbsSaysAndCarriesOn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := simdev.Config{Node: "a", Devices: []simdev.Device{simdev.RoCEDevice("sim0", "10.0.0.1"), simdev.RoCEDevice("sim1", "10.0.1.1")}}
+			node := simdev.Config{Node: "a", Devices: []simdev.Device{simdev.RoCEDevice("sim0", "10.0.0.1"),
+				simdev.RoCEDevice("sim1", "10.0.1.1")}}
 			if c.fault != nil {
 				node.Faults = []simdev.Fault{c.fault}
 			}

@@ -34,11 +34,13 @@ func TestOneFaultyRail(t *testing.T) {
 			finding: "fail pair.mtu-blackhole mlx5_1:1", says: []string{"4096 bytes", "MTU of 1024 is the largest", "-M do"},
 		},
 		"a flipped byte in a large write": {
-			fault: simdev.FlipByte{Device: device, Offset: 70_000}, flags: []string{"-s", "128K", "-n", "4", "--min-gbps", "1e-9"}, status: probe.LinkFailed,
+			fault: simdev.FlipByte{Device: device, Offset: 70_000},
+			flags: []string{"-s", "128K", "-n", "4", "--min-gbps", "1e-9"}, status: probe.LinkFailed,
 			finding: "fail pair.corrupt mlx5_1:1", says: []string{"1 of 131072 bytes", "byte 70000"},
 		},
 		"a flipped byte in a ping-pong": {
-			fault: simdev.FlipByte{Device: device, Offset: 5000}, flags: []string{"-s", "8K", "-n", "4", "--test", "lat"}, status: probe.LinkFailed,
+			fault: simdev.FlipByte{Device: device, Offset: 5000},
+			flags: []string{"-s", "8K", "-n", "4", "--test", "lat"}, status: probe.LinkFailed,
 			finding: "fail pair.corrupt mlx5_1:1", says: []string{"latency", "byte 5000"},
 		},
 		"a QP that cannot be made": {

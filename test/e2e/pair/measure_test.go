@@ -17,7 +17,8 @@ func TestNoFlagsMeasuresBothWaysAndLatency(t *testing.T) {
 	wantEqual(t, "rails", rails(report), []string{"mlx5_0:1-mlx5_0:1 ok"})
 
 	link := report.Links[0]
-	wantEqual(t, "path", fmt.Sprint(link.Transport, link.MTU, link.Local.GIDIndex, link.Remote.Address), fmt.Sprint("RoCE v2", 2048, 3, "10.0.0.2"))
+	wantEqual(t, "path", fmt.Sprint(link.Transport, link.MTU, link.Local.GIDIndex, link.Remote.Address),
+		fmt.Sprint("RoCE v2", 2048, 3, "10.0.0.2"))
 	wantNear(t, "the ceiling", *link.CeilingGbps, 10.0*2048/(2048+82), 1e-4)
 	var directions []probe.Direction
 	for _, b := range link.Bandwidth {
@@ -115,20 +116,26 @@ func TestTransports(t *testing.T) {
 		transport  string
 		gids, keys [2]int
 	}{
-		"IPv6 only":       {a: simdev.RoCEDevice("mlx5_0", "fd00::1"), b: simdev.RoCEDevice("mlx5_0", "fd00::2"), transport: "RoCE v2", gids: [2]int{3, 3}},
-		"the one family":  {a: simdev.RoCEDevice("mlx5_0", "10.0.0.1", "fd00::1"), b: simdev.RoCEDevice("mlx5_0", "fd00::2"), transport: "RoCE v2", gids: [2]int{5, 3}},
-		"the one subnet":  {a: simdev.RoCEDevice("mlx5_0", "10.9.0.1", "10.0.0.1"), b: simdev.RoCEDevice("mlx5_0", "10.0.0.2"), transport: "RoCE v2", gids: [2]int{5, 3}},
+		"IPv6 only": {a: simdev.RoCEDevice("mlx5_0", "fd00::1"), b: simdev.RoCEDevice("mlx5_0", "fd00::2"),
+			transport: "RoCE v2", gids: [2]int{3, 3}},
+		"the one family": {a: simdev.RoCEDevice("mlx5_0", "10.0.0.1", "fd00::1"),
+			b: simdev.RoCEDevice("mlx5_0", "fd00::2"), transport: "RoCE v2", gids: [2]int{5, 3}},
+		"the one subnet": {a: simdev.RoCEDevice("mlx5_0", "10.9.0.1", "10.0.0.1"),
+			b: simdev.RoCEDevice("mlx5_0", "10.0.0.2"), transport: "RoCE v2", gids: [2]int{5, 3}},
 		"link-local only": {a: simdev.RoCEDevice("mlx5_0"), b: simdev.RoCEDevice("mlx5_0"), transport: "RoCE v2", gids: [2]int{1, 1}},
 		"v1 when asked": {
 			a: simdev.RoCEDevice("mlx5_0", "10.0.0.1"), b: simdev.RoCEDevice("mlx5_0", "fd00::2", "10.0.0.2"),
 			flags: []string{"-x", "2"}, transport: "RoCE v1", gids: [2]int{2, 4},
 		},
-		"InfiniBand": {a: simdev.InfiniBandDevice("mlx5_0", 7), b: simdev.InfiniBandDevice("mlx5_0", 9), transport: "InfiniBand", gids: [2]int{-1, -1}},
+		"InfiniBand": {a: simdev.InfiniBandDevice("mlx5_0", 7), b: simdev.InfiniBandDevice("mlx5_0", 9),
+			transport: "InfiniBand", gids: [2]int{-1, -1}},
 		"InfiniBand by GID": {
-			a: simdev.InfiniBandDevice("mlx5_0", 7), b: simdev.InfiniBandDevice("mlx5_0", 9), flags: []string{"-x", "0"}, transport: "InfiniBand",
+			a: simdev.InfiniBandDevice("mlx5_0", 7), b: simdev.InfiniBandDevice("mlx5_0", 9),
+			flags: []string{"-x", "0"}, transport: "InfiniBand",
 		},
 		"a partition at different indices": {
-			a: withKeys(simdev.InfiniBandDevice("mlx5_0", 7), 0x7fff, 0x8005), b: withKeys(simdev.InfiniBandDevice("mlx5_0", 9), 0x7fff, 0x8004, 0x0005),
+			a:         withKeys(simdev.InfiniBandDevice("mlx5_0", 7), 0x7fff, 0x8005),
+			b:         withKeys(simdev.InfiniBandDevice("mlx5_0", 9), 0x7fff, 0x8004, 0x0005),
 			transport: "InfiniBand", gids: [2]int{-1, -1}, keys: [2]int{1, 2},
 		},
 	} {
@@ -136,7 +143,8 @@ func TestTransports(t *testing.T) {
 			r := newRig(t, 0)
 			r.a.Devices, r.b.Devices = []simdev.Device{c.a}, []simdev.Device{c.b}
 			link := r.pair(append(c.flags, brief...)...).Links[0]
-			wantEqual(t, "the link", fmt.Sprint(link.Status, link.Transport, link.Bandwidth[0].Verified), fmt.Sprint(probe.LinkOK, c.transport, true))
+			wantEqual(t, "the link", fmt.Sprint(link.Status, link.Transport, link.Bandwidth[0].Verified),
+				fmt.Sprint(probe.LinkOK, c.transport, true))
 			for _, qp := range r.QPs() {
 				at := strings.Index("ab", qp.Node)
 				wantEqual(t, qp.Node+"'s GID and pkey index", [2]int{qp.GIDIndex, qp.PKeyIndex}, [2]int{c.gids[at], c.keys[at]})
@@ -187,7 +195,8 @@ func TestItStaysInsideTheMemoryThatCanBeLocked(t *testing.T) {
 	r.b.Memlock = 40 << 10
 	report := r.pair("-q", "8", "-n", "20", "--test", "bw")
 	wantFindings(t, report)
-	if b := report.Links[0].Bandwidth[0]; b.Size != 32<<10 || b.QPs != 8 || !b.Verified || !strings.Contains(strings.Join(report.Notes, ""), "32 KiB") {
+	if b := report.Links[0].Bandwidth[0]; b.Size != 32<<10 || b.QPs != 8 || !b.Verified ||
+		!strings.Contains(strings.Join(report.Notes, ""), "32 KiB") {
 		t.Errorf("got %+v, with the notes %q", b, report.Notes)
 	}
 }
@@ -200,10 +209,11 @@ func TestSelf(t *testing.T) {
 		want     []string
 		loopback bool
 	}{
-		"one NIC":          {rails: 1, want: []string{"mlx5_0:1-mlx5_0:1 ok"}, loopback: true},
-		"two NICs":         {rails: 2, want: []string{"mlx5_0:1-mlx5_1:1 ok"}},
-		"two NICs apart":   {rails: 2, isolated: true, want: []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_1:1-mlx5_1:1 ok"}, loopback: true},
-		"one NIC of three": {rails: 3, flags: []string{"-d", "mlx5_2", "--remote-device", "mlx5_2"}, want: []string{"mlx5_2:1-mlx5_2:1 ok"}, loopback: true},
+		"one NIC":        {rails: 1, want: []string{"mlx5_0:1-mlx5_0:1 ok"}, loopback: true},
+		"two NICs":       {rails: 2, want: []string{"mlx5_0:1-mlx5_1:1 ok"}},
+		"two NICs apart": {rails: 2, isolated: true, want: []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_1:1-mlx5_1:1 ok"}, loopback: true},
+		"one NIC of three": {rails: 3, flags: []string{"-d", "mlx5_2", "--remote-device", "mlx5_2"},
+			want: []string{"mlx5_2:1-mlx5_2:1 ok"}, loopback: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.rails)
@@ -212,7 +222,8 @@ func TestSelf(t *testing.T) {
 			}
 			report := r.report(r.run(slices.Concat([]string{"pair", "--self", "--json", "-u", "10"}, brief, c.flags)...))
 			wantEqual(t, "rails", rails(report), c.want)
-			wantEqual(t, "loopback, and no ceiling", [2]bool{report.Links[0].Loopback, report.Links[0].CeilingGbps == nil}, [2]bool{c.loopback, c.loopback})
+			wantEqual(t, "loopback, and no ceiling",
+				[2]bool{report.Links[0].Loopback, report.Links[0].CeilingGbps == nil}, [2]bool{c.loopback, c.loopback})
 		})
 	}
 }
@@ -220,7 +231,8 @@ func TestSelf(t *testing.T) {
 func TestTextFitsAndShowsTheResult(t *testing.T) {
 	r := newRig(t, 2).isolated()
 	result := r.run(r.pairArgs("-a", "-n", "2", "-q", "2", "-u", "10", "--min-gbps", "1e-9")...)
-	for _, phrase := range []string{"Rail 1: ", "RoCE v2, MTU 4096", "8 MiB", "█", "p99.9", "All 2 working rails at once", "export NCCL_IB_HCA='=mlx5_0:1,mlx5_1:1'"} {
+	for _, phrase := range []string{"Rail 1: ", "RoCE v2, MTU 4096", "8 MiB", "█", "p99.9",
+		"All 2 working rails at once", "export NCCL_IB_HCA='=mlx5_0:1,mlx5_1:1'"} {
 		if !strings.Contains(result.Stdout, phrase) {
 			t.Errorf("the text lacks %q", phrase)
 		}

@@ -55,7 +55,8 @@ func TestANamedDeviceFindsItsPartnerOnAnyNetwork(t *testing.T) {
 func TestFromEnvUsesTheJobsSettings(t *testing.T) {
 	r := newRig(t, 3).isolated()
 	report := r.pair(append(quickly, "--from-env", "--launch",
-		"mpirun -x NCCL_IB_HCA==mlx5_0,mlx5_2 -x NCCL_CROSS_NIC=1 -x NCCL_IB_TC=106 -x NCCL_IB_SL=2 -x NCCL_IB_QPS_PER_CONNECTION=4 ./train")...)
+		"mpirun -x NCCL_IB_HCA==mlx5_0,mlx5_2 -x NCCL_CROSS_NIC=1 -x NCCL_IB_TC=106 -x NCCL_IB_SL=2 -x "+
+			"NCCL_IB_QPS_PER_CONNECTION=4 ./train")...)
 	wantEqual(t, "rails", rails(report), []string{"mlx5_0:1-mlx5_0:1 ok", "mlx5_2:1-mlx5_2:1 ok"})
 	wantEqual(t, "QPs", report.Links[0].Bandwidth[0].QPs, 4)
 	for _, qp := range r.QPs() {

@@ -108,7 +108,8 @@ func TestWithoutLibibverbsOrADevice(t *testing.T) {
 			wantRefusal(t, harness.Command{Args: args, Env: env}.Run(t), phrase)
 		}
 		there := shellquote.Join(append([]string{"env", "-u", "LD_PRELOAD"}, env...)...)
-		caller := harness.Command{Args: []string{"pair", "--via", there, "--remote-path", harness.Binary(t)}, Env: r.Env(roceNode("a", 1, 1))}
+		caller := harness.Command{Args: []string{"pair", "--via", there, "--remote-path", harness.Binary(t)},
+			Env: r.Env(roceNode("a", 1, 1))}
 		wantRefusal(t, caller.Run(t), phrase)
 		if result := (harness.Command{Args: []string{"node"}, Env: env}).Run(t); result.Status == 2 {
 			t.Errorf("node must carry on: %v", result)

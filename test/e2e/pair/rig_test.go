@@ -123,7 +123,8 @@ func (r *rig) report(result harness.Result) *probe.Report {
 		r.t.Errorf("want status %d and a silent standard error for the verdict %s: %v", want, report.Verdict, result)
 	}
 	// Asking is how a program learns how much memory it may lock.
-	if refusals := slices.DeleteFunc(r.Refusals(), func(f simdev.Failure) bool { return strings.Contains(f.Reason, "memlock") }); len(refusals) > 0 {
+	if refusals := slices.DeleteFunc(r.Refusals(),
+		func(f simdev.Failure) bool { return strings.Contains(f.Reason, "memlock") }); len(refusals) > 0 {
 		r.t.Errorf("a NIC would have refused: %v", refusals)
 	}
 	return report
@@ -179,11 +180,13 @@ func wantFindings(t *testing.T, report *probe.Report, want ...string) []probe.Fi
 	var got []string
 	var findings []probe.Finding
 	for _, f := range report.Findings {
-		onPorts := slices.ContainsFunc(f.Subjects, func(s string) bool { return strings.HasPrefix(s, "mlx5_") || strings.HasPrefix(s, "NCCL_") })
+		onPorts := slices.ContainsFunc(f.Subjects,
+			func(s string) bool { return strings.HasPrefix(s, "mlx5_") || strings.HasPrefix(s, "NCCL_") })
 		if f.Rule == "pair.placement" || !onPorts && !strings.HasPrefix(f.Rule, "pair.") && f.Rule != "verbs.stuck" {
 			continue
 		}
-		got, findings = append(got, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Severity, f.Rule, strings.Join(f.Subjects, ",")))), append(findings, f)
+		got, findings = append(got, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Severity, f.Rule, strings.Join(f.Subjects, ",")))),
+			append(findings, f)
 		if len(f.Fix) == 0 {
 			t.Errorf("%s has no fix", f.Rule)
 		}

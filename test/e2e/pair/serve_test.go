@@ -63,7 +63,8 @@ func TestNoCallerStopsTheServer(t *testing.T) {
 	idle := descriptors(t, r.server.Process.Pid)
 
 	var strangers []net.Conn
-	for _, said := range slices.Concat([]string{"GET / HTTP/1.0\r\n\r\n", "\x16\x03\x01\xff\xff", string(bytes.Repeat([]byte{0xff}, 1<<16))}, make([]string, 200)) {
+	for _, said := range slices.Concat([]string{"GET / HTTP/1.0\r\n\r\n", "\x16\x03\x01\xff\xff",
+		string(bytes.Repeat([]byte{0xff}, 1<<16))}, make([]string, 200)) {
 		conn, err := net.Dial("tcp", r.address)
 		must(t, err)
 		_, _ = conn.Write([]byte(said))
@@ -84,7 +85,8 @@ func TestNoCallerStopsTheServer(t *testing.T) {
 // via returns a command that starts the far end on node b, after running a script.
 func (r *rig) via(script string) string {
 	path := filepath.Dir(harness.Binary(r.t)) + ":" + os.Getenv("PATH")
-	return shellquote.Join(slices.Concat([]string{"env", "PATH=" + path}, r.Env(r.b), []string{"sh", "-c", script + `; exec "$@"`, "sh"})...)
+	return shellquote.Join(slices.Concat([]string{"env", "PATH=" + path}, r.Env(r.b),
+		[]string{"sh", "-c", script + `; exec "$@"`, "sh"})...)
 }
 
 func TestViaNeedsNoServerAndMindsNoBanner(t *testing.T) {

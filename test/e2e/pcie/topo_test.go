@@ -189,7 +189,8 @@ func TestAnEditedReportStillPrints(t *testing.T) {
 		"tree": [{"address": "a", "parent": "b", "role": "gpu", "name": "GPU0", "best_nic": "c"},
 			{"address": "b", "parent": "a", "role": "root-port"}, {"address": "", "role": "switch"}],
 		"paths": [{"a": "a", "b": "c", "limited_by": "d"}]}`
-	if result := (harness.Command{Args: []string{"report", "-"}, Stdin: edited}).Run(t); result.Status != 0 || !strings.Contains(result.Stdout, "GPU0") {
+	if result := (harness.Command{Args: []string{"report", "-"}, Stdin: edited}).Run(t); result.Status != 0 ||
+		!strings.Contains(result.Stdout, "GPU0") {
 		t.Error(result)
 	}
 }

@@ -71,7 +71,8 @@ func TestTwoSockets(t *testing.T) {
 				}
 			})
 			t.Run("without features newer than 5.14", func(t *testing.T) {
-				if result := run(t, buildTests(t, l, "./bpf")+" -test.v -test.run EveryWay/5.14"); result.Status != 0 || !strings.Contains(result.Stdout, "PASS: TestEveryWayOfAttachingSeesTheSameEvents/Linux_5.14") {
+				if result := run(t, buildTests(t, l, "./bpf")+" -test.v -test.run EveryWay/5.14"); result.Status != 0 ||
+					!strings.Contains(result.Stdout, "PASS: TestEveryWayOfAttachingSeesTheSameEvents/Linux_5.14") {
 					t.Errorf("%v", result)
 				}
 			})
@@ -83,7 +84,8 @@ func buildTests(t *testing.T, l *lab.Lab, pkg string) string {
 	t.Helper()
 	path := l.Dir + "/package.test"
 	build := harness.Command{
-		Path: "go", Args: []string{"test", "-c", "-vet=off", "-ldflags=-s", "-o", path, pkg}, Dir: harness.Root(t), Timeout: lab.DefaultTimeout,
+		Path: "go", Args: []string{"test", "-c", "-vet=off", "-ldflags=-s", "-o", path, pkg}, Dir: harness.Root(t),
+		Timeout: lab.DefaultTimeout,
 	}
 	if result := build.Run(t); result.Status != 0 {
 		t.Fatalf("%v", result)
@@ -124,7 +126,8 @@ func cpusetCases(kernel string) []bindjob.Case {
 		Ranks:  []string{"process 1 1"},
 	}
 	if kernel == "6.1" {
-		moved.Findings, moved.Ranks, moved.Says = []string{"warn outside-change process"}, []string{"process 1 0-3"}, []string{"into cgroup /job"}
+		moved.Findings, moved.Ranks, moved.Says = []string{"warn outside-change process"}, []string{"process 1 0-3"},
+			[]string{"into cgroup /job"}
 	}
 	return []bindjob.Case{
 		moved,

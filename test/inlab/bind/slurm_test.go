@@ -23,7 +23,8 @@ func TestSlurm(t *testing.T) {
 		}
 		bindjob.Case{Findings: []string{"info overridden rank 0, rank 1"}, Ranks: []string{"0 0 0", "1 1 1"}}.
 			Check(t, site, l.Node(1).Run(t, "cat /tmp/reports/n1.json"))
-		bindjob.Case{Findings: []string{"fail overridden rank 3", "info overridden rank 2"}, Ranks: []string{"2 0 0", "3 1 0-1"}, Says: []string{"libeager.so"}}.
+		bindjob.Case{Findings: []string{"fail overridden rank 3", "info overridden rank 2"},
+			Ranks: []string{"2 0 0", "3 1 0-1"}, Says: []string{"libeager.so"}}.
 			Check(t, site, l.Node(2).Run(t, "cat /tmp/reports/n2.json; exit 1"))
 	})
 	for _, c := range []bindjob.Case{

@@ -17,7 +17,8 @@ import (
 
 const (
 	// The guests have no syslog.
-	standInLogger = `printf '#!/bin/sh\necho "$*" >>/run/logged\n' >/usr/local/bin/logger; chmod +x /usr/local/bin/logger; touch /run/logged`
+	standInLogger = `printf '#!/bin/sh\necho "$*" >>/run/logged\n' >/usr/local/bin/logger; ` +
+		`chmod +x /usr/local/bin/logger; touch /run/logged`
 	// On a slow machine slurmd would start checks faster than they end.
 	oneAtATime = `printf '#!/bin/sh\nexec /usr/bin/flock -n /run/check.lock /usr/local/bin/fabricprobe-health-check\n' >/usr/local/bin/check
 		chmod +x /usr/local/bin/check`
@@ -48,7 +49,8 @@ func healthCheck(t *testing.T, l *lab.Lab) {
 		}
 	}
 	// slurmd checked the healthy node before it registered, and StartSlurm saw it idle.
-	after("[ ! -s /run/logged ]; echo FABRICPROBE_OPTIONS=--misspelt >/etc/default/fabricprobe", "not checked (status 2).*misspelt", "idle none")
+	after("[ ! -s /run/logged ]; echo FABRICPROBE_OPTIONS=--misspelt >/etc/default/fabricprobe",
+		"not checked (status 2).*misspelt", "idle none")
 	after(takePortDown+"; rm /etc/default/fabricprobe", "drained n1", "drain fabricprobe: fail rdma.port-down rxe1:1: ")
 	after("scontrol update nodename=n1 state=drain reason='new fan'; : >/run/logged", "out of service already", "drain new fan")
 }

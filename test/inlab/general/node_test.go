@@ -91,10 +91,12 @@ func portDown(t *testing.T, l *lab.Lab) {
 func addresses(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
 	plant(t, guest, "ip -4 addr flush dev eth2; "+awaitGID("-eq"),
-		"ip rule del table 101; ip rule del table 102; ip -4 addr flush dev eth2; ip addr add "+guest.Address(1)+"/24 dev eth2; "+awaitGID("-gt"))
+		"ip rule del table 101; ip rule del table 102; ip -4 addr flush dev eth2; "+
+			"ip addr add "+guest.Address(1)+"/24 dev eth2; "+awaitGID("-gt"))
 	judge(t, guest, node, "warn rdma.gid-unroutable rxe1:1")
 
-	guest.MustRun(t, "sysctl -qw net.ipv4.conf.{all,eth1,eth2}.arp_{ignore,filter}=0; ip addr add 198.18.1.101/24 dev eth2; "+awaitGID("-gt"))
+	guest.MustRun(t, "sysctl -qw net.ipv4.conf.{all,eth1,eth2}.arp_{ignore,filter}=0; "+
+		"ip addr add 198.18.1.101/24 dev eth2; "+awaitGID("-gt"))
 	paste(t, guest, judge(t, guest, node, "warn rdma.subnet-shared rxe0:1,rxe1:1"))
 	judge(t, guest, node)
 }
@@ -107,7 +109,8 @@ func user(t *testing.T, l *lab.Lab) {
 	paste(t, guest, judge(t, guest, low+lab.AsUser+node, "fail rdma.no-access rxe1:1", "warn rdma.memlock user"))
 	paste(t, guest, judge(t, guest, "rm /dev/infiniband/uverbs0; "+node, "fail rdma.no-access rxe0:1"))
 	judge(t, guest, ample+lab.AsUser+node)
-	if result := guest.Run(t, lab.AsUser+"fabricprobe node --pid 1"); result.Status != 2 || !strings.Contains(result.Stderr, "another user's") {
+	if result := guest.Run(t, lab.AsUser+"fabricprobe node --pid 1"); result.Status != 2 ||
+		!strings.Contains(result.Stderr, "another user's") {
 		t.Errorf("--pid of root's process, as a user:\n%s", result)
 	}
 }
@@ -115,7 +118,8 @@ func user(t *testing.T, l *lab.Lab) {
 func job(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
 	start := func(namespaces, setUp, memlock string) string {
-		job := guest.Start(t, fmt.Sprintf("exec unshare %s bash -ec '%s; exec prlimit --memlock=%s %s bash -c \"echo ready; exec sleep 600\"'", namespaces, setUp, memlock, lab.AsUser))
+		job := guest.Start(t, fmt.Sprintf("exec unshare %s bash -ec '%s; "+
+			"exec prlimit --memlock=%s %s bash -c \"echo ready; exec sleep 600\"'", namespaces, setUp, memlock, lab.AsUser))
 		job.WaitOutput(t, "ready")
 		return fmt.Sprintf("%s --pid %d", node, job.PID)
 	}
@@ -137,7 +141,8 @@ func job(t *testing.T, l *lab.Lab) {
 
 func noLibrary(t *testing.T, l *lab.Lab) {
 	report := judge(t, l.Node(1), `unshare -m bash -ec 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1); `+node+`'`)
-	reported := slices.ContainsFunc(report.Unchecked, func(u probe.Unchecked) bool { return strings.Contains(u.Reason, "libibverbs cannot be loaded") })
+	reported := slices.ContainsFunc(report.Unchecked,
+		func(u probe.Unchecked) bool { return strings.Contains(u.Reason, "libibverbs cannot be loaded") })
 	if !reported || len(report.Node.Ports) != 2 {
 		t.Errorf("got %+v and %+v", report.Unchecked, report.Node.Ports)
 	}

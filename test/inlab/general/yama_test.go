@@ -30,7 +30,8 @@ func testYama(t *testing.T, l *lab.Lab) {
 		}
 	}
 	const setting = "/proc/sys/kernel/yama/ptrace_scope"
-	plant(t, guest, fmt.Sprintf("mkdir /tmp/sim; cd /tmp/sim; cp %s/{provoke,device.so} .; touch state events; chown -R %s .", l.Dir, lab.User),
+	plant(t, guest, fmt.Sprintf("mkdir /tmp/sim; cd /tmp/sim; cp %s/{provoke,device.so} .; touch state events; chown -R %s .",
+		l.Dir, lab.User),
 		"echo 0 >"+setting)
 	for scope, want := range map[int]string{1: "done", 2: "ptrace_scope at most 1"} {
 		got := guest.Run(t, fmt.Sprintf(`echo %d >%s && cd /tmp/sim &&

@@ -9,7 +9,8 @@ import (
 	"fabricprobe/test/lab"
 )
 
-const awaitActive = "until grep -q ACTIVE /sys/class/infiniband/rxe1/ports/1/state && grep -qs :ffff: /sys/class/infiniband/rxe1/ports/1/gids/[0-3]; do sleep 0.1; done"
+const awaitActive = "until grep -q ACTIVE /sys/class/infiniband/rxe1/ports/1/state && " +
+	"grep -qs :ffff: /sys/class/infiniband/rxe1/ports/1/gids/[0-3]; do sleep 0.1; done"
 
 // How much of the pair test a diagnosis needs. The soak runs all of it for each.
 const (
@@ -30,10 +31,12 @@ var diagnoses = []struct {
 		report := f.pair("")
 		f.wantFindings(report, "info pair.rails-isolated rxe0:1,rxe1:1")
 		f.wantRails(report, "rxe0-rxe0 ok", "rxe1-rxe1 ok")
-		f.wantText(report, "RoCE v2, MTU 4096, 198.18.1.1 (GID 1) to 198.18.1.2 (GID 1)", "NCCL_IB_HCA='=rxe0:1,rxe1:1'", "NCCL_CROSS_NIC=0")
+		f.wantText(report, "RoCE v2, MTU 4096, 198.18.1.1 (GID 1) to 198.18.1.2 (GID 1)",
+			"NCCL_IB_HCA='=rxe0:1,rxe1:1'", "NCCL_CROSS_NIC=0")
 		for _, link := range report.Links[:2] {
 			f.wantMeasured(link)
-			if link.CeilingGbps != nil || len(link.Latency) != 1 || !link.Latency[0].Verified || link.Bandwidth[0].Gbps > 1.05*railMbps/1000 {
+			if link.CeilingGbps != nil || len(link.Latency) != 1 || !link.Latency[0].Verified ||
+				link.Bandwidth[0].Gbps > 1.05*railMbps/1000 {
 				f.t.Errorf("got %+v", link)
 			}
 		}

@@ -64,7 +64,8 @@ func testLogins(t *testing.T, l *lab.Lab) {
 func overIPv6(f *fabric) {
 	for node := 1; node <= 2; node++ {
 		address := fmt.Sprintf(" fd00::%d/64 dev eth1", node)
-		f.plant(node, "ip addr add"+address+" nodad; until grep -qs ^fd00 /sys/class/infiniband/rxe0/ports/1/gids/2; do sleep 0.1; done", "ip addr del"+address)
+		f.plant(node, "ip addr add"+address+" nodad; until grep -qs ^fd00 /sys/class/infiniband/rxe0/ports/1/gids/2; "+
+			"do sleep 0.1; done", "ip addr del"+address)
 	}
 	report := f.pair(one + "-x 2")
 	f.wantMeasured(report.Links[0])

@@ -38,7 +38,8 @@ func testFleet(t *testing.T, l *lab.Lab) {
 		if err := os.WriteFile(filepath.Join(l.Dir, "fleet.sbatch"), script, 0o644); err != nil {
 			t.Fatal(err)
 		}
-		job := head.Start(t, "cd "+l.Dir+"; sbatch --wait -N 4 fleet.sbatch >&2; status=$?; cat fabricprobe-*.out; exit $status").Wait(t, 10*time.Minute)
+		job := head.Start(t, "cd "+l.Dir+"; sbatch --wait -N 4 fleet.sbatch >&2; status=$?; cat fabricprobe-*.out; "+
+			"exit $status").Wait(t, 10*time.Minute)
 		t.Log(job)
 		report := head.Run(t, "cat "+l.Dir+"/fabricprobe-*.json").Report(t)
 		wantFleet(t, report, []string{"fleet.bad-port n3 rxe1:1"}, "n1 ok ok ok", "n2 ok ok ok", "n3 bad ok bad", "n4 ok ok ok")
@@ -49,7 +50,8 @@ func testFleet(t *testing.T, l *lab.Lab) {
 		// The report's last line can be pasted.
 		lines := strings.Split(strings.TrimSpace(job.Stdout), "\n")
 		drain := lines[slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "State=DRAIN") })]
-		if got := head.MustRun(t, drain+"\nsinfo -h -R -o '%N %E'\nscontrol update NodeName=n3 State=RESUME"); got != "n3 fabricprobe: fleet.bad-port\n" {
+		if got := head.MustRun(t, drain+"\nsinfo -h -R -o '%N %E'\nscontrol update NodeName=n3 "+
+			"State=RESUME"); got != "n3 fabricprobe: fleet.bad-port\n" {
 			t.Errorf("after %q, sinfo -R says %q", drain, got)
 		}
 	})
@@ -62,8 +64,10 @@ func testFleet(t *testing.T, l *lab.Lab) {
 	})
 
 	t.Run("mpiexec", func(t *testing.T) {
-		report := head.Run(t, token+"salloc -Q -N 4 --exclusive mpiexec.mpich -n 4 -ppn 1 fabricprobe fleet --json --passive --coordinator n1").Report(t)
-		wantFleet(t, report, nil, "n1 ok untested untested", "n2 ok untested untested", "n3 ok untested untested", "n4 ok untested untested")
+		report := head.Run(t, token+"salloc -Q -N 4 --exclusive mpiexec.mpich -n 4 -ppn 1 fabricprobe fleet --json "+
+			"--passive --coordinator n1").Report(t)
+		wantFleet(t, report, nil, "n1 ok untested untested", "n2 ok untested untested", "n3 ok untested untested",
+			"n4 ok untested untested")
 	})
 
 	t.Run("a task dies, and then Ctrl-C", func(t *testing.T) {
@@ -72,10 +76,12 @@ func testFleet(t *testing.T, l *lab.Lab) {
 		// The task's own record of its PID, so that only it is killed.
 		l.Node(4).MustRun(t, loaded+`kill -KILL $(scontrol listpids | awk '$5 == 3 { print $1 }')`)
 		job.WaitOutput(t, "task 3: Killed")
-		time.Sleep(3 * time.Second)                                                        // Beyond the site's WaitTime.
-		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)", job.PID)) // On a terminal, salloc's child is in the foreground.
+		time.Sleep(3 * time.Second) // Beyond the site's WaitTime.
+		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)",
+			job.PID)) // On a terminal, salloc's child is in the foreground.
 		report := job.Wait(t, lab.DefaultTimeout).Report(t)
-		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" || !strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
+		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" ||
+			!strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
 			t.Errorf("want n4 missing, the run stopped early and every CPU given: %+v %s", report.Fleet, unchecked)
 		}
 	})
@@ -87,7 +93,8 @@ func wantFleet(t *testing.T, report *probe.Report, findings []string, nodes ...s
 	t.Helper()
 	var got []string
 	for _, f := range report.Findings {
-		if f.Severity == probe.Fail || f.Severity == probe.Warn && (strings.HasPrefix(f.Rule, "fleet.") || strings.HasPrefix(f.Rule, "pair.")) {
+		if f.Severity == probe.Fail || f.Severity == probe.Warn &&
+			(strings.HasPrefix(f.Rule, "fleet.") || strings.HasPrefix(f.Rule, "pair.")) {
 			got = append(got, f.Rule+" "+f.Host+" "+strings.Join(f.Subjects, ","))
 		}
 	}

@@ -54,7 +54,8 @@ func testExport(t *testing.T, l *lab.Lab) {
 		if err != nil || !bytes.Contains(given, []byte("SLURM_PROCID")) {
 			t.Fatalf("%s did not run: %v", line, err)
 		}
-		want := slices.DeleteFunc(slices.Sorted(strings.FieldsSeq(string(given))), func(v string) bool { return !strings.HasPrefix(v, "NCCL_") })
+		want := slices.DeleteFunc(slices.Sorted(strings.FieldsSeq(string(given))),
+			func(v string) bool { return !strings.HasPrefix(v, "NCCL_") })
 		args := []string{"-i", harness.Binary(t), "env", "--json", "--launch", line + " ./app"}
 		report, err := probe.ReadReport(strings.NewReader(harness.Command{Path: "env", Args: args}.Run(t).Stdout))
 		if err != nil {
