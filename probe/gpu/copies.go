@@ -67,8 +67,7 @@ func (r *run) whyHidden(err error) string {
 
 // copyBetweenGPUs tests each ordered pair. A GPU whose copy hung or failed is left out from then on:
 // it may be wedged, and each further pair would cost the same wait.
-func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostTests []gpurun.HostTest) []gpurun.PeerTest {
-	var tests []gpurun.PeerTest
+func (r *run) copyBetweenGPUs(ctx context.Context, copier *gpuwork.Copier, hostTests []gpurun.HostTest) (tests []gpurun.PeerTest) {
 	for _, from := range hostTests {
 		for _, to := range hostTests {
 			if from.GPU != to.GPU {
@@ -119,10 +118,8 @@ func whyExcluded(test gpurun.HostTest) string {
 }
 
 func (r *run) distance(a, b pcie.Address) pcie.Distance {
-	tree := r.fabric.Tree()
-	first, second := tree.Function(a), tree.Function(b)
-	if first == nil || second == nil {
-		return pcie.Unplaced
+	if tree := r.fabric.Tree(); tree.Function(a) != nil && tree.Function(b) != nil {
+		return tree.Distance(tree.Function(a), tree.Function(b))
 	}
-	return tree.Distance(first, second)
+	return pcie.Unplaced
 }

@@ -77,8 +77,7 @@ func (o Options) test(ctx context.Context, node *facts.Node, agent *nic.Agent) (
 }
 
 // choose returns the GPUs that were asked for, by address.
-func (r *run) choose() ([]*gpuinfo.GPU, error) {
-	var chosen []*gpuinfo.GPU
+func (r *run) choose() (chosen []*gpuinfo.GPU, _ error) {
 	for i, gpu := range r.node.NVIDIA.GPUs {
 		if gpu.Address != "" && len(r.GPUs) == 0 {
 			chosen = append(chosen, &r.node.NVIDIA.GPUs[i])

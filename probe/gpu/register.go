@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
@@ -70,7 +71,7 @@ func (r *run) whyNoPort() string {
 func (r *run) nearPorts(gpu pcie.Address, ports []facts.Port, rank, gpus int) []facts.Port {
 	distance := func(port facts.Port) pcie.Distance { return r.distance(gpu, pcie.Address(port.Device.PCI)) }
 	least := distance(slices.MinFunc(ports, func(a, b facts.Port) int { return cmp.Compare(distance(a), distance(b)) }))
-	near := slices.DeleteFunc(slices.Clone(ports), func(port facts.Port) bool { return distance(port) > max(least, pcie.PXB) })
+	near := lists.Filter(ports, func(port facts.Port) bool { return distance(port) <= max(least, pcie.PXB) })
 	if least <= pcie.PXB {
 		return near
 	}

@@ -67,14 +67,13 @@ func (m match) report(f check.Finding, key ...any) {
 // known reports whether both nodes have what the rules need, and leaves them unchecked if not.
 // It stands in for a check.Need, which has one reason, where each of two nodes may have its own.
 func (m match) known(whyUnread func(*profile.Node) string, rules ...check.Rule) bool {
-	for _, node := range []*profile.Node{m.Reference, m.Node} {
+	unread := lists.Filter([]*profile.Node{m.Reference, m.Node}, func(node *profile.Node) bool { return whyUnread(node) != "" })
+	for _, node := range unread {
 		for _, rule := range rules {
-			if reason := whyUnread(node); reason != "" {
-				m.Skip(rule, reason, node.Name)
-			}
+			m.Skip(rule, whyUnread(node), node.Name)
 		}
 	}
-	return whyUnread(m.Reference) == "" && whyUnread(m.Node) == ""
+	return len(unread) == 0
 }
 
 // lacking returns the reason, for known, of a source that has no such thing.

@@ -21,16 +21,16 @@ var (
 		Name:  "diff.gpu-count",
 		Title: "a node has another number of GPUs",
 		Checks: "Fails if the count of GPUs on the PCI bus differs from the reference node's, or is under expect.gpus in the site " +
-			"file. Warns if it is over that.",
-		Why: "A GPU has usually fallen off the bus. A job that asks for all of them fails to start, or numbers the rest " +
-			"differently.",
+			"file. " +
+			"Warns if it is over that.",
+		Why: "A GPU has usually fallen off the bus. A job that asks for all of them fails to start, or numbers the rest differently.",
 		Fix: "Look for Xid 79 and PCIe errors in the kernel log, then power-cycle the node.",
 	})
 	NICCount = check.Define(check.Rule{
 		Name:  "diff.nic-count",
 		Title: "a node has another number of active fabric ports",
-		Checks: "Fails if the count differs from the reference node's, or is under expect.ports in the site file. Warns if it is over " +
-			"that.",
+		Checks: "Fails if the count differs from the reference node's, or is under expect.ports in the site file. " +
+			"Warns if it is over that.",
 		Why: "Ranks pair their NICs by position. With a different count they pair the wrong ones, or hang while connecting.",
 		Fix: "Run `fabricprobe node` there to see why a port is down or missing, or keep the node out of jobs with the others.",
 	})

@@ -60,8 +60,7 @@ func (m match) nicNames() {
 	default:
 		f.Severity = probe.Warn
 		if off := lists.Filter(theirs, func(name string) bool { return slices.Contains(m.Node.OtherActive, name) }); len(off) > 0 {
-			f = f.WithEvidence(fmt.Sprintf("%s's list would also select ports that are off the fabric here: %s.",
-				reference, prose.List(off)))
+			f = f.WithEvidence(reference + "'s list would also select ports that are off the fabric here: " + prose.List(off) + ".")
 		}
 		if n := len(m.Node.OtherActive); n > 0 {
 			f = f.WithEvidence(fmt.Sprintf("With no NCCL_IB_HCA, NCCL also counts in the %s.", prose.Count(n, "other active port")))

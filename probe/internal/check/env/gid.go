@@ -25,8 +25,7 @@ var (
 	})
 	_ = Job.Add(jobCheck{Order: 90, Rules: check.Rules{GIDIndex}, Run: judge.ncclGIDs,
 		Needs: needs{needRDMA, needNCCLPorts, when(judge.hasRoCERails), known(ncclGID, gidFamily, gidRange, gidVersion)}})
-	_ = Job.Add(jobCheck{Order: 160, Rules: check.Rules{GIDIndex}, Run: judge.ucxGIDs,
-		Needs: needs{needRDMA, known(ucxGID)}})
+	_ = Job.Add(jobCheck{Order: 160, Rules: check.Rules{GIDIndex}, Run: judge.ucxGIDs, Needs: needs{needRDMA, known(ucxGID)}})
 )
 
 // The variables that force a GID, and those that narrow NCCL's search for one.

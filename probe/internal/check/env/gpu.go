@@ -27,8 +27,7 @@ var (
 	})
 	_ = Job.Add(jobCheck{Order: 130, Rules: check.Rules{GDROff}, Run: judge.ncclGPUDirect,
 		Needs: needs{needRDMA, needNCCLPorts, when(judge.hasGPUsAndRails), known(gdrLevelVariable, dmabufVariable)}})
-	_ = Job.Add(jobCheck{Order: 170, Rules: check.Rules{GDROff}, Run: judge.ucxGPUDirect,
-		Needs: needs{needRDMA}})
+	_        = Job.Add(jobCheck{Order: 170, Rules: check.Rules{GDROff}, Run: judge.ucxGPUDirect, Needs: needs{needRDMA}})
 	TopoFile = check.Define(check.Rule{
 		Name:   "env.topo-file",
 		Title:  "NCCL_TOPO_FILE cannot be used, or is for another machine",
@@ -37,27 +36,22 @@ var (
 			"and turns GPUDirect RDMA off.",
 		Fix: "Mount the vendor's file for this machine type into the container, at the path that the variable names.",
 	})
-	_ = Job.Add(jobCheck{Order: 40, Rules: check.Rules{TopoFile}, Run: judge.topologyFile,
-		Needs: needs{known("NCCL_TOPO_FILE")}})
+	_ = Job.Add(jobCheck{Order: 40, Rules: check.Rules{TopoFile}, Run: judge.topologyFile, Needs: needs{known("NCCL_TOPO_FILE")}})
 )
 
 const gdrLevelVariable, dmabufVariable = "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE"
 
 var ifItThenHangs = prose.Advice("If the job then hangs, `sudo fabricprobe node` shows the ACS or IOMMU fault behind it.")
 
+var namedLevels = map[string]pcie.Distance{
+	"LOC": 0, "NVL": 0, "NVB": 0, "C2C": 0,
+	"PIX": pcie.PIX, "PXB": pcie.PXB, "P2C": pcie.PXB, "PXN": pcie.PXB, "PHB": pcie.PHB, "SYS": pcie.SYS,
+}
+
 // parseLevel returns the farthest PCIe path that a level allows, or 0 for none. NCCL ignores a name that it does not know.
 func parseLevel(text string) (farthest pcie.Distance, known bool) {
-	switch text {
-	case "LOC", "NVL", "NVB", "C2C":
-		return 0, true
-	case "PIX":
-		return pcie.PIX, true
-	case "PXB", "P2C", "PXN":
-		return pcie.PXB, true
-	case "PHB":
-		return pcie.PHB, true
-	case "SYS":
-		return pcie.SYS, true
+	if level, named := namedLevels[text]; named {
+		return level, true
 	}
 	if text == "" || text[0] < '0' || text[0] > '9' {
 		return pcie.PXB, false

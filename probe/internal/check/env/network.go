@@ -131,10 +131,8 @@ func (j judge) partitionKey() {
 	if !j.Has(variable) || len(lacking) == 0 {
 		return
 	}
-	var keys []string
 	fix := []string{prose.Advice("Set %s to the index of the job's partition.", variable)}
 	for _, key := range lacking[0].PKeys {
-		keys = append(keys, fmt.Sprintf("0x%04x at index %d", key.Key, key.Index))
 		if int(key.Key) == index || int(key.Partition()) == index || len(lacking[0].PKeys) == 1 {
 			fix = j.set(variable, strconv.Itoa(key.Index))
 		}
@@ -142,6 +140,7 @@ func (j judge) partitionKey() {
 	summary := fmt.Sprintf("%s names an empty slot of the partition table on %s.", j.quote(variable), prose.Count(len(lacking), "port"))
 	finding := PKey.Finding(probe.Fail, summary, subjects(variable, lacking)...).
 		WithEvidence("The variable is an index into each port's table, not a key.").WithFix(fix...)
+	keys := lists.Map(lacking[0].PKeys, func(key rdma.PKey) string { return fmt.Sprintf("0x%04x at index %d", key.Key, key.Index) })
 	if len(keys) > 0 {
 		finding = finding.WithEvidence(lacking[0].Name() + " has " + prose.List(keys) + ".")
 	}

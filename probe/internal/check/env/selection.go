@@ -29,8 +29,7 @@ var (
 	})
 	_ = Job.Add(jobCheck{Order: 80, Rules: check.Rules{HCASelection}, Run: judge.ncclSelection,
 		Needs: needs{needRDMA, needNCCLPorts, known(hcaVariable, "NCCL_IB_DISABLE", "NCCL_NET")}})
-	_ = Job.Add(jobCheck{Order: 140, Rules: check.Rules{HCASelection}, Run: judge.devicesWithoutPorts,
-		Needs: needs{needRDMA}})
+	_ = Job.Add(jobCheck{Order: 140, Rules: check.Rules{HCASelection}, Run: judge.devicesWithoutPorts, Needs: needs{needRDMA}})
 	_ = Job.Add(jobCheck{Order: 150, Rules: check.Rules{HCASelection}, Run: judge.ucxSelection,
 		Needs: needs{needRDMA, known(devicesVariable)}})
 )

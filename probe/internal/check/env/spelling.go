@@ -96,12 +96,11 @@ func (j judge) misread() {
 		if reported || setting.Unknown || setting.Value == "" || !envnames.ReadByLibrary(setting.Name) {
 			continue
 		}
-		if problem, better := misreading(setting); problem != "" {
-			fix := []string{j.unset(setting.Name)}
-			if better != "" {
-				fix = j.set(setting.Name, better)
-			}
-			j.report(Misread.Finding(probe.Warn, problem, setting.Name).WithFix(fix...), "value", setting)
+		switch problem, better := misreading(setting); {
+		case better != "":
+			j.report(Misread.Finding(probe.Warn, problem, setting.Name).WithFix(j.set(setting.Name, better)...), "value", setting)
+		case problem != "":
+			j.report(Misread.Finding(probe.Warn, problem, setting.Name).WithFix(j.unset(setting.Name)), "value", setting)
 		}
 	}
 }

@@ -23,8 +23,7 @@ var (
 			"without cuda_copy cannot handle GPU buffers.",
 		Fix: "Unset UCX_TLS, or list rc,sm,self,cuda.",
 	})
-	_ = Job.Add(jobCheck{Order: 50, Rules: check.Rules{UCXTLS}, Run: judge.transports,
-		Needs: needs{known("UCX_TLS")}})
+	_   = Job.Add(jobCheck{Order: 50, Rules: check.Rules{UCXTLS}, Run: judge.transports, Needs: needs{known("UCX_TLS")}})
 	Shm = check.Define(check.Rule{
 		Name:  "env.shm",
 		Title: "ranks of one node cannot use shared memory",
@@ -33,8 +32,7 @@ var (
 		Why: "NCCL fails to start when /dev/shm fills up. With both transports off, GPUs of one node talk through the network.",
 		Fix: "Start the container with --shm-size=1g or --ipc=host, and remove the two settings.",
 	})
-	_ = Job.Add(jobCheck{Order: 60, Rules: check.Rules{Shm}, Run: judge.sharedMemory,
-		Needs: needs{needNCCL}})
+	_ = Job.Add(jobCheck{Order: 60, Rules: check.Rules{Shm}, Run: judge.sharedMemory, Needs: needs{needNCCL}})
 )
 
 const (

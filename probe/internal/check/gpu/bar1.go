@@ -39,27 +39,22 @@ func (j *judge) bar1() {
 		switch bar := gpu.BAR1; {
 		case bar == nil || bar.Total == 0:
 		case free(bar) < fullBAR1:
-			finding := BAR1.Finding(probe.Warn,
-				j.name(gpu.Address)+" has no room left in BAR1, so registering more of its memory will fail.", gpu.Address)
-			finding.Evidence, finding.Fix = []string{describeBAR1(bar)}, bar1Fix(gpu)
-			j.Report(finding)
+			summary := j.name(gpu.Address) + " has no room left in BAR1, so registering more of its memory will fail."
+			j.Report(BAR1.Finding(probe.Warn, summary, gpu.Address).WithEvidence(describeBAR1(bar) + ".").WithFix(bar1Fix(gpu)...))
 		case bar.Total <= smallBAR1:
 			small = append(small, gpu.Address)
 		}
 	}
 	if len(small) > 0 {
-		finding := BAR1.Finding(probe.Info,
-			j.agree(small, "has", "have")+" a BAR1 of 256 MiB or less, which bounds the GPU memory that NICs can have registered at once.",
-			small...)
-		finding.Fix = []string{enlargeBAR1}
-		j.Report(finding)
+		const effect = " a BAR1 of 256 MiB or less, which bounds the GPU memory that NICs can have registered at once."
+		j.Report(BAR1.Finding(probe.Info, j.agree(small, "has", "have")+effect, small...).WithFix(enlargeBAR1))
 	}
 }
 
 func free(bar *gpuinfo.Space) int64 { return bar.Total - bar.Used }
 
 func describeBAR1(bar *gpuinfo.Space) string {
-	return fmt.Sprintf("%s of its %s BAR1 is free.", prose.Bytes(free(bar)), prose.Bytes(bar.Total))
+	return fmt.Sprintf("%s of its %s BAR1 is free", prose.Bytes(free(bar)), prose.Bytes(bar.Total))
 }
 
 func bar1Fix(gpu *gpuinfo.GPU) []string {

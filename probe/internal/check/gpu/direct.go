@@ -7,6 +7,7 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/facts"
@@ -30,6 +31,7 @@ var (
 	})
 	_ = Cards.Add(gpuCheck{Order: 70, Rules: check.Rules{Direct}, Run: (*judge).directRuledOut})
 	_ = Refusals.Add(gpuCheck{Rules: check.Rules{Direct}, Run: (*judge).refusals})
+	_ = Tests.Add(gpuCheck{Order: 30, Rules: check.Rules{Direct}, Run: (*judge).registrations})
 
 	// OnRail holds the checks of one rail of a pair test.
 	OnRail = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedPairRail}, View: check.Plain}
@@ -41,6 +43,30 @@ func leftAlone(p *check.Pass) {
 		if why := p.Rail.GPUSkipped[at]; why != "" {
 			p.SkipApart(probe.Unchecked{Rule: Direct.Name, Reason: why, Host: side.End.Host, Subjects: []string{side.Name()}})
 		}
+	}
+}
+
+func (j *judge) registrations() {
+	for _, test := range j.GPURun.Registrations {
+		gpu := string(test.GPU)
+		entry := probe.Registration{GPU: gpu, Device: test.Device, Route: test.Route}
+		if test.Distance < pcie.Unplaced {
+			entry.Class = test.Distance.String()
+		}
+		switch {
+		case test.Skipped != "":
+			j.Skip(Direct, test.Skipped, gpu)
+			continue
+		case test.Err == nil || test.Refused(): // Refusals has that
+		case facts.Hung(test.Err):
+			summary := "Registering the memory of " + j.name(gpu) + " with " + test.Device + " hangs or crashes."
+			j.add(Direct.Finding(probe.Fail, summary, gpu, test.Device).WithEvidence(test.Err.Error()+".").
+				WithFix("journalctl -k -n 50", "# Drain the node and reboot."))
+		default: // The attempt never came as far as GPU memory.
+			j.Skip(Direct, test.Device+": "+test.Err.Error(), gpu)
+			continue
+		}
+		j.Graded.Registrations = append(j.Graded.Registrations, entry)
 	}
 }
 
@@ -70,8 +96,7 @@ func (j *judge) mergeRefusals(same []check.Finding) check.Finding {
 }
 
 func directFinding(severity probe.Severity, summary string, subjects []string, causes []cause, evidence []string) check.Finding {
-	finding := Direct.Finding(severity, summary, subjects...)
-	finding.Evidence = evidence
+	finding := Direct.Finding(severity, summary, subjects...).WithEvidence(evidence...)
 	if len(causes) > 1 {
 		finding.Fix = []string{"# One route is enough, and dma-buf needs no OFED."}
 	}

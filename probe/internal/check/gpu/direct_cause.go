@@ -25,17 +25,14 @@ type cause struct {
 	fix          []string
 }
 
-func newCause(key, missing string, fix ...string) cause {
-	return cause{key: key, missing: missing, fix: fix}
-}
+func newCause(key, missing string, fix ...string) cause { return cause{key, missing, fix} }
 
 func joinCauses(causes []cause) (joined cause) {
-	var sentences []string
 	for _, c := range causes {
-		joined.key += c.key + " "
-		sentences, joined.fix = append(sentences, c.missing), lists.AddNew(joined.fix, c.fix...)
+		joined.fix = lists.AddNew(joined.fix, c.fix...)
 	}
-	joined.key, joined.missing = strings.TrimSpace(joined.key), strings.Join(sentences, ". ")
+	joined.key = strings.Join(lists.Map(causes, func(c cause) string { return c.key }), " ")
+	joined.missing = strings.Join(lists.Map(causes, func(c cause) string { return c.missing }), ". ")
 	return joined
 }
 
@@ -67,9 +64,7 @@ type setting struct {
 
 func (j *judge) setting(gpu pcie.Address, device string) setting {
 	s := setting{host: j.Node.Host, flavour: j.Flavour, driver: cmp.Or(j.Driver.Version, j.Node.Host.Versions["nvidia"])}
-	if found := j.GPU(gpu); found != nil {
-		s.gpu = *found
-	}
+	s.gpu = *cmp.Or(j.GPU(gpu), &gpuinfo.GPU{})
 	s.nic, _ = lists.Find(j.Node.RDMA, func(d rdma.Device) bool { return d.Name == device })
 	return s
 }
@@ -124,8 +119,8 @@ func (s setting) exportObstacles() []cause {
 	case olderThan(s.driver, 515):
 		return []cause{newCause("old-driver", "dma-buf needs NVIDIA driver 515 or later, and this is "+s.driver, installOpenModule)}
 	case s.flavour == facts.ProprietaryModule:
-		return []cause{newCause("proprietary", "dma-buf needs NVIDIA's open kernel module, and the proprietary one is loaded",
-			installOpenModule)}
+		const missing = "dma-buf needs NVIDIA's open kernel module, and the proprietary one is loaded"
+		return []cause{newCause("proprietary", missing, installOpenModule)}
 	}
 	return nil
 }
@@ -195,8 +190,7 @@ func (s setting) stopsBoth(routes []facts.RouteFailure) (cause, bool) {
 		return geForce, true
 	case outOfRoom && bar != nil && (bar.Total <= smallBAR1 || free(bar) < smallBAR1):
 		return newCause(fmt.Sprint("bar1 ", bar.Total>>20, free(bar)>>20),
-			"BAR1, the window through which a NIC reaches it, has too little room: "+strings.TrimSuffix(describeBAR1(bar),
-				"."), bar1Fix(&s.gpu)...), true
+			"BAR1, the window through which a NIC reaches it, has too little room: "+describeBAR1(bar), bar1Fix(&s.gpu)...), true
 	}
 	return cause{}, false
 }

@@ -3,7 +3,6 @@ package gpucheck
 import (
 	"fmt"
 	"slices"
-	"strconv"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
@@ -78,8 +77,7 @@ func stuckFinding(stuck facts.Stuck) check.Finding {
 		finding.Summary, finding.Subjects = fmt.Sprintf("The GPU at %s does not answer.", stuck.Device), []string{stuck.Device}
 		reset = prose.Advice("Drain the node, then reboot or run: nvidia-smi --gpu-reset -i %s", stuck.Device)
 	}
-	finding.Evidence, finding.Fix = []string{stuck.Action + "."}, []string{kernelLog, reset}
-	return finding
+	return finding.WithEvidence(stuck.Action+".").WithFix(kernelLog, reset)
 }
 
 // unlisted accounts for the GPUs on the bus when NVML listed none.
@@ -92,14 +90,12 @@ func (j *judge) unlisted() {
 	case len(onBus) == 0:
 		// Images often carry the libraries to nodes that have no GPU.
 	case j.Trouble == facts.DriverNotLoaded && j.Node.Host.Versions["nvidia"] == "":
-		finding := Driver.Finding(probe.Fail, j.agree(onBus, "has", "have")+" no driver: the nvidia module is not loaded.", onBus...)
-		finding.Fix = []string{"modprobe nvidia",
-			"# If that fails, build the module for the running kernel, and check that nouveau is not loaded:", "dkms status"}
-		j.Report(finding)
+		summary := j.agree(onBus, "has", "have") + " no driver: the nvidia module is not loaded."
+		j.Report(Driver.Finding(probe.Fail, summary, onBus...).WithFix("modprobe nvidia",
+			"# If that fails, build the module for the running kernel, and check that nouveau is not loaded:", "dkms status"))
 	case j.Trouble == facts.DriverFailed:
-		finding := Driver.Finding(probe.Fail, "NVML does not start, so neither will a CUDA program.", onBus...)
-		finding.Evidence, finding.Fix = []string{j.TroubleDetail + "."}, []string{kernelLog, "# Drain the node and reboot."}
-		j.Report(finding)
+		j.Report(Driver.Finding(probe.Fail, "NVML does not start, so neither will a CUDA program.", onBus...).
+			WithEvidence(j.TroubleDetail+".").WithFix(kernelLog, "# Drain the node and reboot."))
 	}
 }
 
@@ -117,15 +113,13 @@ func whyUnlisted(node *facts.Node) string {
 }
 
 func driverMismatch(node *facts.Node, detail string, subjects []string) check.Finding {
-	finding := Driver.Finding(probe.Fail,
-		"The NVIDIA libraries and the loaded kernel module differ in version, so no CUDA program starts.", subjects...)
-	finding.Evidence = []string{"The driver says: " + detail + "."}
+	const summary = "The NVIDIA libraries and the loaded kernel module differ in version, so no CUDA program starts."
+	finding := Driver.Finding(probe.Fail, summary, subjects...).WithEvidence("The driver says: " + detail + ".")
 	if version := node.Host.Versions["nvidia"]; version != "" {
-		finding.Evidence = append(finding.Evidence, "The loaded module is version "+version+".")
+		finding = finding.WithEvidence("The loaded module is version " + version + ".")
 	}
-	finding.Fix = []string{"# Reboot, so that the upgraded module is loaded. " +
-		"In a container, use the host's driver libraries and not the image's."}
-	return finding
+	return finding.WithFix("# Reboot, so that the upgraded module is loaded. " +
+		"In a container, use the host's driver libraries and not the image's.")
 }
 
 func (j *judge) missing() {
@@ -139,17 +133,18 @@ func (j *judge) missing() {
 		}
 	}
 	absent := j.absentFromNVML()
-	switch {
+	switch addresses := facts.Addresses(absent); {
 	case len(absent) > 0 && len(j.Stuck) > 0:
-		j.skipNVML("NVML does not answer", facts.Addresses(absent)...)
+		j.skipNVML("NVML does not answer", addresses...)
 	case len(absent) > 0:
 		evidence := unplaced
 		for _, function := range absent {
-			if function.Driver != "nvidia" {
-				evidence = append(evidence, fmt.Sprintf("%s is bound to %s.", function.Address, driverName(function)))
+			if function.Driver == "" {
+				evidence = append(evidence, fmt.Sprintf("%s is bound to no driver.", function.Address))
+			} else if function.Driver != "nvidia" {
+				evidence = append(evidence, fmt.Sprintf("%s is bound to %q.", function.Address, function.Driver))
 			}
 		}
-		addresses := facts.Addresses(absent)
 		j.addMissing(j.agree(addresses, "is", "are")+" on the PCI bus, but not among the driver's GPUs.", evidence, addresses...)
 	case len(unplaced) > 0:
 		j.addMissing("The driver cannot reach "+prose.Count(len(unplaced), "GPU")+" that it knows of.", unplaced)
@@ -157,17 +152,9 @@ func (j *judge) missing() {
 	j.absentFromBus()
 }
 
-func driverName(function *pcie.Function) string {
-	if function.Driver == "" {
-		return "no driver"
-	}
-	return strconv.Quote(function.Driver)
-}
-
 func (j *judge) addMissing(summary string, evidence []string, subjects ...string) {
-	finding := Missing.Finding(probe.Fail, summary, subjects...)
-	finding.Evidence, finding.Fix = evidence, []string{kernelLog, powerCycle}
-	j.Report(finding)
+	j.Report(Missing.Finding(probe.Fail, summary, subjects...).WithEvidence(evidence...).
+		WithFix(kernelLog, "# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."))
 }
 
 func (j *judge) absentFromNVML() (absent []*pcie.Function) {
@@ -190,10 +177,9 @@ func (j *judge) absentFromBus() {
 	case j.Node.PCIUnread != "":
 		j.Skip(Missing, j.Node.PCIUnread, absent...)
 	default:
-		finding := Missing.Finding(probe.Info,
-			j.agree(absent, "is", "are")+" known to the driver, but not on the PCI bus as seen from here.", absent...)
-		finding.Evidence = []string{"A sandbox such as gVisor or WSL hides the bus, and with it the PCIe paths to the NICs."}
-		finding.Fix = []string{"# Run fabricprobe on the host to have those paths judged."}
-		j.Report(finding)
+		summary := j.agree(absent, "is", "are") + " known to the driver, but not on the PCI bus as seen from here."
+		j.Report(Missing.Finding(probe.Info, summary, absent...).
+			WithEvidence("A sandbox such as gVisor or WSL hides the bus, and with it the PCIe paths to the NICs.").
+			WithFix("# Run fabricprobe on the host to have those paths judged."))
 	}
 }

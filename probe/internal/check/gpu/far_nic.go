@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -28,70 +29,40 @@ var (
 	_ = Placement.Add(check.Check[*check.Pass]{Rules: check.Rules{FarNIC}, Run: farNICs})
 )
 
-// farGPU is a GPU whose best NIC lies beyond its switch.
-type farGPU struct {
-	gpu, nic *topo.Device
-	path     pcie.Path
-}
-
 func farNICs(p *check.Pass) {
 	l, _ := topo.NewLayout(p.Node, p.Fabric) // NeedLayout has tried it.
 	nics, flat := l.FabricNICs(), l.Flat()
 	if !slices.ContainsFunc(nics, func(nic *topo.Device) bool { return !nic.Down() }) {
 		return
 	}
-	var byDesign []farGPU
+	var byDesign []*topo.Device
+	var paths []string
 	for i, nic := range l.BestNICs() {
 		gpu := l.GPUs[i]
 		if nic == nil || flat || gpu.Root == "" {
 			slices.Sort(p.Skip(FarNIC, l.WhyUnplaced(gpu.Function), string(gpu.Address)))
 			continue
 		}
-		far := farGPU{gpu, nic, l.Tree.Path(gpu.Function, nic.Function)}
-		distance := far.path.Distance
-		if distance <= pcie.PXB || l.HasDataDirect(gpu) || l.OnGrace(gpu.Function) && distance < pcie.SYS {
+		path := l.Tree.Path(gpu.Function, nic.Function)
+		if path.Distance <= pcie.PXB || l.HasDataDirect(gpu) || l.OnGrace(gpu.Function) && path.Distance < pcie.SYS {
 			continue
 		}
-		nearer := slices.DeleteFunc(slices.Clone(nics), func(d *topo.Device) bool {
-			return l.Tree.Distance(gpu.Function, d.Function) >= distance
-		})
-		if len(nearer) > 0 {
-			p.Report(far.becauseDown(nearer))
-		} else {
-			byDesign = append(byDesign, far)
+		way := fmt.Sprintf("%s is %s to %s", gpu, path.Distance, nic)
+		if gbps, _ := path.Ceiling(); gbps > 0 {
+			way += fmt.Sprintf(", at up to %.0f Gb/s", gbps)
 		}
+		nearer := lists.Filter(nics, func(d *topo.Device) bool { return l.Tree.Distance(gpu.Function, d.Function) < path.Distance })
+		if len(nearer) == 0 {
+			byDesign, paths = append(byDesign, gpu), append(paths, way+".")
+			continue
+		}
+		summary := fmt.Sprintf("With %s down, %s has to use a NIC across the CPU.", topo.Labels(nearer), gpu.Label)
+		p.Report(FarNIC.Finding(probe.Warn, summary, string(gpu.Address)).WithEvidence(way + ".").
+			WithFix(prose.Advice("Bring %s up; rdma.port-down says how.", topo.Labels(nearer))))
 	}
 	if len(byDesign) > 0 {
-		p.Report(farByDesign(byDesign))
+		summary := "No fabric NIC shares a PCIe switch with " + topo.Labels(byDesign) + ", so by default NCCL copies through host memory."
+		p.Report(FarNIC.Finding(probe.Info, summary, topo.Addresses(byDesign)...).WithEvidence(paths...).WithFix(
+			"# Nothing is broken: the machine has no nearer NIC. NCCL_NET_GDR_LEVEL=SYS forces GPUDirect; measure before keeping it."))
 	}
-}
-
-func (f farGPU) String() string {
-	ceiling := ""
-	if gbps, _ := f.path.Ceiling(); gbps > 0 {
-		ceiling = fmt.Sprintf(", at up to %.0f Gb/s", gbps)
-	}
-	return fmt.Sprintf("%s is %s to %s%s.", f.gpu, f.path.Distance, f.nic, ceiling)
-}
-
-func (f farGPU) becauseDown(nearer []*topo.Device) check.Finding {
-	finding := FarNIC.Finding(probe.Warn,
-		fmt.Sprintf("With %s down, %s has to use a NIC across the CPU.", topo.Labels(nearer), f.gpu.Label), string(f.gpu.Address))
-	finding.Evidence = []string{f.String()}
-	finding.Fix = []string{prose.Advice("Bring %s up; rdma.port-down says how.", topo.Labels(nearer))}
-	return finding
-}
-
-func farByDesign(far []farGPU) check.Finding {
-	finding := FarNIC.Finding(probe.Info, "")
-	var gpus []*topo.Device
-	for _, f := range far {
-		gpus, finding.Evidence = append(gpus, f.gpu), append(finding.Evidence, f.String())
-	}
-	finding.Subjects = topo.Addresses(gpus)
-	finding.Summary = fmt.Sprintf("No fabric NIC shares a PCIe switch with %s, so by default NCCL copies through host memory.",
-		topo.Labels(gpus))
-	finding.Fix = []string{"# Nothing is broken: the machine has no nearer NIC. NCCL_NET_GDR_LEVEL=SYS forces GPUDirect; " +
-		"measure before keeping it."}
-	return finding
 }

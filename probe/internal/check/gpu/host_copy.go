@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -38,10 +39,9 @@ var (
 const slowShare = 0.6
 
 func (j *judge) hostCopies() {
-	tests := j.GPURun.Host
 	var unstarted []string
 	var startFault *facts.Fault
-	for _, test := range tests {
+	for _, test := range j.GPURun.Host {
 		entry := probe.HostCopy{GPU: string(test.GPU), Name: facts.GPULabel(j.tree, test.GPU), Status: probe.CopySkipped}
 		switch {
 		case test.Skipped != "":
@@ -51,7 +51,7 @@ func (j *judge) hostCopies() {
 		case test.Err != nil:
 			entry.Status = j.hostCopyFailed(entry.GPU, facts.AsFault(test.Err))
 		default:
-			j.hostCopyMeasured(&entry, test, fastest(tests))
+			j.hostCopyMeasured(&entry, test)
 		}
 		j.Graded.HostCopies = append(j.Graded.HostCopies, entry)
 		j.position++
@@ -79,11 +79,9 @@ func (j *judge) cudaDidNotStart(addresses []string, fault *facts.Fault) {
 	case gpurun.Mismatch:
 		j.add(driverMismatch(j.Node, fault.Message, addresses))
 	case gpurun.NoStart:
-		finding := Driver.Finding(probe.Fail, "NVML lists the GPUs, but CUDA does not start.", addresses...)
-		finding.Evidence = []string{fault.Message + "."}
-		finding.Fix = []string{"# CUDA also needs the UVM module and /dev/nvidia-uvm, inside a container too. As root:",
-			"nvidia-modprobe -u -c 0", kernelLog}
-		j.add(finding)
+		j.add(Driver.Finding(probe.Fail, "NVML lists the GPUs, but CUDA does not start.", addresses...).WithEvidence(fault.Message+".").
+			WithFix("# CUDA also needs the UVM module and /dev/nvidia-uvm, inside a container too. As root:",
+				"nvidia-modprobe -u -c 0", kernelLog))
 	case facts.FaultStuck:
 		finding := stuckFinding(facts.Stuck{Action: fault.Message})
 		finding.Subjects = addresses
@@ -108,11 +106,8 @@ func (j *judge) hostCopyFailed(address string, fault *facts.Fault) probe.CopySta
 }
 
 func (j *judge) addCopyFailed(address, summary string, evidence ...string) {
-	finding := CopyFailed.Finding(probe.Fail, summary, address)
-	finding.Evidence = evidence
-	finding.Fix = []string{"# Drain the node, and look for the cause:", "journalctl -k --grep 'NVRM|Xid|DMAR|AMD-Vi'",
-		prose.Command("nvidia-smi -i %s -q -d ECC", address)}
-	j.add(finding)
+	j.add(CopyFailed.Finding(probe.Fail, summary, address).WithEvidence(evidence...).WithFix("# Drain the node, and look for the cause:",
+		"journalctl -k --grep 'NVRM|Xid|DMAR|AMD-Vi'", prose.Command("nvidia-smi -i %s -q -d ECC", address)))
 }
 
 func describeDamage(way string, flow gpurun.Flow) string {
@@ -120,22 +115,13 @@ func describeDamage(way string, flow gpurun.Flow) string {
 		prose.Bytes(gpurun.CopySize), flow.FirstWrong)
 }
 
-// worse returns the rate of the slower direction.
-func worse(t gpurun.HostTest) float64 { return min(t.ToGPU.Gbps, t.FromGPU.Gbps) }
+// slowerWay returns the rate of the slower direction.
+func slowerWay(t gpurun.HostTest) float64 { return min(t.ToGPU.Gbps, t.FromGPU.Gbps) }
 
-func fastest(tests []gpurun.HostTest) (gbps float64) {
-	for _, test := range tests {
-		gbps = max(gbps, worse(test))
-	}
-	return gbps
-}
-
-// hostCopyMeasured takes the rate of the node's fastest GPU as best.
-func (j *judge) hostCopyMeasured(entry *probe.HostCopy, test gpurun.HostTest, best float64) {
+func (j *judge) hostCopyMeasured(entry *probe.HostCopy, test gpurun.HostTest) {
 	entry.Status, entry.Size, entry.CPUs = probe.CopyOK, gpurun.CopySize, test.CPUs.String()
 	entry.ToGPUGbps, entry.FromGPUGbps = prose.Tenths(test.ToGPU.Gbps), prose.Tenths(test.FromGPU.Gbps)
-	loaded := gpurun.LinkMode(test.Link.Gen, test.Link.Width)
-	if loaded.Known() {
+	if loaded := gpurun.LinkMode(test.Link.Gen, test.Link.Width); loaded.Known() {
 		entry.Link = loaded.String()
 	}
 	if function := j.tree.Function(test.GPU); function != nil && j.tree.OverC2C(function) {
@@ -145,9 +131,9 @@ func (j *judge) hostCopyMeasured(entry *probe.HostCopy, test gpurun.HostTest, be
 		j.Skip(CopySlow, whyUnknown, entry.GPU)
 	} else {
 		entry.CeilingGbps, entry.LimitedBy = new(prose.Tenths(ceiling)), string(limit)
-		if worse(test) < slowShare*ceiling {
+		if slowerWay(test) < slowShare*ceiling {
 			entry.Status = probe.CopySlow
-			j.add(j.slowHostCopy(*entry, test, best))
+			j.add(j.slowHostCopy(*entry, test))
 		}
 	}
 
@@ -164,7 +150,7 @@ func (j *judge) hostCopyMeasured(entry *probe.HostCopy, test gpurun.HostTest, be
 	}
 }
 
-func (j *judge) slowHostCopy(entry probe.HostCopy, test gpurun.HostTest, best float64) check.Finding {
+func (j *judge) slowHostCopy(entry probe.HostCopy, test gpurun.HostTest) check.Finding {
 	ceiling := *entry.CeilingGbps
 	finding := CopySlow.Finding(probe.Warn, fmt.Sprintf("%s takes %s from the host and gives %s back, though its path carries %s.",
 		j.name(entry.GPU), prose.CopyRate(entry.ToGPUGbps), prose.CopyRate(entry.FromGPUGbps), prose.CopyRate(ceiling)), entry.GPU)
@@ -179,22 +165,20 @@ func (j *judge) slowHostCopy(entry probe.HostCopy, test gpurun.HostTest, best fl
 	// A stretch of the path that cannot be seen explains a low rate, down to that of the oldest hosts.
 	hidden, least := false, min(ceiling, gpurun.LinkMode(gpurun.SlowestSlot, 16).Gbps(0))
 	if j.virtual(gpu) {
-		hidden, least = true, max(least, min(best, ceiling))
-		finding.Evidence = append(finding.Evidence,
-			"The links above the GPU are hidden in a VM, and may be slower or shared with other guests.")
+		fastestGPU := slices.Max(lists.Map(j.GPURun.Host, slowerWay))
+		hidden, least = true, max(least, min(fastestGPU, ceiling))
+		finding = finding.WithEvidence("The links above the GPU are hidden in a VM, and may be slower or shared with other guests.")
 	} else if j.Node.Host.IOMMU == facts.IOMMUTranslating {
-		finding.Evidence = append(finding.Evidence, "The IOMMU translates the GPU's accesses.")
-		finding.Fix = append(finding.Fix, "# Boot with iommu=pt.")
+		finding = finding.WithEvidence("The IOMMU translates the GPU's accesses.").WithFix("# Boot with iommu=pt.")
 	}
 	if function := j.tree.Function(test.GPU); function != nil && function.CPUs != "" && test.CPUs.IsZero() {
 		hidden = true
-		finding.Evidence = append(finding.Evidence,
-			"This process may use no CPU next to the GPU, so the host memory may be on another socket.")
+		finding = finding.WithEvidence("This process may use no CPU next to the GPU, so the host memory may be on another socket.")
 		finding.Fix = []string{prose.Command("taskset -c %s fabricprobe gpu --gpu %s", function.CPUs, entry.GPU)}
 	} else if hidden {
 		finding.Fix = []string{"# Compare with another VM of this type. If that is faster, give this one back to its provider."}
 	}
-	if hidden && worse(test) >= slowShare*least {
+	if hidden && slowerWay(test) >= slowShare*least {
 		finding.Severity = probe.Info
 	}
 	return finding

@@ -40,8 +40,7 @@ func (j *judge) add(finding check.Finding) {
 }
 
 // readOn returns the GPUs of which a topic was read, and records the others as unchecked.
-func (j *judge) readOn(rule check.Rule, topic gpuinfo.Topic) []*gpuinfo.GPU {
-	var read []*gpuinfo.GPU
+func (j *judge) readOn(rule check.Rule, topic gpuinfo.Topic) (read []*gpuinfo.GPU) {
 	for i := range j.GPUs {
 		switch gpu := &j.GPUs[i]; {
 		case gpu.Failure != "": // gpu.missing has it
@@ -81,7 +80,4 @@ func hardwarePorts(fabric facts.Fabric) []facts.Port {
 	return lists.Filter(fabric.Ports, func(port facts.Port) bool { return port.Device.Parent == "" })
 }
 
-const (
-	kernelLog  = "journalctl -k --grep 'NVRM|Xid'"
-	powerCycle = "# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."
-)
+const kernelLog = "journalctl -k --grep 'NVRM|Xid'"

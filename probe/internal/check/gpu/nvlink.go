@@ -66,20 +66,14 @@ func (j *judge) fabricManager() {
 }
 
 func (j *judge) noFabric(addresses []string, evidence ...string) check.Finding {
-	finding := FabricManager.Finding(probe.Fail,
-		j.agree(addresses, "has", "have")+" not joined the NVLink fabric, so CUDA cannot start.", addresses...)
-	finding.Evidence = evidence
+	summary := j.agree(addresses, "has", "have") + " not joined the NVLink fabric, so CUDA cannot start."
+	finding := FabricManager.Finding(probe.Fail, summary, addresses...).WithEvidence(evidence...)
 	if gpu := j.GPU(pcie.Address(addresses[0])); gpu != nil && rackScale.MatchString(gpu.Model) {
-		finding.Fix = []string{"# In an NVLink rack, Fabric Manager runs on the switch trays and not on this node. " +
-			"Check it there, then reset the GPUs or reboot.", kernelLog}
-		return finding
+		return finding.WithFix("# In an NVLink rack, Fabric Manager runs on the switch trays and not on this node. "+
+			"Check it there, then reset the GPUs or reboot.", kernelLog)
 	}
-	finding.Fix = []string{
-		"systemctl enable --now nvidia-fabricmanager",
-		"journalctl -u nvidia-fabricmanager -n 20",
-		prose.Advice("Its version must be the driver's (%s). If it was restarted under running GPUs, reset them or reboot.",
-			j.Driver.Version),
-	}
+	finding = finding.WithFix("systemctl enable --now nvidia-fabricmanager", "journalctl -u nvidia-fabricmanager -n 20", prose.Advice(
+		"Its version must be the driver's (%s). If it was restarted under running GPUs, reset them or reboot.", j.Driver.Version))
 	if j.Node.Host.Platform == facts.VM {
 		finding.Fix = append(finding.Fix, "# If this VM was not given the NVSwitches, Fabric Manager runs on its host.")
 	}
@@ -91,28 +85,23 @@ func (j *judge) nvlinks() {
 		// MIG turns NVLink off, and links are trained only once Fabric Manager has run.
 		return facts.InMIGMode(gpu) || unregistered(gpu)
 	})
-	down := map[probe.Severity][]*gpuinfo.GPU{}
-	for _, gpu := range gpus {
-		twins := slices.DeleteFunc(slices.Clone(gpus), func(other *gpuinfo.GPU) bool { return other == gpu || other.Model != gpu.Model })
-		if severity := j.lacksLinks(gpu, twins); severity != "" {
-			down[severity] = append(down[severity], gpu)
-		}
-	}
 	for _, severity := range []probe.Severity{probe.Warn, probe.Info} {
-		if len(down[severity]) > 0 {
-			j.Report(j.linksDown(severity, down[severity]))
+		if down := lists.Filter(gpus, func(gpu *gpuinfo.GPU) bool { return j.lacksLinks(gpu, gpus) == severity }); len(down) > 0 {
+			j.Report(j.linksDown(severity, down))
 		}
 	}
 }
 
 // lacksLinks says how much a GPU's inactive links matter, if at all. Cards leave links unused by
 // design: all without a bridge, and 6 of an H100 PCIe's 18 with one.
-func (j *judge) lacksLinks(gpu *gpuinfo.GPU, twins []*gpuinfo.GPU) probe.Severity {
+func (j *judge) lacksLinks(gpu *gpuinfo.GPU, all []*gpuinfo.GPU) probe.Severity {
+	twins := lists.Filter(all, func(other *gpuinfo.GPU) bool { return other != gpu && other.Model == gpu.Model })
 	up, most, switched := facts.NVLinksUp(gpu), 0, facts.NVLinksToSwitch(gpu) > 0
 	for _, twin := range twins {
 		most, switched = max(most, facts.NVLinksUp(twin)), switched || facts.NVLinksToSwitch(twin) > 0
 	}
-	onBoard := switched || j.isSXM(gpu)
+	function := j.tree.Function(pcie.Address(gpu.Address))
+	onBoard := switched || strings.Contains(gpu.Model, "SXM") || function != nil && strings.Contains(function.Model(), "SXM")
 	// A800 and H800 are sold with links turned off, and a VM loses the links to GPUs outside it.
 	expectsAll := switched && !strings.Contains(gpu.Model, "800") || onBoard && up == 0
 	switch {
@@ -128,38 +117,25 @@ func (j *judge) lacksLinks(gpu *gpuinfo.GPU, twins []*gpuinfo.GPU) probe.Severit
 	return ""
 }
 
-func (j *judge) isSXM(gpu *gpuinfo.GPU) bool {
-	function := j.tree.Function(pcie.Address(gpu.Address))
-	return strings.Contains(gpu.Model, "SXM") || function != nil && strings.Contains(function.Model(), "SXM")
-}
-
 func (j *judge) linksDown(severity probe.Severity, gpus []*gpuinfo.GPU) check.Finding {
 	var addresses, evidence []string
 	for _, gpu := range gpus {
-		var numbers []string
-		for _, link := range gpu.NVLinks {
-			if !link.Up {
-				numbers = append(numbers, strconv.Itoa(link.Number))
-			}
-		}
+		down := lists.Filter(gpu.NVLinks, func(link gpuinfo.NVLink) bool { return !link.Up })
 		line := fmt.Sprintf("%s has %d of %d links up", j.name(gpu.Address), facts.NVLinksUp(gpu), len(gpu.NVLinks))
 		if facts.NVLinksUp(gpu) > 0 {
-			line += "; down: " + strings.Join(numbers, ", ")
+			line += "; down: " + strings.Join(lists.Map(down, func(link gpuinfo.NVLink) string { return strconv.Itoa(link.Number) }), ", ")
 		}
 		addresses, evidence = append(addresses, gpu.Address), append(evidence, line+".")
 	}
-	finding := NVLinkDown.Finding(severity, j.agree(addresses, "has", "have")+" NVLinks down.", addresses...)
-	finding.Evidence = evidence
+	finding := NVLinkDown.Finding(severity, j.agree(addresses, "has", "have")+" NVLinks down.", addresses...).WithEvidence(evidence...)
 	if severity == probe.Info {
-		finding.Fix = []string{"# A VM that holds only some of a board's GPUs loses the links to the others. " +
-			"If it holds them all, check on the host."}
-		return finding
+		return finding.WithFix("# A VM that holds only some of a board's GPUs loses the links to the others. " +
+			"If it holds them all, check on the host.")
 	}
 	if !slices.ContainsFunc(gpus, func(gpu *gpuinfo.GPU) bool { return facts.NVLinksUp(gpu) > 0 }) {
-		finding.Fix = []string{"# On a board with NVSwitches, links come up only once Fabric Manager has run:",
-			"systemctl status nvidia-fabricmanager"}
+		finding = finding.WithFix("# On a board with NVSwitches, links come up only once Fabric Manager has run:",
+			"systemctl status nvidia-fabricmanager")
 	}
-	finding.Fix = append(finding.Fix, kernelLog,
+	return finding.WithFix(kernelLog,
 		"# Drain the node and reset all its GPUs, or reboot. A link that stays down is a fault of the board or the bridge.")
-	return finding
 }

@@ -38,9 +38,7 @@ type route struct {
 }
 
 // judged reports whether the route's links set its rate. Through a CPU, a healthy rate can be a small share of theirs.
-func (r route) judged() bool {
-	return r.ceiling > 0 && (r.nvlinks > 0 || r.path.Distance <= pcie.PXB)
-}
+func (r route) judged() bool { return r.ceiling > 0 && (r.nvlinks > 0 || r.path.Distance <= pcie.PXB) }
 
 // reachable allows for the pause between two copies, which on NVLink 5 is a third of a copy's own time.
 func (r route) reachable() float64 {
@@ -49,9 +47,8 @@ func (r route) reachable() float64 {
 }
 
 func (j *judge) routeOf(test gpurun.PeerTest) (r route) {
-	if r.nvlinks = j.NVLinks(test.From, test.To); r.nvlinks > 0 {
-		r.name, r.ceiling = fmt.Sprintf("NV%d", r.nvlinks), j.NVLinkGbps(test.From, test.To)
-		return r
+	if links := j.NVLinks(test.From, test.To); links > 0 {
+		return route{name: fmt.Sprintf("NV%d", links), nvlinks: links, ceiling: j.NVLinkGbps(test.From, test.To)}
 	}
 	from, to := j.tree.Function(test.From), j.tree.Function(test.To)
 	if from == nil || to == nil || j.tree.Distance(from, to) == pcie.Unplaced {
@@ -72,7 +69,7 @@ type trouble struct {
 }
 
 func (j *judge) peerCopies() {
-	troubles := map[probe.CopyStatus]*trouble{}
+	troubles := map[probe.CopyStatus]trouble{}
 	for _, test := range j.GPURun.Peer {
 		r := j.routeOf(test)
 		entry := probe.PeerCopy{From: string(test.From), To: string(test.To), Route: r.name}
@@ -85,16 +82,13 @@ func (j *judge) peerCopies() {
 		var evidence string
 		entry.Status, evidence = j.gradePeerCopy(test, r)
 		if evidence != "" {
-			if troubles[entry.Status] == nil {
-				troubles[entry.Status] = &trouble{}
-			}
 			t := troubles[entry.Status]
-			t.gpus, t.evidence, t.routes = lists.AddNew(t.gpus, entry.From, entry.To), append(t.evidence, evidence), append(t.routes, r)
+			troubles[entry.Status] = trouble{lists.AddNew(t.gpus, entry.From, entry.To), append(t.evidence, evidence), append(t.routes, r)}
 		}
 		j.Graded.PeerCopies = append(j.Graded.PeerCopies, entry)
 	}
 	for _, status := range []probe.CopyStatus{probe.CopyStuck, probe.CopyCorrupt, probe.CopyFailed, probe.CopySlow} {
-		if t := troubles[status]; t != nil {
+		if t, found := troubles[status]; found {
 			j.add(j.peerFinding(status, t))
 		}
 	}
@@ -130,60 +124,52 @@ func (j *judge) gradePeerCopy(test gpurun.PeerTest, r route) (_ probe.CopyStatus
 	return probe.CopySkipped, ""
 }
 
-func (j *judge) peerFinding(status probe.CopyStatus, t *trouble) check.Finding {
+func (j *judge) peerFinding(status probe.CopyStatus, t trouble) check.Finding {
 	outcome := map[probe.CopyStatus]string{
 		probe.CopyStuck: "hang, as a job's would", probe.CopyCorrupt: "change the data",
 		probe.CopyFailed: "fail", probe.CopySlow: "run well below what the links carry",
 	}[status]
 	slices.Sort(t.gpus)
 	finding := PeerCopy.Finding(probe.Fail, "Copies between "+j.names(t.gpus)+" "+outcome+".", t.gpus...)
+	const shown = 8
+	finding = finding.WithEvidence(t.evidence[:min(len(t.evidence), shown)]...)
+	if len(t.evidence) > shown {
+		finding = finding.WithEvidence("The same goes for " + prose.Count(len(t.evidence)-shown, "other") + ".")
+	}
+	finding = j.blameRoutes(finding, t.routes)
 	if status == probe.CopySlow {
 		finding.Rule, finding.Severity = CopySlow.Name, probe.Warn
+		return finding
 	}
-	const shown = 8
-	finding.Evidence = t.evidence
-	if len(t.evidence) > shown {
-		finding.Evidence = slices.Concat(t.evidence[:shown],
-			[]string{"The same goes for " + prose.Count(len(t.evidence)-shown, "other") + "."})
-	}
-	j.blameRoutes(&finding, t.routes)
-	if status != probe.CopySlow {
-		finding.Fix = append(finding.Fix, "# Until then, jobs can run more slowly with:", "export NCCL_P2P_DISABLE=1")
-	}
-	return finding
+	return finding.WithFix("# Until then, jobs can run more slowly with:", "export NCCL_P2P_DISABLE=1")
 }
 
 // blameRoutes adds what is known to be wrong on the routes, and how to cure it.
-func (j *judge) blameRoutes(finding *check.Finding, routes []route) {
-	var ports, commands []string
-	overPCIe, acsUnknown := false, false
-	for _, r := range routes {
-		if r.nvlinks > 0 {
-			continue
-		}
-		overPCIe, acsUnknown = true, acsUnknown || r.name == "" || r.path.ACS() == pcie.ACSUnknown
-		for _, port := range r.path.Redirecting() {
-			ports, commands = lists.AddNew(ports, string(port.Address)), lists.AddNew(commands, port.ClearACSCommand())
-		}
+func (j *judge) blameRoutes(finding check.Finding, routes []route) check.Finding {
+	overPCIe := lists.Filter(routes, func(r route) bool { return r.nvlinks == 0 })
+	var redirecting []*pcie.Function
+	for _, r := range overPCIe {
+		redirecting = lists.AddNew(redirecting, r.path.Redirecting()...)
 	}
-	switch {
-	case overPCIe && j.Node.Host.Platform == facts.VM:
-		finding.Evidence = append(finding.Evidence, "A VM cannot see the real ports between them.")
-		finding.Fix = []string{"# On the host, look at ACS and the IOMMU:", "sudo fabricprobe topo"}
-		return
+	switch ports := facts.Addresses(redirecting); {
+	case len(overPCIe) > 0 && j.Node.Host.Platform == facts.VM:
+		return finding.WithEvidence("A VM cannot see the real ports between them.").
+			WithFix("# On the host, look at ACS and the IOMMU:", "sudo fabricprobe topo")
 	case len(ports) > 0:
 		finding.Subjects = append(finding.Subjects, ports...)
-		finding.Evidence = append(finding.Evidence, "ACS on "+prose.List(ports)+" redirects their traffic through the CPU.")
-		finding.Fix = append([]string{"# As root, with no job running; `fabricprobe topo` says how to make this last:"}, commands...)
-	case acsUnknown:
-		finding.Evidence = append(finding.Evidence, "ACS on the ports between them, the usual cause, could not be read.")
-		finding.Fix = []string{"sudo fabricprobe topo"}
+		finding = finding.WithEvidence("ACS on " + prose.List(ports) + " redirects their traffic through the CPU.").
+			WithFix("# As root, with no job running; `fabricprobe topo` says how to make this last:").
+			WithFix(lists.Map(redirecting, (*pcie.Function).ClearACSCommand)...)
+	case slices.ContainsFunc(overPCIe, func(r route) bool { return r.name == "" || r.path.ACS() == pcie.ACSUnknown }):
+		finding = finding.WithEvidence("ACS on the ports between them, the usual cause, could not be read.").
+			WithFix("sudo fabricprobe topo")
 	}
-	if overPCIe && j.Node.Host.IOMMU == facts.IOMMUTranslating {
-		finding.Evidence = append(finding.Evidence, "The IOMMU translates their traffic.")
-		finding.Fix = append(finding.Fix, "# Boot with iommu=pt, or turn the IOMMU off in the firmware.")
+	if len(overPCIe) > 0 && j.Node.Host.IOMMU == facts.IOMMUTranslating {
+		return finding.WithEvidence("The IOMMU translates their traffic.").
+			WithFix("# Boot with iommu=pt, or turn the IOMMU off in the firmware.")
 	}
 	if len(finding.Fix) == 0 {
-		finding.Fix = []string{kernelLog, "# Drain the node and reset its GPUs, or reboot."}
+		return finding.WithFix(kernelLog, "# Drain the node and reset its GPUs, or reboot.")
 	}
+	return finding
 }

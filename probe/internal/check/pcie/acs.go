@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -46,9 +47,7 @@ func (j *judge) pairs(yield func(pair) bool) {
 	if !j.PortsKnown {
 		peers = slices.Concat(j.GPUs, j.NICs) // any of them may be the fabric
 	}
-	peers = slices.DeleteFunc(slices.Clone(peers), func(d *topo.Device) bool {
-		return d.PassedThrough() || d.IsGPU() && j.HasDataDirect(d)
-	})
+	peers = lists.Filter(peers, func(d *topo.Device) bool { return !d.PassedThrough() && (!d.IsGPU() || !j.HasDataDirect(d)) })
 	for i, gpu := range peers {
 		for _, peer := range peers[i+1:] {
 			if gpu.IsGPU() && j.Node.NVIDIA.NVLinks(gpu.Address, peer.Address) == 0 && !yield(pair{gpu, peer}) {
@@ -62,7 +61,8 @@ func (j *judge) pairs(yield func(pair) bool) {
 type redirects map[*pcie.Function][]pair
 
 func (j *judge) acsRedirect() {
-	if !slices.ContainsFunc(slices.Concat(j.GPUs, j.NICs), j.mayBeRedirected) {
+	mayBeRedirected := func(d *topo.Device) bool { return j.Virtual() || j.Tree.HostPath(d.Function).ACS() != pcie.ACSClear }
+	if !slices.ContainsFunc(slices.Concat(j.GPUs, j.NICs), mayBeRedirected) {
 		return // the usual case, settled without a visit to every pair
 	}
 	inSwitch, belowCPU, viaCPU := redirects{}, redirects{}, redirects{}
@@ -83,9 +83,9 @@ func (j *judge) acsRedirect() {
 		}
 	}
 	maps.DeleteFunc(belowCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil })
-	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return inSwitch[port] != nil || belowCPU[port] != nil })
+	failed := func(port *pcie.Function) bool { return inSwitch[port] != nil || belowCPU[port] != nil } // for any pair
+	maps.DeleteFunc(viaCPU, func(port *pcie.Function, _ []pair) bool { return failed(port) })
 	for _, reason := range j.acsUnknown.keys {
-		failed := func(port *pcie.Function) bool { return inSwitch[port] != nil || belowCPU[port] != nil } // for another pair
 		if unknown := slices.DeleteFunc(j.acsUnknown.members[reason], failed); len(unknown) > 0 {
 			j.skip(ACSRedirect, reason, unknown...)
 		}
@@ -105,10 +105,6 @@ func (r redirects) add(p pair, ports []*pcie.Function) {
 	for _, port := range ports {
 		r[port] = append(r[port], p)
 	}
-}
-
-func (j *judge) mayBeRedirected(d *topo.Device) bool {
-	return j.Virtual() || j.Tree.HostPath(d.Function).ACS() != pcie.ACSClear
 }
 
 // pairMode returns the worse of the two devices' IOMMU modes.
@@ -166,33 +162,27 @@ func (j *judge) reportRedirects(severity probe.Severity, found redirects, effect
 		return
 	}
 	ports := slices.SortedFunc(maps.Keys(found), func(a, b *pcie.Function) int { return a.Address.Compare(b.Address) })
-	finding := ACSRedirect.Finding(severity, "")
+	var evidence []string
 	affected := map[pair]bool{}
 	for _, port := range ports {
-		var names []string
 		for _, p := range found[port] {
 			affected[p] = true
-			names = append(names, p.String())
 		}
-		finding.Subjects = append(finding.Subjects, string(port.Address))
-		finding.Evidence = append(finding.Evidence,
-			fmt.Sprintf("%s has %s, between %s.", port.Address, port.ACS.Enabled.Redirecting(), pairList(names)))
+		bits := port.ACS.Enabled.Redirecting()
+		evidence = append(evidence, fmt.Sprintf("%s has %s, between %s.", port.Address, bits, pairList(found[port])))
 	}
-	finding.Summary = fmt.Sprintf("ACS on %s "+effect+".", prose.Count(len(ports), portNoun(ports)),
-		prose.Count(len(affected), "device pair"))
-	finding.Evidence = append(finding.Evidence, remarks...)
 	if j.Node.Host.Platform == "" {
-		finding.Evidence = append(finding.Evidence, assumedBareMetal)
+		remarks = append(remarks, assumedBareMetal)
 	}
-	finding.Fix = acsFix(ports)
-	j.Report(finding)
+	summary := fmt.Sprintf("ACS on %s "+effect+".", prose.Count(len(ports), portNoun(ports)), prose.Count(len(affected), "device pair"))
+	j.Report(ACSRedirect.Finding(severity, summary, facts.Addresses(ports)...).
+		WithEvidence(append(evidence, remarks...)...).WithFix(acsFix(ports)...))
 }
 
-func (p pair) String() string { return p.gpu.String() + " and " + p.peer.String() }
-
 // pairList keeps a root port's dozens of pairs to a line or two.
-func pairList(names []string) string {
+func pairList(pairs []pair) string {
 	const shown = 3
+	names := lists.Map(pairs, func(p pair) string { return p.gpu.String() + " and " + p.peer.String() })
 	if len(names) <= shown+1 {
 		return strings.Join(names, "; ")
 	}
@@ -200,38 +190,27 @@ func pairList(names []string) string {
 }
 
 func portNoun(ports []*pcie.Function) string {
-	isRoot := func(f *pcie.Function) bool { return f.Type == pcie.RootPort }
-	switch {
-	case !slices.ContainsFunc(ports, isRoot):
+	switch len(lists.Filter(ports, func(f *pcie.Function) bool { return f.Type == pcie.RootPort })) {
+	case 0:
 		return "switch port"
-	case !slices.ContainsFunc(ports, func(f *pcie.Function) bool { return !isRoot(f) }):
+	case len(ports):
 		return "root port"
 	}
 	return "port"
 }
 
+// acsFix has the kernel option name a few ports by address, and many by model.
 func acsFix(ports []*pcie.Function) []string {
-	fix := []string{"# Now, as root, with no job running. This lasts until the next boot or reset:"}
-	for _, port := range ports {
-		fix = append(fix, port.ClearACSCommand())
+	const few = 4
+	devices, scope := facts.Addresses(ports), "these ports"
+	if len(ports) > few && !slices.ContainsFunc(ports, func(f *pcie.Function) bool { return f.Vendor == 0 || f.Device == 0 }) {
+		models := lists.Map(ports, func(f *pcie.Function) string { return fmt.Sprintf("pci:%s:%s", f.Vendor, f.Device) })
+		devices = slices.Compact(slices.Sorted(slices.Values(models)))
+		scope += " (with the kernel option, any port of their model)"
 	}
-	devices, scope := kernelDeviceList(ports)
-	return append(fix,
+	fix := []string{"# Now, as root, with no job running. This lasts until the next boot or reset:"}
+	return append(append(fix, lists.Map(ports, (*pcie.Function).ClearACSCommand)...),
 		"# For good, turn ACS off in the firmware, or add this kernel option (GRUB needs the quotes):",
 		`# "pci=disable_acs_redir=`+strings.Join(devices, ";")+`"`,
-		"# The cost: devices below "+scope+" can reach each other unchecked by the IOMMU, so they must not go to different VMs.",
-	)
-}
-
-// kernelDeviceList names a few ports by address, and many by model.
-func kernelDeviceList(ports []*pcie.Function) (devices []string, scope string) {
-	const few = 4
-	var models []string
-	for _, port := range ports {
-		devices, models = append(devices, string(port.Address)), append(models, fmt.Sprintf("pci:%s:%s", port.Vendor, port.Device))
-	}
-	if len(ports) <= few || slices.ContainsFunc(ports, func(f *pcie.Function) bool { return f.Vendor == 0 || f.Device == 0 }) {
-		return devices, "these ports"
-	}
-	return slices.Compact(slices.Sorted(slices.Values(models))), "these ports (with the kernel option, any port of their model)"
+		"# The cost: devices below "+scope+" can reach each other unchecked by the IOMMU, so they must not go to different VMs.")
 }

@@ -47,28 +47,22 @@ type card struct {
 	totalGbps float64
 }
 
-func linkedPorts(d *topo.Device) []facts.Port {
-	return lists.Filter(d.Ports, func(p facts.Port) bool { return p.LinkUp() && p.RateGbps > 0 })
+func linkedPorts(devices []*topo.Device) []facts.Port {
+	ports := slices.Concat(lists.Map(devices, func(d *topo.Device) []facts.Port { return d.Ports })...)
+	return lists.Filter(ports, func(p facts.Port) bool { return p.LinkUp() && p.RateGbps > 0 })
 }
 
 // fabricCards returns the hardware NICs that have a fabric port.
-func (j *judge) fabricCards() []card {
-	var byCard groups[*pcie.Function, *topo.Device]
-	for _, nic := range j.NICs {
-		// A VF repeats its card's port, and software RDMA makes its rate up.
-		if first := j.Tree.Card(nic.Function); nic.IsNIC() && (!nic.VF || first == nic.Function) {
-			byCard.add(first, nic)
+func (j *judge) fabricCards() (cards []card) {
+	cardOf := func(nic *topo.Device) *pcie.Function { return j.Tree.Card(nic.Function) }
+	// A VF repeats its card's port, and software RDMA makes its rate up.
+	hardware := lists.Filter(j.NICs, func(nic *topo.Device) bool { return nic.IsNIC() && (!nic.VF || cardOf(nic) == nic.Function) })
+	for _, functions := range lists.GroupBy(hardware, cardOf) {
+		c := card{functions: functions, path: j.Tree.HostPath(cardOf(functions[0])), ports: linkedPorts(functions)}
+		for _, port := range c.ports {
+			c.totalGbps += port.RateGbps
 		}
-	}
-	var cards []card
-	for _, first := range byCard.keys {
-		c := card{functions: byCard.members[first], path: j.Tree.HostPath(first)}
-		for _, nic := range c.functions {
-			for _, port := range linkedPorts(nic) {
-				c.ports, c.totalGbps = append(c.ports, port), c.totalGbps+port.RateGbps
-			}
-		}
-		if slices.ContainsFunc(c.functions, func(d *topo.Device) bool { return d.Fabric }) {
+		if slices.ContainsFunc(functions, func(d *topo.Device) bool { return d.Fabric }) {
 			cards = append(cards, c)
 		}
 	}
@@ -95,12 +89,8 @@ func (j *judge) portsExceedLink() {
 }
 
 func exceeding(c card, ceiling float64, limit pcie.Hop) check.Finding {
-	mode, fastest := limit.Working(), 0.0
-	var rates []string
-	for _, port := range c.ports {
-		fastest = max(fastest, port.RateGbps)
-		rates = append(rates, fmt.Sprintf("%s runs at %g Gb/s", port.Name(), port.RateGbps))
-	}
+	mode, fastest := limit.Working(), slices.Max(lists.Map(c.ports, func(p facts.Port) float64 { return p.RateGbps }))
+	rates := lists.Map(c.ports, func(p facts.Port) string { return fmt.Sprintf("%s runs at %g Gb/s", p.Name(), p.RateGbps) })
 	summary := fmt.Sprintf("The %s has %g Gb/s on %s, but its %s link carries about %.0f Gb/s",
 		c.functions[0].Model(), c.totalGbps, prose.Count(len(c.ports), "port"), mode, ceiling)
 	switch {
@@ -111,16 +101,13 @@ func exceeding(c card, ceiling float64, limit pcie.Hop) check.Finding {
 	default:
 		summary += fmt.Sprintf(", so using more than one port could add only %.0f%%.", 100*(ceiling/fastest-1))
 	}
-	finding := PortsExceedLink.Finding(probe.Info, summary, topo.Addresses(c.functions)...)
-	finding.Evidence = []string{
-		prose.List(rates) + ".",
+	return PortsExceedLink.Finding(probe.Info, summary, topo.Addresses(c.functions)...).WithEvidence(
+		prose.List(rates)+".",
 		fmt.Sprintf("The link above %s signals %g GT/s on %d lanes, which leaves %.0f Gb/s after encoding and packet headers.",
 			limit.Device.Address, mode.Speed.GTs(), mode.Width, ceiling),
 		fmt.Sprintf("NCCL counts that link as %g GB/s and a port as %g GB/s, and adds no port once the link is full.",
 			ncclGBps(mode), fastest/8),
-	}
-	finding.Fix = []string{"# Nothing is broken. " + remedy(mode, c)}
-	return finding
+	).WithFix("# Nothing is broken. " + remedy(mode, c))
 }
 
 // ncclGBps is NCCL's own estimate of a link: 12 GB/s for Gen3 x16, doubling with each generation.
@@ -152,29 +139,21 @@ func (j *judge) sharedUplink() {
 			}
 		}
 	}
-	var alike groups[[2]float64, *topo.Device]
-	evidence := map[[2]float64][]string{}
-	for _, hop := range below.keys {
-		nics := below.members[hop]
-		carried := hop.Gbps(j.Tree.HostPath(nics[0].Function).Payload)
-		if j.Virtual() || len(nics) < 2 || carried == 0 || demand[hop] <= carried {
-			continue
+	carried := func(hop pcie.Hop) float64 { return hop.Gbps(j.Tree.HostPath(below.members[hop][0].Function).Payload) }
+	crowded := lists.Filter(below.keys, func(hop pcie.Hop) bool {
+		return !j.Virtual() && len(below.members[hop]) > 1 && carried(hop) != 0 && demand[hop] > carried(hop)
+	})
+	for _, alike := range lists.GroupBy(crowded, func(hop pcie.Hop) [2]float64 { return [2]float64{demand[hop], carried(hop)} }) {
+		var addresses, evidence []string
+		for _, hop := range alike {
+			nics, uplink := below.members[hop], hop.Device.Address
+			addresses = lists.AddNew(addresses, topo.Addresses(nics)...)
+			evidence = append(evidence, fmt.Sprintf("%s share the %s uplink of switch %s.", topo.Labels(nics), hop.Working(), uplink))
 		}
-		key := [2]float64{demand[hop], carried}
-		for _, nic := range nics {
-			alike.add(key, nic)
-		}
-		evidence[key] = append(evidence[key],
-			fmt.Sprintf("%s share the %s uplink of switch %s.", topo.Labels(nics), hop.Working(), hop.Device.Address))
-	}
-	for _, key := range alike.keys {
-		finding := SharedUplink.Finding(probe.Info,
-			fmt.Sprintf("NICs that can move %.0f Gb/s together share an uplink of %.0f Gb/s. "+
-				"That limits traffic to host memory, but not to GPUs on their own switch.", key[0], key[1]),
-			slices.Compact(slices.Sorted(slices.Values(topo.Addresses(alike.members[key]))))...)
-		finding.Evidence = evidence[key]
-		finding.Fix = []string{"# Nothing is broken. For traffic from host memory, pick NICs on different uplinks."}
-		j.Report(finding)
+		summary := fmt.Sprintf("NICs that can move %.0f Gb/s together share an uplink of %.0f Gb/s. "+
+			"That limits traffic to host memory, but not to GPUs on their own switch.", demand[alike[0]], carried(alike[0]))
+		j.Report(SharedUplink.Finding(probe.Info, summary, slices.Sorted(slices.Values(addresses))...).WithEvidence(evidence...).
+			WithFix("# Nothing is broken. For traffic from host memory, pick NICs on different uplinks."))
 	}
 }
 

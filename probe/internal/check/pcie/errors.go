@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -33,15 +34,13 @@ const (
 
 func (j *judge) errors() {
 	var below groups[*pcie.Function, *topo.Device]
-	for _, d := range j.inUse {
-		if j.hasRealLink(d) {
-			for _, f := range j.Tree.Lineage(d.Function) {
-				below.add(f, d)
-			}
-			// A card reports its link's errors on its first function, whichever one jobs use.
-			if card := j.Tree.Card(d.Function); card != d.Function {
-				below.add(card, d)
-			}
+	for _, d := range lists.Filter(j.inUse, j.hasRealLink) {
+		for _, f := range j.Tree.Lineage(d.Function) {
+			below.add(f, d)
+		}
+		// A card reports its link's errors on its first function, whichever one jobs use.
+		if card := j.Tree.Card(d.Function); card != d.Function {
+			below.add(card, d)
 		}
 	}
 	var before *pcie.Tree
@@ -53,7 +52,9 @@ func (j *judge) errors() {
 		switch parent := j.Tree.Parent(f); {
 		case f.Unresponsive && parent != nil && parent.Unresponsive: // the topmost is to blame
 		case f.Unresponsive:
-			j.Report(gone(f, place(f, devices)))
+			j.Report(Errors.Finding(probe.Fail, place(f, devices)+" has left the PCIe bus.", string(f.Address)).
+				WithEvidence("Its config space reads as all ones.").
+				WithFix(kernelLog(f), "# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."))
 		case f.Errors == nil && f.AER == nil && f.Extent != pcie.Full:
 			j.skip(Errors, j.whyUnread(f), f)
 		default:
@@ -86,14 +87,6 @@ func place(f *pcie.Function, devices []*topo.Device) string {
 	return fmt.Sprintf("Port %s, above %s,", f.Address, topo.Labels(devices))
 }
 
-func gone(f *pcie.Function, name string) check.Finding {
-	finding := Errors.Finding(probe.Fail, name+" has left the PCIe bus.", string(f.Address))
-	finding.Evidence = []string{"Its config space reads as all ones."}
-	finding.Fix = []string{kernelLog(f),
-		"# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."}
-	return finding
-}
-
 func kernelLog(f *pcie.Function) string { return "journalctl -k --grep " + string(f.Address) }
 
 func (j *judge) reportErrors(f *pcie.Function, name string, before *pcie.Tree) {
@@ -122,13 +115,10 @@ func (j *judge) reportErrors(f *pcie.Function, name string, before *pcie.Tree) {
 	if counts.Correctable > 0 {
 		evidence = append(evidence, fmt.Sprintf("The kernel counted %d correctable errors %s.", counts.Correctable, since))
 	}
-	if len(evidence) == 0 {
-		return
+	if len(evidence) > 0 {
+		j.Report(Errors.Finding(probe.Warn, summary, string(f.Address)).WithEvidence(evidence...).
+			WithFix(kernelLog(f), "# Reseat the card and its riser or cable. If errors return, replace them."))
 	}
-	finding := Errors.Finding(probe.Warn, summary, string(f.Address))
-	finding.Evidence = evidence
-	finding.Fix = []string{kernelLog(f), "# Reseat the card and its riser or cable. If errors return, replace them."}
-	j.Report(finding)
 }
 
 // growth returns the new errors, leaving out a harmless trickle of correctable ones.

@@ -39,8 +39,8 @@ func linksUnderLoad(p *check.Pass) {
 		summary := fmt.Sprintf("Under load, the link of %s runs at %s, though it can do %s: %s instead of %s.",
 			facts.GPUName(tree, string(test.GPU)), loaded, capable, prose.CopyRate(loaded.Gbps(0)), prose.CopyRate(capable.Gbps(0)))
 		finding := LinkDegraded.Finding(probe.Warn, summary, string(test.GPU)).
-			WithFix(
-				"# Set the slot's link speed to Auto in the firmware. If it already is, drain the node and reseat the card and its riser.")
+			WithFix("# Set the slot's link speed to Auto in the firmware. " +
+				"If it already is, drain the node and reseat the card and its riser.")
 		if !slotKnown && (loaded.Speed >= gpurun.SlowestSlot || loaded.Speed >= capable.Speed) {
 			finding = slotUnseen(summary, test.GPU)
 		}

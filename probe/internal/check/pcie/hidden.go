@@ -1,7 +1,6 @@
 package pciecheck
 
 import (
-	"fmt"
 	"slices"
 
 	"fabricprobe/probe"
@@ -24,16 +23,13 @@ var (
 )
 
 func (j *judge) topologyHidden() {
-	finding := TopologyHidden.Finding(probe.Info,
-		"The PCIe tree is a hypervisor's flat one, so NCCL cannot tell from it which devices are near each other.",
-		topo.Addresses(j.GPUs)...)
-	finding.Evidence = []string{fmt.Sprintf("No PCIe switch shows above %s.", topo.Labels(j.GPUs))}
+	const summary = "The PCIe tree is a hypervisor's flat one, so NCCL cannot tell from it which devices are near each other."
+	finding := TopologyHidden.Finding(probe.Info, summary, topo.Addresses(j.GPUs)...).
+		WithEvidence("No PCIe switch shows above "+topo.Labels(j.GPUs)+".").
+		WithFix("# Set NCCL_TOPO_FILE to your provider's file for this machine type, unless its image or network plugin does.",
+			"# On your own hypervisor, give the guest the host's switches and NUMA nodes, and pin its CPUs.")
 	if !slices.ContainsFunc(j.GPUs, func(gpu *topo.Device) bool { return gpu.NUMA != nil }) {
-		finding.Evidence = append(finding.Evidence, "No GPU has a NUMA node.")
-	}
-	finding.Fix = []string{
-		"# Set NCCL_TOPO_FILE to your provider's file for this machine type, unless its image or network plugin does.",
-		"# On your own hypervisor, give the guest the host's switches and NUMA nodes, and pin its CPUs.",
+		finding = finding.WithEvidence("No GPU has a NUMA node.")
 	}
 	if len(j.inUse) == 1 {
 		finding.Summary = "A hypervisor hides the PCIe ports above the GPU."

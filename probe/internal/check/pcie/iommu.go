@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -45,9 +46,8 @@ func (j *judge) iommuMode(f *pcie.Function) facts.IOMMUMode {
 		return facts.IOMMUPassthrough
 	case pcie.IOMMUTranslating:
 		return facts.IOMMUTranslating
-	default:
-		return j.Node.Host.IOMMU
 	}
+	return j.Node.Host.IOMMU
 }
 
 func (j *judge) physical() bool { return !j.Virtual() }
@@ -59,35 +59,24 @@ func (j *judge) iommuTranslating() {
 			paired[p.gpu], paired[p.peer] = true, true
 		}
 	}
-	var translated []*topo.Device
-	unknown := false
-	for _, d := range j.inUse {
-		switch mode := j.iommuMode(d.Function); {
-		case !paired[d]:
-		case mode == facts.IOMMUTranslating:
-			translated = append(translated, d)
-		case mode == "":
-			unknown = true
-		}
+	inMode := func(mode facts.IOMMUMode) []*topo.Device {
+		return lists.Filter(j.inUse, func(d *topo.Device) bool { return paired[d] && j.iommuMode(d.Function) == mode })
 	}
-	if unknown {
+	if len(inMode("")) > 0 {
 		j.Skip(IOMMUTranslating, iommuUnknown)
 	}
+	translated := inMode(facts.IOMMUTranslating)
 	if len(translated) == 0 {
 		return
 	}
-	finding := IOMMUTranslating.Finding(probe.Warn,
-		fmt.Sprintf("The IOMMU translates the addresses of %s, which can hang or fault peer-to-peer transfers.", topo.Labels(translated)),
-		topo.Addresses(translated)...)
-	finding.Evidence = []string{"Their IOMMU domains are of type DMA, where GPUDirect expects identity."}
+	summary := "The IOMMU translates the addresses of " + topo.Labels(translated) + ", which can hang or fault peer-to-peer transfers."
+	evidence := []string{"Their IOMMU domains are of type DMA, where GPUDirect expects identity."}
 	if j.Node.Host.Platform == "" {
-		finding.Evidence = append(finding.Evidence, assumedBareMetal)
+		evidence = append(evidence, assumedBareMetal)
 	}
-	finding.Fix = []string{
+	j.Report(IOMMUTranslating.Finding(probe.Warn, summary, topo.Addresses(translated)...).WithEvidence(evidence...).WithFix(
 		"# Add iommu=pt (on Arm, iommu.passthrough=1) to the kernel command line, and reboot.",
-		"# The cost: the IOMMU no longer guards host memory against the host's own devices. VMs stay isolated.",
-	}
-	j.Report(finding)
+		"# The cost: the IOMMU no longer guards host memory against the host's own devices. VMs stay isolated."))
 }
 
 func (j *judge) atsOff() {
@@ -121,17 +110,14 @@ func (j *judge) reportATS(severity probe.Severity, nics []*topo.Device, evidence
 	if len(nics) == 0 {
 		return
 	}
-	finding := ATSOff.Finding(severity,
-		fmt.Sprintf("Without ATS on %s, a VM's GPUDirect traffic detours through the host's CPU.", topo.Labels(nics)),
-		topo.Addresses(nics)...)
-	finding.Evidence = []string{evidence}
-	finding.Fix = []string{"# On the host, enable ATS in the machine's firmware and the NIC's, and reboot."}
+	summary := "Without ATS on " + topo.Labels(nics) + ", a VM's GPUDirect traffic detours through the host's CPU."
+	finding := ATSOff.Finding(severity, summary, topo.Addresses(nics)...).WithEvidence(evidence).
+		WithFix("# On the host, enable ATS in the machine's firmware and the NIC's, and reboot.")
 	const mellanox = 0x15b3
 	for _, nic := range nics {
 		if nic.Vendor == mellanox && !j.Virtual() && j.Tree.Card(nic.Function) == nic.Function {
-			finding.Fix = append(finding.Fix, fmt.Sprintf("mlxconfig -d %s set ATS_ENABLED=1", nic.Address))
+			finding = finding.WithFix(fmt.Sprintf("mlxconfig -d %s set ATS_ENABLED=1", nic.Address))
 		}
 	}
-	finding.Fix = append(finding.Fix, "# Keep ACS on, and set its DirectTrans bit on the switch port above each NIC.")
-	j.Report(finding)
+	j.Report(finding.WithFix("# Keep ACS on, and set its DirectTrans bit on the switch port above each NIC."))
 }

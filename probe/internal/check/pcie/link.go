@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -39,11 +40,9 @@ func (j *judge) hasRealLink(d *topo.Device) bool { return !j.Virtual() || d.IsGP
 
 func (j *judge) linkDegraded() {
 	var below groups[pcie.Hop, *topo.Device]
-	for _, d := range slices.Concat(j.GPUs, j.NICs) {
-		if j.hasRealLink(d) {
-			for _, hop := range j.Tree.HostPath(d.Function).Hops {
-				below.add(hop, d)
-			}
+	for _, d := range lists.Filter(slices.Concat(j.GPUs, j.NICs), j.hasRealLink) {
+		for _, hop := range j.Tree.HostPath(d.Function).Hops {
+			below.add(hop, d)
 		}
 	}
 	for _, hop := range below.keys {
@@ -73,12 +72,11 @@ func (j *judge) degraded(hop pcie.Hop, devices []*topo.Device, used bool) check.
 	if hop.Device.Type == pcie.UpstreamPort {
 		link = "The uplink of the switch above " + topo.Labels(devices)
 	}
-	finding := LinkDegraded.Finding(probe.Warn,
-		fmt.Sprintf("%s runs at %s, though both ends can do %s: %.0f Gb/s instead of %.0f.",
-			link, working, capable, working.Gbps(payload), capable.Gbps(payload)),
-		string(hop.Device.Address), string(hop.Port.Address))
-	finding.Evidence = []string{fmt.Sprintf("%s (%s) can do %s, and its port %s can do %s.",
-		hop.Device.Address, hop.Device.Model(), hop.Device.Link.Capable(), hop.Port.Address, hop.Slot())}
+	summary := fmt.Sprintf("%s runs at %s, though both ends can do %s: %.0f Gb/s instead of %.0f.",
+		link, working, capable, working.Gbps(payload), capable.Gbps(payload))
+	finding := LinkDegraded.Finding(probe.Warn, summary, string(hop.Device.Address), string(hop.Port.Address)).
+		WithEvidence(fmt.Sprintf("%s (%s) can do %s, and its port %s can do %s.",
+			hop.Device.Address, hop.Device.Model(), hop.Device.Link.Capable(), hop.Port.Address, hop.Slot()))
 	if current := hop.Current(); current != working {
 		finding.Evidence = append(finding.Evidence, fmt.Sprintf("It now idles at %s; only the lost width counts.", current))
 	}
@@ -101,27 +99,16 @@ func (j *judge) degraded(hop pcie.Hop, devices []*topo.Device, used bool) check.
 // remarkOnLoneEnd reports a link below its card's limit, where a fault cannot be told from a lesser slot.
 func (j *judge) remarkOnLoneEnd(hop pcie.Hop, devices []*topo.Device) {
 	hop.Port = nil
-	working, capable := hop.Working(), hop.Device.Link.Capable()
-	if !working.Below(capable) {
-		return
+	if working, capable := hop.Working(), hop.Device.Link.Capable(); working.Below(capable) {
+		summary := fmt.Sprintf("The link of %s runs at %s, though the device can do %s.", topo.Labels(devices), working, capable)
+		j.Report(slotUnseen(summary, hop.Device.Address))
 	}
-	summary := fmt.Sprintf("The link of %s runs at %s, though the device can do %s.", topo.Labels(devices), working, capable)
-	j.Report(slotUnseen(summary, hop.Device.Address))
 }
 
 func slotUnseen(summary string, device pcie.Address) check.Finding {
 	return LinkDegraded.Finding(probe.Info, summary, string(device)).
 		WithEvidence("Its slot cannot be seen, so this is either the slot's limit or a fault.").
 		WithFix("# Run fabricprobe on the physical machine to tell which.")
-}
-
-// ownHop returns the link directly above a device, if both its ends are real and known.
-func (j *judge) ownHop(d *topo.Device) (pcie.Hop, bool) {
-	hops := j.Tree.HostPath(d.Function).Hops
-	if j.Virtual() || len(hops) == 0 || !hops[0].Capable().Known() {
-		return pcie.Hop{}, false
-	}
-	return hops[0], true
 }
 
 func (j *judge) slotLimited() {
@@ -131,26 +118,22 @@ func (j *judge) slotLimited() {
 	}
 	var alike groups[limit, *topo.Device]
 	for _, d := range j.inUse {
-		if hop, ok := j.ownHop(d); ok && hop.Capable().Below(hop.Device.Link.Capable()) {
-			alike.add(limit{d.Model(), hop.Device.Link.Capable(), hop.Capable()}, d)
+		hops := j.Tree.HostPath(d.Function).Hops
+		if !j.Virtual() && len(hops) > 0 && hops[0].Capable().Known() && hops[0].Capable().Below(hops[0].Device.Link.Capable()) {
+			alike.add(limit{d.Model(), hops[0].Device.Link.Capable(), hops[0].Capable()}, d)
 		}
 	}
 	for _, l := range alike.keys {
 		devices := alike.members[l]
 		payload := j.Tree.HostPath(devices[0].Function).Payload
-		finding := SlotLimited.Finding(probe.Info,
-			fmt.Sprintf("%s (%s) can do %s, but the slot allows %s: %.0f Gb/s instead of %.0f.",
-				topo.Labels(devices), l.model, l.card, l.slot, l.slot.Gbps(payload), l.card.Gbps(payload)),
-			topo.Addresses(devices)...)
-		for _, d := range devices {
-			for _, port := range linkedPorts(d) {
-				if port.RateGbps > l.slot.Gbps(payload) {
-					finding.Evidence = append(finding.Evidence,
-						fmt.Sprintf("%s cannot reach its rate of %g Gb/s.", port.Name(), port.RateGbps))
-				}
+		summary := fmt.Sprintf("%s (%s) can do %s, but the slot allows %s: %.0f Gb/s instead of %.0f.",
+			topo.Labels(devices), l.model, l.card, l.slot, l.slot.Gbps(payload), l.card.Gbps(payload))
+		finding := SlotLimited.Finding(probe.Info, summary, topo.Addresses(devices)...)
+		for _, port := range linkedPorts(devices) {
+			if port.RateGbps > l.slot.Gbps(payload) {
+				finding = finding.WithEvidence(fmt.Sprintf("%s cannot reach its rate of %g Gb/s.", port.Name(), port.RateGbps))
 			}
 		}
-		finding.Fix = []string{fmt.Sprintf("# Nothing is broken. A %s slot, if the machine has one, would lift the limit.", l.card)}
-		j.Report(finding)
+		j.Report(finding.WithFix(fmt.Sprintf("# Nothing is broken. A %s slot, if the machine has one, would lift the limit.", l.card)))
 	}
 }

@@ -46,8 +46,8 @@ func (j *judge) unseen() {
 			}
 		}
 		if len(ports) > 0 {
-			j.SkipApart(
-				rule.Unchecked("the listing has nothing below these ports, though their links are up; it may be cut short", ports...))
+			const reason = "the listing has nothing below these ports, though their links are up; it may be cut short"
+			j.SkipApart(rule.Unchecked(reason, ports...))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
+	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/facts"
@@ -64,8 +65,8 @@ func (j judge) memlock() {
 			hard = prose.Bytes(process.MemlockHard)
 		}
 		subject, who, fix := memlockOwner(process)
-		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.", process.PID,
-			process.Command, prose.Bytes(process.Memlock), hard)
+		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.",
+			process.PID, process.Command, prose.Bytes(process.Memlock), hard)
 		summary := fmt.Sprintf("%s may lock only %s of memory, too little for RDMA buffers.", who, prose.Bytes(process.Memlock))
 		j.add(Memlock.Finding(severity, summary, subject), []string{evidence}, fix...)
 	}
@@ -81,21 +82,17 @@ func memlockOwner(process facts.Process) (subject, who string, fix []string) {
 			prose.Advice("In slurm.conf, set PropagateResourceLimitsExcept=MEMLOCK, or jobs get the login's limit."),
 		}
 	case facts.RoleJob:
-		fix = []string{
+		return "job", fmt.Sprintf("The job (process %d)", process.PID), []string{
 			prose.Command("prlimit --pid %s --memlock=unlimited", strconv.Itoa(process.PID)),
 			prose.Advice("For later jobs: docker run --ulimit memlock=-1, or LimitMEMLOCK=infinity for slurmd or containerd."),
 		}
-		return "job", fmt.Sprintf("The job (process %d)", process.PID), fix
-	default:
-		fix = []string{
-			`echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/90-memlock.conf`,
-			prose.Advice("Then log in again. In a container, start it with --ulimit memlock=-1 instead."),
-		}
-		if process.MemlockHard == facts.Unlimited {
-			fix = append([]string{"ulimit -l unlimited", prose.Advice("And for later logins:")}, fix...)
-		}
-		return "user", fmt.Sprintf("Jobs started from this login (user %d)", process.UID), fix
 	}
+	if process.MemlockHard == facts.Unlimited {
+		fix = []string{"ulimit -l unlimited", prose.Advice("And for later logins:")}
+	}
+	return "user", fmt.Sprintf("Jobs started from this login (user %d)", process.UID), append(fix,
+		`echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/90-memlock.conf`,
+		prose.Advice("Then log in again. In a container, start it with --ulimit memlock=-1 instead."))
 }
 
 func (j judge) access() {
@@ -131,7 +128,7 @@ func (j judge) fabricPortsOf(device string) []string {
 
 func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
 	const evidenceShown = 4
-	var devices, subjects, evidence []string
+	var devices, subjects []string
 	for _, blocked := range all {
 		devices = append(devices, blocked.Device)
 		if ports := j.fabricPortsOf(blocked.Device); len(ports) > 0 {
@@ -139,10 +136,8 @@ func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
 		} else {
 			subjects = append(subjects, blocked.Device)
 		}
-		if len(evidence) < evidenceShown {
-			evidence = append(evidence, blocked.Device+": "+blocked.Detail+".")
-		}
 	}
+	evidence := lists.Map(all[:min(len(all), evidenceShown)], func(b facts.Blocked) string { return b.Device + ": " + b.Detail + "." })
 	who := "Jobs"
 	if job := j.Node.Job(); job != nil {
 		who = fmt.Sprintf("The job (process %d)", job.PID)
@@ -162,12 +157,10 @@ func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
 		if j.Node.Job() != nil {
 			return []string{container}
 		}
-		fix := []string{container, prose.Advice("On a host, make the files again:"),
-			"mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
+		fix := []string{container, "# On a host, make the files again:", "mkdir -p /dev/infiniband; sys=/sys/class/infiniband_verbs"}
 		for _, device := range j.Node.RDMA {
-			if slices.Contains(devices, device.Name) {
-				fix = append(fix,
-					prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+device.VerbsFile, device.VerbsFile+"/dev"))
+			if file := device.VerbsFile; slices.Contains(devices, device.Name) {
+				fix = append(fix, prose.Command("mknod -m 0666 %s c $(tr : ' ' < $sys/%s)", "/dev/infiniband/"+file, file+"/dev"))
 			}
 		}
 		return fix
@@ -175,12 +168,9 @@ func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
 		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*",
 			prose.Advice("For good, install rdma-core, whose udev rules do that.")}
 	case facts.NoProvider:
-		return []string{prose.Advice(
-			"Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's.")}
-	default:
-		return []string{"dmesg -T | tail -n 20",
-			prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
+		return []string{"# Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's."}
 	}
+	return []string{"dmesg -T | tail -n 20", prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
 }
 
 // driverMissing judges a node with no RDMA device. Only InfiniBand cards and NICs beside a GPU
@@ -189,19 +179,14 @@ func (j judge) driverMissing() {
 	const infiniBandClass = 0x0207
 	tree := j.Fabric.Tree()
 	gpus := tree.GPUs()
-	var addresses []string
-	model := ""
-	for _, nic := range nics(j.Fabric) {
+	meant := lists.Filter(nics(j.Fabric), func(nic *pcie.Function) bool {
 		_, distance := facts.NearestGPU(tree, gpus, nic)
-		if nic.Class == infiniBandClass || facts.Beside(distance) {
-			addresses, model = append(addresses, string(nic.Address)), nic.Model()
-		}
+		return nic.Class == infiniBandClass || facts.Beside(distance)
+	})
+	if last := len(meant) - 1; last >= 0 {
+		summary := fmt.Sprintf("The node has %s and no RDMA device.", prose.Count(len(meant), "RDMA-capable NIC"))
+		j.add(NoAccess.Finding(probe.Warn, summary, facts.Addresses(meant)...),
+			[]string{fmt.Sprintf("/sys/class/infiniband is empty, though there is a %s at %s.", meant[last].Model(), meant[last].Address)},
+			prose.Advice("Load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma ...). Installing rdma-core does that at each boot."))
 	}
-	if len(addresses) == 0 {
-		return
-	}
-	summary := fmt.Sprintf("The node has %s and no RDMA device.", prose.Count(len(addresses), "RDMA-capable NIC"))
-	j.add(NoAccess.Finding(probe.Warn, summary, addresses...),
-		[]string{fmt.Sprintf("/sys/class/infiniband is empty, though there is a %s at %s.", model, addresses[len(addresses)-1])},
-		prose.Advice("Load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma ...). Installing rdma-core does that at each boot."))
 }

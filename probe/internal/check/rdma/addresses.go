@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -95,8 +96,7 @@ func (j judge) addressAdvice(port facts.Port) string {
 	case port.Addressed():
 		return prose.Advice("It has an address but offers only RoCE v1: enable RoCE v2 in the NIC's driver or firmware.")
 	case j.Node.Network.Complete && j.Node.Network.Netdev(port.Netdev) == nil:
-		return prose.Advice(
-			"Its interface is in another network namespace. Give the container the host's network or an interface on this NIC.")
+		return "# Its interface is in another network namespace. Give the container the host's network or an interface on this NIC."
 	}
 	return prose.Advice("Give it an address in its rail's subnet: ip addr add ADDRESS/LENGTH dev %s", cmp.Or(port.Netdev, "INTERFACE"))
 }
@@ -105,23 +105,20 @@ func enableRoCE(port facts.Port) []string {
 	if port.Device.Driver != "mlx5_core" || port.Device.PCI == "" {
 		return []string{prose.Advice("Enable RoCE in the NIC's driver or firmware.")}
 	}
-	device := "pci/" + port.Device.PCI
 	return []string{
 		prose.Advice("As root, with no job running. The reload takes the NIC's interface down for a moment:"),
-		prose.Command("devlink dev param set %s name enable_roce value true cmode driverinit", device),
-		prose.Command("devlink dev reload %s", device),
+		prose.Command("devlink dev param set %s name enable_roce value true cmode driverinit", "pci/"+port.Device.PCI),
+		prose.Command("devlink dev reload %s", "pci/"+port.Device.PCI),
 	}
 }
 
 func describeGIDs(port facts.Port) string {
-	var slots []string
-	for _, gid := range port.GIDs {
-		slots = append(slots, fmt.Sprintf("%s (%s) at index %d", gid.Address, cmp.Or(string(gid.Type), "type unknown"), gid.Index))
-	}
-	if len(slots) == 0 {
+	if len(port.GIDs) == 0 {
 		return "Its GID table is empty."
 	}
-	return "It has only " + prose.List(slots) + "."
+	return "It has only " + prose.List(lists.Map(port.GIDs, func(gid rdma.GID) string {
+		return fmt.Sprintf("%s (%s) at index %d", gid.Address, cmp.Or(string(gid.Type), "type unknown"), gid.Index)
+	})) + "."
 }
 
 // member is an interface with an address in a shared subnet.
@@ -146,21 +143,17 @@ func (j judge) subnetsShared() {
 		}
 	}
 	all := j.addressedInterfaces(ports)
-	reported := map[member]bool{}
+	var reported []member
 	for _, first := range all {
-		if first.port == "" || reported[first] {
+		if first.port == "" || slices.Contains(reported, first) {
 			continue
 		}
-		members := []member{first}
-		for _, other := range all {
-			if other.netdev != first.netdev && other.address.Overlaps(first.address) && j.vrf(other) == j.vrf(first) && !reported[other] {
-				members = append(members, other)
-			}
-		}
-		if len(members) > 1 {
-			for _, m := range members {
-				reported[m] = true
-			}
+		others := lists.Filter(all, func(m member) bool {
+			sameSubnet := m.address.Overlaps(first.address) && j.vrf(m) == j.vrf(first)
+			return sameSubnet && m.netdev != first.netdev && !slices.Contains(reported, m)
+		})
+		if members := append([]member{first}, others...); len(others) > 0 {
+			reported = append(reported, members...)
 			j.judgeSubnet(members)
 		}
 	}
@@ -168,7 +161,7 @@ func (j judge) subnetsShared() {
 
 // addressedInterfaces leaves out host addresses (/32), which bring no subnet route, and interfaces
 // stacked on a fabric port's, whose packets reach the same NIC.
-func (j judge) addressedInterfaces(ports map[string]string) []member {
+func (j judge) addressedInterfaces(ports map[string]string) (members []member) {
 	// A container's interface, such as a macvlan, shows only in the GID table of the port under it.
 	inGIDTable := map[string]bool{}
 	for _, port := range j.rocePorts() {
@@ -176,7 +169,6 @@ func (j judge) addressedInterfaces(ports map[string]string) []member {
 			inGIDTable[gid.Netdev] = true
 		}
 	}
-	var members []member
 	for i := range j.Node.Network.Netdevs {
 		netdev := &j.Node.Network.Netdevs[i]
 		stacked := ports[netdev.Name] == "" &&
@@ -222,7 +214,7 @@ func (j judge) answersOnlyForItself(m member) bool {
 }
 
 func (j judge) judgeSubnet(members []member) {
-	var subjects, names, holders, talkative, arpFix, routeFix []string
+	var subjects, names, holders, answerForOthers, arpFix, routeFix []string
 	for i, m := range members {
 		name := m.netdev.Name
 		if m.port != "" {
@@ -231,7 +223,7 @@ func (j judge) judgeSubnet(members []member) {
 		names = append(names, cmp.Or(m.port, name))
 		holders = append(holders, name+" has "+m.address.String())
 		if !j.answersOnlyForItself(m) {
-			talkative = append(talkative, name)
+			answerForOthers = append(answerForOthers, name)
 			conf := "net.ipv4.conf." + strings.ReplaceAll(name, ".", "/")
 			arpFix = append(arpFix, prose.Command("sysctl -w %s %s", conf+".arp_ignore=1", conf+".arp_announce=2"))
 		}
@@ -244,15 +236,15 @@ func (j judge) judgeSubnet(members []member) {
 	}
 	severity, evidence := probe.Warn, []string{prose.List(holders) + "."}
 	switch {
-	case len(talkative) == 0 && len(routeFix) == 0:
+	case len(answerForOthers) == 0 && len(routeFix) == 0:
 		return
-	case len(talkative) == 0:
+	case len(answerForOthers) == 0:
 		severity = probe.Info
 		evidence = append(evidence, "ARP is set up for that, but there is no source routing, which rdma_cm and TCP need.")
 	case members[0].netdev.ARP == nil:
 		evidence = append(evidence, "The source has no ARP settings. By default each interface answers for the others' addresses.")
 	default:
-		evidence = append(evidence, "ARP requests for any of these addresses are answered on "+prose.List(talkative)+".")
+		evidence = append(evidence, "ARP requests for any of these addresses are answered on "+prose.List(answerForOthers)+".")
 	}
 	if j.Node.Network.PrefixesAssumed {
 		evidence = append(evidence, "The source has no prefix lengths, so /24 is assumed.")

@@ -73,14 +73,14 @@ func (j judge) growth() {
 		period = "in the last " + describeDuration(j.Node.Taken.Sub(j.Earlier.Taken))
 	}
 	for _, port := range j.Fabric.Ports {
-		before := earlierPort(j.Earlier, port)
-		if before == nil || len(before.Counters) == 0 || len(port.Counters) == 0 {
+		before := earlierCounters(j.Earlier, port)
+		if len(before) == 0 || len(port.Counters) == 0 {
 			const reason = "one of the two sources has no counters for the port"
 			j.Skip(CounterErrors, reason, port.Name())
 			j.Skip(LinkFlap, reason, port.Name())
 			continue
 		}
-		growth := port.Counters.Since(before.Counters)
+		growth := port.Counters.Since(before)
 		j.saturated(port, before)
 		j.counterErrors(port, growth, period)
 		j.linkFlaps(port, growth, carrierLosses(j.Node, j.Earlier, port), period)
@@ -94,23 +94,17 @@ func describeDuration(d time.Duration) string {
 	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
 }
 
-// earlierPort goes by GUID where both have one, since a driver reload may rename devices.
-func earlierPort(earlier *facts.Node, port facts.Port) *rdma.Port {
-	i := slices.IndexFunc(earlier.RDMA, func(d rdma.Device) bool { return d.Name == port.Device.Name && d.GUID == port.Device.GUID })
-	if i < 0 && port.Device.GUID != "" {
-		i = slices.IndexFunc(earlier.RDMA, func(d rdma.Device) bool { return d.GUID == port.Device.GUID })
+// earlierCounters goes by GUID where both have one, since a driver reload may rename devices.
+func earlierCounters(earlier *facts.Node, port facts.Port) rdma.Counters {
+	device, found := lists.Find(earlier.RDMA, func(d rdma.Device) bool { return d.Name == port.Device.Name && d.GUID == port.Device.GUID })
+	if !found && port.Device.GUID != "" {
+		device, _ = lists.Find(earlier.RDMA, func(d rdma.Device) bool { return d.GUID == port.Device.GUID })
 	}
-	if i < 0 {
-		return nil
-	}
-	ports := earlier.RDMA[i].Ports
-	if k := slices.IndexFunc(ports, func(p rdma.Port) bool { return p.Number == port.Number }); k >= 0 {
-		return &ports[k]
-	}
-	return nil
+	before, _ := lists.Find(device.Ports, func(p rdma.Port) bool { return p.Number == port.Number })
+	return before.Counters
 }
 
-func (j judge) saturated(port facts.Port, before *rdma.Port) {
+func (j judge) saturated(port facts.Port, before rdma.Counters) {
 	narrow := lists.Filter(rdma.CountersOf(^0), func(c rdma.Counter) bool { return c.Ceiling > 0 })
 	slices.SortFunc(narrow, func(a, b rdma.Counter) int { return strings.Compare(a.Name, b.Name) })
 	for _, counter := range narrow {
@@ -118,7 +112,7 @@ func (j judge) saturated(port facts.Port, before *rdma.Port) {
 		if counter.Kind == rdma.Flap {
 			rule = LinkFlap
 		}
-		if before.Counters[counter.Name] == counter.Ceiling && port.Counters[counter.Name] == counter.Ceiling {
+		if before[counter.Name] == counter.Ceiling && port.Counters[counter.Name] == counter.Ceiling {
 			j.Skip(rule, counter.Name+" has stopped at its maximum; `perfquery -R` resets it", port.Name())
 		}
 	}

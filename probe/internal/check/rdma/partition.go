@@ -65,16 +65,11 @@ func firstFullMember(port facts.Port) int {
 }
 
 func describePKeys(port facts.Port) string {
-	var slots []string
-	for _, key := range port.PKeys {
-		membership := "limited"
-		if key.FullMember() {
-			membership = "full"
-		}
-		slots = append(slots, fmt.Sprintf("0x%04x (%s) at index %d", key.Key, membership, key.Index))
-	}
-	if len(slots) == 0 {
+	if len(port.PKeys) == 0 {
 		return port.Name() + "'s partition table is empty."
 	}
-	return port.Name() + " has " + prose.List(slots) + "."
+	membership := map[bool]string{true: "full", false: "limited"}
+	return port.Name() + " has " + prose.List(lists.Map(port.PKeys, func(key rdma.PKey) string {
+		return fmt.Sprintf("0x%04x (%s) at index %d", key.Key, membership[key.FullMember()], key.Index)
+	})) + "."
 }

@@ -1,11 +1,13 @@
 package rdmacheck
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -43,16 +45,20 @@ var (
 )
 
 func (j judge) portsDown() {
-	j.unreadPorts()
+	all := slices.Concat(j.Fabric.Ports, j.Fabric.Others)
+	j.unreadPorts(all)
 	for _, name := range j.Fabric.Missing {
 		j.add(PortDown.Finding(probe.Fail, name+" is named as a fabric port, and the node has no such port.", name),
-			[]string{j.portsPresent()},
+			[]string{"It has " + cmp.Or(prose.List(facts.PortNames(all)), "no RDMA port") + "."},
 			prose.Advice("Correct --fabric or the site file. If the name is right, look for the NIC's driver in the kernel log."))
 	}
-	active := j.Fabric.Active()
+	activeCount := "No fabric port is active."
+	if active := j.Fabric.Active(); len(active) > 0 {
+		activeCount = fmt.Sprintf("Active fabric ports: %d of %d.", len(active), len(j.Fabric.Ports))
+	}
 	// A node with no link at all may never have been cabled.
 	severity := probe.Warn
-	if j.Fabric.Named || slices.ContainsFunc(slices.Concat(j.Fabric.Ports, j.Fabric.Others), facts.Port.LinkUp) {
+	if j.Fabric.Named || slices.ContainsFunc(all, facts.Port.LinkUp) {
 		severity = probe.Fail
 	}
 	for _, port := range j.Fabric.Ports {
@@ -60,43 +66,29 @@ func (j judge) portsDown() {
 			continue
 		}
 		summary, fix := j.whyDown(port)
-		evidence := []string{fmt.Sprintf("Its state is %s.",
-			strings.TrimSuffix(port.State+", physical state "+port.PhysState, ", physical state "))}
-		if len(active) > 0 {
-			evidence = append(evidence, fmt.Sprintf("Active fabric ports: %d of %d.", len(active), len(j.Fabric.Ports)))
-		} else {
-			evidence = append(evidence, "No fabric port is active.")
-		}
+		state := strings.TrimSuffix(port.State+", physical state "+port.PhysState, ", physical state ")
 		if !j.Fabric.Named {
 			fix = append(fix, prose.Advice("If it is unused by design, name the ports in use with --fabric."))
 		}
-		j.add(PortDown.Finding(severity, summary, port.Name()), evidence, fix...)
+		j.add(PortDown.Finding(severity, summary, port.Name()), []string{"Its state is " + state + ".", activeCount}, fix...)
 	}
 }
 
 // unreadPorts covers every port, since one that could not be read cannot be told from a fabric port.
-func (j judge) unreadPorts() {
+func (j judge) unreadPorts(ports []facts.Port) {
 	for _, device := range j.Node.RDMA {
 		if len(device.Ports) == 0 && device.Unread != "" {
 			j.Skip(PortDown, device.Unread, device.Name)
 		}
 	}
-	ports := j.Fabric.Ports
-	if !j.Fabric.Named {
-		ports = slices.Concat(ports, j.Fabric.Others)
+	if j.Fabric.Named {
+		ports = j.Fabric.Ports
 	}
 	for _, port := range ports {
 		if port.State == "" {
 			j.skipPort(PortDown, port, "port state")
 		}
 	}
-}
-
-func (j judge) portsPresent() string {
-	if all := slices.Concat(j.Fabric.Ports, j.Fabric.Others); len(all) > 0 {
-		return "It has " + prose.List(facts.PortNames(all)) + "."
-	}
-	return "It has no RDMA port."
 }
 
 func (j judge) whyDown(port facts.Port) (summary string, fix []string) {
@@ -144,18 +136,15 @@ func (j judge) missingDevices() {
 			continue
 		}
 		_, distance := facts.NearestGPU(tree, gpus, nic)
-		twin := slices.IndexFunc(j.Fabric.Ports, func(p facts.Port) bool {
+		twin, found := lists.Find(j.Fabric.Ports, func(p facts.Port) bool {
 			return p.Function != nil && p.Function.Vendor == nic.Vendor && p.Function.Device == nic.Device &&
 				p.Distance == distance && len(tree.Lineage(p.Function)) == len(tree.Lineage(nic))
 		})
-		if twin < 0 {
-			continue
+		if address := string(nic.Address); found {
+			j.add(PortDown.Finding(probe.Warn, fmt.Sprintf("The %s at %s has no RDMA device.", nic.Model(), address), address),
+				[]string{fmt.Sprintf("Its twin at %s is %s.", twin.Device.PCI, twin.Device.Name)},
+				prose.Command("dmesg -T | grep -F %s", address), "# If the driver timed out on the firmware, power-cycle the node.")
 		}
-		address := string(nic.Address)
-		j.add(PortDown.Finding(probe.Warn, fmt.Sprintf("The %s at %s has no RDMA device.", nic.Model(), address), address),
-			[]string{fmt.Sprintf("Its twin at %s is %s.", j.Fabric.Ports[twin].Device.PCI, j.Fabric.Ports[twin].Device.Name)},
-			prose.Command("dmesg -T | grep -F %s", address),
-			prose.Advice("If the driver timed out on the firmware, power-cycle the node."))
 	}
 }
 
@@ -198,20 +187,19 @@ func (j judge) bondsDegraded() {
 		if bond == nil {
 			continue
 		}
-		var down, fix []string
+		var down []string
+		fix := []string{prose.Advice("Reseat the cable, and check that the switch port is enabled.")}
 		for _, name := range bond.Lower {
 			if member := j.Node.Network.Netdev(name); member != nil && member.OperState == "down" {
 				down = append(down, name)
 				fix = append(fix, prose.Command("ethtool %s", name))
 			}
 		}
-		if len(down) == 0 {
-			continue
+		if all := len(bond.Lower); len(down) > 0 {
+			summary := fmt.Sprintf("The bond under %s has only %d of its %d links.", port.Name(), all-len(down), all)
+			evidence := fmt.Sprintf("%s (%s) has lost %s.", bond.Name, bond.BondMode, prose.List(down))
+			j.add(RateLow.Finding(probe.Warn, summary, port.Name()), []string{evidence}, fix...)
 		}
-		summary := fmt.Sprintf("The bond under %s has only %d of its %d links.", port.Name(), len(bond.Lower)-len(down), len(bond.Lower))
-		j.add(RateLow.Finding(probe.Warn, summary, port.Name()),
-			[]string{fmt.Sprintf("%s (%s) has lost %s.", bond.Name, bond.BondMode, prose.List(down))},
-			append([]string{prose.Advice("Reseat the cable, and check that the switch port is enabled.")}, fix...)...)
 	}
 }
 

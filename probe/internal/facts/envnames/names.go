@@ -78,9 +78,8 @@ func Known(name string) bool {
 type split struct{ prefix, rest string }
 
 // ucxSplits returns every way to read a name as tables and a field.
-func ucxSplits(name string) []split {
+func ucxSplits(name string) (splits []split) {
 	rest, ok := strings.CutPrefix(name, UCX)
-	var splits []split
 	for ok {
 		splits = append(splits, split{strings.TrimSuffix(name, rest), rest})
 		var table string

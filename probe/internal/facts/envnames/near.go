@@ -13,10 +13,9 @@ var spelledOut = map[string][]string{
 
 // nearest returns the name that differs from typed only in its underscores, in the order of its
 // words, or by a typo in one word.
-func nearest(typed string, names []string) string {
+func nearest(typed string, names []string) (found string) {
 	words := strings.Split(typed, "_")
 	joined, sorted := strings.Join(words, ""), slices.Sorted(slices.Values(words))
-	found := ""
 	for _, name := range names {
 		theirs := strings.Split(name, "_")
 		if strings.Join(theirs, "") == joined || slices.Equal(slices.Sorted(slices.Values(theirs)), sorted) {
@@ -30,19 +29,12 @@ func nearest(typed string, names []string) string {
 }
 
 func oneWordMistyped(typed, right []string) bool {
-	if len(typed) != len(right) {
-		return false
+	first := 0
+	for first < min(len(typed), len(right)) && typed[first] == right[first] {
+		first++
 	}
-	typos := 0
-	for i := range typed {
-		if typed[i] != right[i] {
-			if !isTypoOf(typed[i], right[i]) {
-				return false
-			}
-			typos++
-		}
-	}
-	return typos == 1
+	return len(typed) == len(right) && first < len(typed) &&
+		isTypoOf(typed[first], right[first]) && slices.Equal(typed[first+1:], right[first+1:])
 }
 
 // isTypoOf is strict with short words, since one letter tells TX from RX, and TC from TM.

@@ -6,6 +6,7 @@ import (
 
 	"fabricprobe/affinity"
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 )
@@ -64,17 +65,11 @@ type HostTest struct {
 func (t HostTest) Measured() bool { return t.Skipped == "" && t.Err == nil }
 
 // Sound reports whether the GPU moved data without fault, so that other tests can rely on it.
-func (t HostTest) Sound() bool {
-	return t.Measured() && t.ToGPU.Wrong+t.FromGPU.Wrong == 0
-}
+func (t HostTest) Sound() bool { return t.Measured() && t.ToGPU.Wrong+t.FromGPU.Wrong == 0 }
 
 // StopsAll reports whether an error means that CUDA does not start, so that no GPU can be tested.
 func StopsAll(err error) bool {
-	if err == nil {
-		return false
-	}
-	fault := facts.AsFault(err)
-	return fault.Call == "cuInit" || fault.Kind == facts.FaultNoLibrary
+	return err != nil && (facts.AsFault(err).Call == "cuInit" || facts.AsFault(err).Kind == facts.FaultNoLibrary)
 }
 
 // LinkMode returns the PCIe mode of a generation and width from NVML.
@@ -143,20 +138,14 @@ type DirectFailure struct {
 	Fault *facts.Fault
 }
 
-// Refusal returns the failure of a registration that came as far as GPU memory and was refused there.
-func (t RegistrationTest) Refusal() (DirectFailure, bool) {
-	if t.Skipped != "" || !facts.IsFault(t.Err, facts.FaultGPUDirect) || len(facts.AsFault(t.Err).Routes) == 0 {
-		return DirectFailure{}, false
-	}
-	return DirectFailure{GPU: t.GPU, Device: t.Device, Fault: facts.AsFault(t.Err)}, true
+// Refused reports whether the registration came as far as GPU memory and was refused there.
+func (t RegistrationTest) Refused() bool {
+	return t.Skipped == "" && facts.IsFault(t.Err, facts.FaultGPUDirect) && len(facts.AsFault(t.Err).Routes) > 0
 }
 
 // Refusals returns the failures of the registrations that were refused.
-func (r *Run) Refusals() (failures []DirectFailure) {
-	for _, test := range r.Registrations {
-		if failure, refused := test.Refusal(); refused {
-			failures = append(failures, failure)
-		}
-	}
-	return failures
+func (r *Run) Refusals() []DirectFailure {
+	return lists.Map(lists.Filter(r.Registrations, RegistrationTest.Refused), func(t RegistrationTest) DirectFailure {
+		return DirectFailure{GPU: t.GPU, Device: t.Device, Fault: facts.AsFault(t.Err)}
+	})
 }

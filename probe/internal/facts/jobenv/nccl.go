@@ -1,8 +1,10 @@
 package jobenv
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"fabricprobe/internal/lists"
@@ -26,8 +28,7 @@ type NameEntry struct {
 }
 
 // ParseNameList reads "[^][=]name[:port],...". The two marks hold for the whole list, and only in that order.
-func ParseNameList(text string) NameList {
-	var list NameList
+func ParseNameList(text string) (list NameList) {
 	text, list.Exclude = strings.CutPrefix(text, "^")
 	text, list.Exact = strings.CutPrefix(text, "=")
 	for item := range strings.SplitSeq(text, ",") {
@@ -90,10 +91,9 @@ func (s *Settings) NCCLChoice(port facts.Port) Choice {
 	switch forced := s.Int("NCCL_IB_GID_INDEX", -1); {
 	case port.IsInfiniBand():
 		// The index is for RoCE. InfiniBand leaves index 0 only for a GID that can cross routers.
-		if gid, ok := gidAt(port, s.Int("NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1)); ok {
-			if raw := gid.Address.As16(); raw[4]|raw[5] != 0 {
-				choice.GIDIndex = gid.Index
-			}
+		gid, found := gidAt(port, s.Int("NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1))
+		if raw := gid.Address.As16(); found && raw[4]|raw[5] != 0 {
+			choice.GIDIndex = gid.Index
 		}
 	case forced >= 0:
 		choice.GIDIndex, choice.Forced = forced, true
@@ -157,12 +157,11 @@ func (s *Settings) SocketInterfaces() []string {
 	return nil
 }
 
-func (s *Settings) interfaces(list NameList, anyAddress bool) []string {
+func (s *Settings) interfaces(list NameList, anyAddress bool) (names []string) {
 	family := s.Text("NCCL_SOCKET_FAMILY")
 	fits := func(p netip.Prefix) bool {
 		return p.Addr().Is4() && family != "AF_INET6" || p.Addr().Is6() && family != "AF_INET"
 	}
-	var names []string
 	if list.Takes(Loopback, -1) {
 		names = append(names, Loopback)
 	}
@@ -174,4 +173,48 @@ func (s *Settings) interfaces(list NameList, anyAddress bool) []string {
 		}
 	}
 	return names
+}
+
+// The minor versions of NCCL 2 in which its behaviour changed.
+const (
+	// AutoGIDSince is when NCCL began to search the GID table rather than take index 0.
+	AutoGIDSince = 21
+	// C2CSince is when it began to use GPUDirect RDMA through a Grace CPU.
+	C2CSince = 27
+	// ConfFileSince is when NCCL_CONF_FILE came, and CarriageReturnsSince when that file's lines could end in one.
+	ConfFileSince        = 23
+	CarriageReturnsSince = 30
+	NewestMinor          = 30
+	timeout18Since       = 14
+	timeout20Since       = 23
+	runningOnlySince     = 28
+)
+
+// Version is a release of NCCL 2.
+type Version struct {
+	Minor int
+	// Basis says how it is known.
+	Basis string
+}
+
+func (v Version) String() string { return "2." + strconv.Itoa(v.Minor) }
+
+// ParseVersion takes 2.21, v2.21.5-1, 2.21.5+cuda12.4, and the number 22105 that NCCL reports.
+func ParseVersion(text string) (Version, error) {
+	rest, dotted := strings.CutPrefix(strings.TrimPrefix(strings.TrimSpace(text), "v"), "2.")
+	minor := leadingInt(rest)
+	if code, err := strconv.Atoi(rest); !dotted && err == nil && code/10000 == 2 {
+		minor, dotted = code/100%100, true
+	}
+	if !dotted || minor < 1 || minor > 99 {
+		return Version{}, fmt.Errorf("%q is no version of NCCL 2, such as 2.21.5", text)
+	}
+	return Version{Minor: minor, Basis: "as given"}, nil
+}
+
+// leadingInt is C's atoi, without the sign.
+func leadingInt(text string) int {
+	text = strings.TrimSpace(text)
+	n, _ := strconv.Atoi(text[:len(text)-len(strings.TrimLeft(text, "0123456789"))])
+	return n
 }

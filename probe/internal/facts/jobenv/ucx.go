@@ -2,6 +2,7 @@ package jobenv
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,8 +32,7 @@ type AllowList struct {
 	Names []string
 }
 
-func parseAllowList(text string) AllowList {
-	var list AllowList
+func parseAllowList(text string) (list AllowList) {
 	text, list.Exclude = strings.CutPrefix(text, "^")
 	list.Names = strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
 	if slices.Contains(list.Names, "all") {
@@ -60,12 +60,8 @@ func (s *Settings) HasTransport(name string) bool {
 // IsTransport reports whether UCX knows an entry of UCX_TLS.
 func IsTransport(entry string) bool {
 	name := strings.TrimSuffix(strings.TrimPrefix(entry, `\`), ":aux")
-	for alias, transports := range ucxAliases {
-		if name == alias || slices.Contains(strings.Fields(transports), name) {
-			return true
-		}
-	}
-	return slices.Contains(ucxUnaliased, name)
+	transports := strings.Fields(strings.Join(slices.Collect(maps.Values(ucxAliases)), " "))
+	return ucxAliases[name] != "" || slices.Contains(transports, name) || slices.Contains(ucxUnaliased, name)
 }
 
 // Devices returns UCX_NET_DEVICES.

@@ -46,7 +46,7 @@ func typical(nodes []*Node) *Node {
 	kinds := make([]kind, len(nodes))
 	counts := map[kind]int{}
 	for i, node := range nodes {
-		kinds[i] = kind{node.build(), node.subnets()}
+		kinds[i] = kind{node.build(), fmt.Sprint(lists.Map(node.Rails, func(r Rail) netip.Prefix { return r.Subnet }))}
 		counts[kinds[i]]++
 		counts[kind{build: kinds[i].build}]++
 	}
@@ -119,19 +119,20 @@ func passes(theirs, ours []Rail, sameGPUCount bool) []roleOf {
 		return strconv.Itoa(r.GPU)
 	}
 	byGPU := func(r Rail) (role, bool) { return role{gpu: gpuOf(r)}, r.besideGPU }
-	list := []roleOf{func(r Rail) (role, bool) {
+	byGPUAndSubnet := func(r Rail) (role, bool) {
 		return role{gpu: gpuOf(r), subnet: r.Subnet}, r.besideGPU && r.Subnet.IsValid()
-	}}
+	}
+	list := []roleOf{byGPUAndSubnet}
 	if slices.EqualFunc(theirs, ours, func(a, b Rail) bool { return a.GPU == b.GPU }) {
 		list = append(list, byGPU) // built alike, so a rail in another subnet is miscabled
 	}
 	if len(theirs) != len(ours) {
 		// With one missing, order is no guide, and slots and names are the next best.
-		list = append(list,
-			func(r Rail) (role, bool) {
-				return role{label: r.PCI + "/" + strconv.Itoa(r.port), subnet: r.Subnet}, r.PCI != ""
-			},
-			func(r Rail) (role, bool) { return role{label: r.Name, subnet: r.Subnet}, r.PCI == "" })
+		bySlot := func(r Rail) (role, bool) {
+			return role{label: r.PCI + "/" + strconv.Itoa(r.port), subnet: r.Subnet}, r.PCI != ""
+		}
+		byName := func(r Rail) (role, bool) { return role{label: r.Name, subnet: r.Subnet}, r.PCI == "" }
+		list = append(list, bySlot, byName)
 	}
 	return append(list,
 		func(r Rail) (role, bool) { return role{subnet: r.Subnet}, r.Subnet.IsValid() },

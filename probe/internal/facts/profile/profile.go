@@ -94,17 +94,9 @@ func New(node *facts.Node, fabric facts.Fabric) *Node {
 	if p.PCIUnread == "" && len(p.nics) == 0 && node.Origin != facts.Live {
 		p.RailsUnread = "" // with no NIC there is no port to miss
 	}
-	for _, port := range fabric.Ports {
-		r := newRail(node, tree, port)
-		r.gpuAddress = addressAt(gpus, port.GPU)
-		p.Rails = append(p.Rails, r)
-	}
+	p.Rails = lists.Map(fabric.Ports, func(port facts.Port) Rail { return newRail(node, tree, port, addressAt(gpus, port.GPU)) })
 	slices.SortStableFunc(p.Rails, func(a, b Rail) int { return pcie.Address(a.PCI).Compare(pcie.Address(b.PCI)) })
-	for _, port := range fabric.Others {
-		if port.Active() {
-			p.OtherActive = append(p.OtherActive, port.Name())
-		}
-	}
+	p.OtherActive = facts.PortNames(lists.Filter(fabric.Others, facts.Port.Active))
 	return p
 }
 
@@ -115,10 +107,10 @@ func addressAt(gpus []*pcie.Function, rank int) string {
 	return string(gpus[rank].Address)
 }
 
-func newRail(node *facts.Node, tree *pcie.Tree, port facts.Port) Rail {
+func newRail(node *facts.Node, tree *pcie.Tree, port facts.Port, gpuAddress string) Rail {
 	r := Rail{
 		Name: port.Name(), PCI: port.Device.PCI, port: port.Number, Down: !port.Active(), LinkLayer: port.LinkLayer,
-		Firmware: port.Device.Firmware, GPU: port.GPU, besideGPU: port.BesideGPU(),
+		Firmware: port.Device.Firmware, GPU: port.GPU, gpuAddress: gpuAddress, besideGPU: port.BesideGPU(),
 		RoCE: port.IsEthernet() && !port.Device.IWARP, GIDsKnown: port.GIDSlots > 0 || port.NoRoCE, Netdev: port.Netdev,
 	}
 	if port.LinkUp() {
@@ -147,11 +139,10 @@ func ActiveNames(rails []Rail) []string {
 // HCAList is the NCCL_IB_HCA that selects the active rails. Without its "=", mlx5_1 would also
 // select mlx5_10.
 func (p *Node) HCAList() string {
-	names := ActiveNames(p.Rails)
-	if len(names) == 0 {
-		return ""
+	if names := ActiveNames(p.Rails); len(names) > 0 {
+		return "=" + strings.Join(names, ",")
 	}
-	return "=" + strings.Join(names, ",")
+	return ""
 }
 
 // SelectsOwnRails reports whether the node's nccl.conf names exactly its active rails.
@@ -164,17 +155,14 @@ func (p *Node) SelectsOwnRails() bool {
 			return entry == port || entry == device || (!exact && entry != "" && strings.HasPrefix(device, entry))
 		})
 	}
-	return !slices.ContainsFunc(p.OtherActive, selected) &&
-		!slices.ContainsFunc(Active(p.Rails), func(r Rail) bool { return !selected(r.Name) })
+	return !slices.ContainsFunc(p.OtherActive, selected) && len(slices.DeleteFunc(ActiveNames(p.Rails), selected)) == 0
 }
 
 // build is equal for nodes that are alike but for their addresses.
 func (p *Node) build() string {
 	var b strings.Builder
 	fmt.Fprint(&b, p.PCIUnread, p.PCIPartial, p.RailsUnread, p.PeerMemory, p.NetPlugins, p.Versions)
-	for _, g := range p.GPUs {
-		fmt.Fprint(&b, g.Link)
-	}
+	fmt.Fprint(&b, lists.Map(p.GPUs, func(g GPU) pcie.Mode { return g.Link }))
 	rails := p.Rails
 	if p.RailsUnread != "" {
 		rails = p.nics
@@ -183,10 +171,6 @@ func (p *Node) build() string {
 		fmt.Fprintln(&b, r.Name, r.Down, r.LinkLayer, r.RateGbps, r.Link, r.Firmware, r.GID.Index, r.MTU)
 	}
 	return b.String()
-}
-
-func (p *Node) subnets() string {
-	return fmt.Sprint(lists.Map(p.Rails, func(r Rail) netip.Prefix { return r.Subnet }))
 }
 
 // health orders nodes that are equally typical, so that the one which lacks something is blamed.

@@ -119,8 +119,9 @@ func (l *Layout) BestNICs() []*Device {
 	best, uses := make([]*Device, len(l.GPUs)), map[*pcie.Function]int{}
 	card := func(nic *Device) *pcie.Function { return l.Tree.Card(nic.Function) }
 	for i, gpu := range l.GPUs {
-		bestGbps := 0.0
-		for _, nic := range l.nearest(gpu, working) {
+		distance := func(nic *Device) pcie.Distance { return l.Tree.Distance(gpu.Function, nic.Function) }
+		least, bestGbps := slices.Min(append(lists.Map(working, distance), pcie.SYS)), 0.0
+		for _, nic := range lists.Filter(working, func(nic *Device) bool { return distance(nic) == least }) {
 			gbps, _ := l.Tree.Path(gpu.Function, nic.Function).Ceiling()
 			if best[i] == nil || gbps > bestGbps || gbps == bestGbps && uses[card(nic)] < uses[card(best[i])] {
 				best[i], bestGbps = nic, gbps
@@ -131,21 +132,6 @@ func (l *Layout) BestNICs() []*Device {
 		}
 	}
 	return best
-}
-
-// nearest returns the candidates at the least distance.
-func (l *Layout) nearest(from *Device, candidates []*Device) []*Device {
-	var found []*Device
-	least := pcie.SYS
-	for _, c := range candidates {
-		switch distance := l.Tree.Distance(from.Function, c.Function); {
-		case distance < least:
-			found, least = append(found[:0], c), distance
-		case distance == least:
-			found = append(found, c)
-		}
-	}
-	return found
 }
 
 // Virtual reports whether the tree is a hypervisor's.

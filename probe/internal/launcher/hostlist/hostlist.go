@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"fabricprobe/internal/lists"
 )
 
 // Limits on what a list may expand to.
@@ -102,10 +104,7 @@ func split(name string) host {
 
 // Compress returns the names in natural order, each once.
 func Compress(names []string) string {
-	hosts := make([]host, len(names))
-	for i, name := range names {
-		hosts[i] = split(name)
-	}
+	hosts := lists.Map(names, split)
 	slices.SortFunc(hosts, func(a, b host) int {
 		return cmp.Or(strings.Compare(a.prefix, b.prefix), len(a.digits)-len(b.digits), cmp.Compare(a.number, b.number))
 	})

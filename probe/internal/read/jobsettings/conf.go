@@ -95,8 +95,7 @@ func (f confFile) parse(version jobenv.Version) (settings []jobenv.Setting, mist
 
 // parseUCXConf returns the settings before the first section, the last of a name first. Sections
 // hold for certain CPUs and machines only.
-func parseUCXConf(path, text string) []jobenv.Setting {
-	var settings []jobenv.Setting
+func parseUCXConf(path, text string) (settings []jobenv.Setting) {
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		if strings.HasPrefix(strings.TrimSpace(line), "[") || len(settings) == maxConfSettings {
 			break

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"fabricprobe/probe/internal/facts/jobenv"
-
 	"mvdan.cc/sh/v3/syntax"
+
+	"fabricprobe/probe/internal/facts/jobenv"
 )
 
 // maxBytes bounds the text, and the value of any variable in it.
@@ -50,9 +50,7 @@ func (s *shell) choose() jobenv.Job {
 	}
 	best, differ := s.launches[0], false
 	for _, c := range s.launches[1:] {
-		if c.launcher != "" && best.launcher != "" {
-			differ = differ || !maps.Equal(c.Vars, best.Vars)
-		}
+		differ = differ || c.launcher != "" && best.launcher != "" && !maps.Equal(c.Vars, best.Vars)
 		if c.priority() >= best.priority() {
 			best = c
 		}

@@ -30,10 +30,9 @@ func isSetting(name string) bool {
 
 // variable is one of the shell's.
 type variable struct {
-	text      string
-	list      []string
-	exported  bool
-	inherited bool
+	text                string
+	list                []string
+	exported, inherited bool
 }
 
 func (v variable) setting(name string) jobenv.Setting {
@@ -235,8 +234,7 @@ func (s *shell) environment(bareList bool) map[string]jobenv.Setting {
 	return vars
 }
 
-func (s *shell) fields(words ...*syntax.Word) []string {
-	var all []string
+func (s *shell) fields(words ...*syntax.Word) (all []string) {
 	for _, word := range words {
 		if word == nil {
 			continue
