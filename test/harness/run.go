@@ -15,7 +15,7 @@ import (
 	"fabricprobe/internal/deadline"
 )
 
-// ShortStalls, in a command's environment, makes it give up on what is stuck after 2 s. Unlike a short
+// ShortStalls is a variable that makes a command give up on what is stuck after 2 s. Unlike a short
 // --timeout, that leaves the rest of the command all the time that a busy machine needs.
 const ShortStalls = deadline.Variable + "=2s"
 

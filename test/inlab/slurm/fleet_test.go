@@ -77,8 +77,8 @@ func testFleet(t *testing.T, l *lab.Lab) {
 		l.Node(4).MustRun(t, loaded+`kill -KILL $(scontrol listpids | awk '$5 == 3 { print $1 }')`)
 		job.WaitOutput(t, "task 3: Killed")
 		time.Sleep(3 * time.Second) // Beyond the site's WaitTime.
-		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)",
-			job.PID)) // On a terminal, salloc's child is in the foreground.
+		// On a terminal, salloc's child is in the foreground.
+		head.MustRun(t, fmt.Sprintf("kill -INT $(cat /proc/%d/task/*/children)", job.PID))
 		report := job.Wait(t, lab.DefaultTimeout).Report(t)
 		if unchecked := fmt.Sprint(report.Unchecked); report.Fleet.Exclude != "n4" ||
 			!strings.Contains(unchecked, "stopped early") || strings.Contains(unchecked, "CPUs") {
