@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"fabricprobe/internal/lists"
 )
 
 const (
@@ -55,16 +58,11 @@ func ReadTopology(root fs.FS) (Topology, error) {
 	if err != nil {
 		return Topology{}, fmt.Errorf("read the online CPUs: %w", err)
 	}
-	t := Topology{Online: online}
+	t := Topology{Online: online, Cores: readCores(root, online), Packages: readPackages(root, online), Nodes: readNodes(root, online)}
 	if present, err := readSet(root, cpuDir+"/present", ParseList); err == nil {
 		t.Offline = present.Minus(online)
 	}
-	if isolated, err := readSet(root, cpuDir+"/isolated", ParseList); err == nil {
-		t.Isolated = isolated
-	}
-	t.Cores = readCores(root, online)
-	t.Packages = readPackages(root, online)
-	t.Nodes = readNodes(root, online)
+	t.Isolated, _ = readSet(root, cpuDir+"/isolated", ParseList)
 	return t, nil
 }
 
@@ -112,20 +110,12 @@ func readPackages(root fs.FS, online Set) []Package {
 	members := map[int][]int{}
 	for cpu := range online.All() {
 		text, err := readFile(root, fmt.Sprintf("%s/cpu%d/topology/physical_package_id", cpuDir, cpu))
-		if err != nil {
-			continue
-		}
 		// Firmware that describes no packages leaves the ID at -1.
-		if id, err := strconv.Atoi(trimSysfs(text)); err == nil && id >= 0 {
+		if id, parseErr := strconv.Atoi(trimSysfs(text)); err == nil && parseErr == nil && id >= 0 {
 			members[id] = append(members[id], cpu)
 		}
 	}
-	var packages []Package
-	for id, cpus := range members {
-		packages = append(packages, Package{ID: id, CPUs: Of(cpus...)})
-	}
-	slices.SortFunc(packages, func(a, b Package) int { return cmp.Compare(a.ID, b.ID) })
-	return packages
+	return lists.Map(slices.Sorted(maps.Keys(members)), func(id int) Package { return Package{ID: id, CPUs: Of(members[id]...)} })
 }
 
 func readNodes(root fs.FS, online Set) []Node {

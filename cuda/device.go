@@ -39,26 +39,20 @@ func Open(address string) (*Device, error) {
 	d := &Device{address: address}
 	name := C.CString(address)
 	defer C.free(unsafe.Pointer(name))
-	var ordinal C.int
-	if err := d.run("cuDeviceGetByPCIBusId", func() C.int { return C.fp_cu_find(name, &ordinal) }); err != nil {
+	if err := d.run("cuDeviceGetByPCIBusId", func() C.int { return C.fp_cu_find(name, &d.ordinal) }); err != nil {
 		return nil, err
 	}
-	d.ordinal = ordinal
 	const integrated = 18
 	if d.has(integrated) {
 		return nil, fmt.Errorf("%s is integrated and shares the host's memory: %w", address, errors.ErrUnsupported)
 	}
-	var context C.fp_context
-	if err := d.run("cuDevicePrimaryCtxRetain", func() C.int { return C.fp_cu_retain(ordinal, &context) }); err != nil {
+	if err := d.run("cuDevicePrimaryCtxRetain", func() C.int { return C.fp_cu_retain(d.ordinal, &d.context) }); err != nil {
 		return nil, err
 	}
-	d.context = context
 	return d, nil
 }
 
-func (d *Device) run(name string, call func() C.int) error {
-	return run(name, d.address, call)
-}
+func (d *Device) run(name string, call func() C.int) error { return run(name, d.address, call) }
 
 // has reports whether an attribute is set. A driver refuses those that are newer than itself.
 func (d *Device) has(attribute C.int) bool {

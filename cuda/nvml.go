@@ -85,22 +85,13 @@ func nvmlError(name string, result nvml.Return) error {
 	return fmt.Errorf("%s: %w", name, result)
 }
 
-// call looks the symbol up first, since go-nvml would put an older form in the place of one that is missing.
-func (n *NVML) call(symbol, device string, call func() nvml.Return) nvml.Return {
+// fetch looks the symbol up first, since go-nvml would put an older form in the place of one that is missing.
+func fetch[T any](n *NVML, symbol, device string, get func() (T, nvml.Return)) (value T, result nvml.Return) {
 	if n.lib.Extensions().LookupSymbol(symbol) != nil {
-		return nvml.ERROR_FUNCTION_NOT_FOUND
+		return value, nvml.ERROR_FUNCTION_NOT_FOUND
 	}
 	defer begin(symbol, device)()
-	return call()
-}
-
-// fetch is call for the many functions that return one value.
-func fetch[T any](n *NVML, symbol, device string, get func() (T, nvml.Return)) (value T, result nvml.Return) {
-	result = n.call(symbol, device, func() (result nvml.Return) {
-		value, result = get()
-		return result
-	})
-	return value, result
+	return get()
 }
 
 // Driver describes the driver, as far as it will say.

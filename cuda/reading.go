@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -53,17 +54,13 @@ func (r *reading) unread(topic gpuinfo.Topic, reason string) {
 	if r.gpu.Unread == nil {
 		r.gpu.Unread = map[gpuinfo.Topic]string{}
 	}
-	if r.gpu.Unread[topic] == "" {
-		r.gpu.Unread[topic] = reason
-	}
+	r.gpu.Unread[topic] = cmp.Or(r.gpu.Unread[topic], reason)
 }
 
 func (r *reading) readAll() {
 	pci, ok := ask(r, topicIdentity, "nvmlDeviceGetPciInfo_v3", r.device.GetPciInfo)
 	if !ok {
-		if r.gpu.Failure == "" {
-			r.gpu.Failure = strings.TrimSuffix("NVML gives it no PCI address: "+r.gpu.Unread[topicIdentity], ": ")
-		}
+		r.gpu.Failure = cmp.Or(r.gpu.Failure, strings.TrimSuffix("NVML gives it no PCI address: "+r.gpu.Unread[topicIdentity], ": "))
 		return
 	}
 	r.gpu.Address = pciAddress(pci)
@@ -172,12 +169,9 @@ func (r *reading) readNVLinkSpeed(number int) {
 		{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON},
 		{FieldId: nvml.FI_DEV_NVLINK_GET_SPEED, ScopeId: uint32(number)},
 	}
-	result := r.nvml.call("nvmlDeviceGetFieldValues", r.gpu.Address, func() nvml.Return { return r.device.GetFieldValues(fields) })
-	if result != nvml.SUCCESS {
-		return
-	}
+	_, ok := try(r, "nvmlDeviceGetFieldValues", func() (struct{}, nvml.Return) { return struct{}{}, r.device.GetFieldValues(fields) })
 	for _, field := range fields {
-		if nvml.Return(field.NvmlReturn) == nvml.SUCCESS && r.gpu.NVLinkMBps == 0 {
+		if ok && nvml.Return(field.NvmlReturn) == nvml.SUCCESS && r.gpu.NVLinkMBps == 0 {
 			r.gpu.NVLinkMBps = int(binary.NativeEndian.Uint32(field.Value[:]))
 		}
 	}

@@ -80,6 +80,17 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return nil
 }
 
+func parseID(s string) ID { return ID(parseNumber(s, 16, 16)) }
+
+// parseNumber returns 0 for anything but a number that fits in size bits.
+func parseNumber(s string, base, size int) uint64 {
+	n, err := strconv.ParseUint(s, base, size)
+	if err != nil {
+		return 0
+	}
+	return n
+}
+
 func isHex(s string) bool {
 	for _, c := range []byte(s) {
 		if (c < '0' || c > '9') && (c|0x20 < 'a' || c|0x20 > 'f') {

@@ -4,9 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+
+	"fabricprobe/internal/decode"
 )
 
 // MaxTextBytes is the most lspci output that ParseLspci takes.
@@ -267,3 +272,84 @@ func (e *entry) contradicts(other *entry) bool {
 		e.ACS != nil && other.ACS != nil && *e.ACS != *other.ACS ||
 		e.Link != nil && other.Link != nil && e.Link.Width != other.Link.Width
 }
+
+var (
+	terminalCodes = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
+	})
+	// What editors, mail and web pages put in place of line ends, spaces and minus signs, or unseen within the text.
+	substitutes = strings.NewReplacer(
+		"\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "",
+		"\u00a0", " ", "\u202f", " ", "\u2212", "-", "\u2013", "-", "\u2011", "-",
+	)
+)
+
+// plainText undoes what happens to a command's output on its way through terminals and tickets.
+func plainText(data []byte) string {
+	var decoded strings.Builder
+	decoded.Grow(len(data))
+	_, _ = io.Copy(&decoded, decode.Text(bytes.NewReader(data))) // neither end can fail
+	text := decoded.String()
+	if strings.Contains(text, "\x1b") {
+		text = terminalCodes().ReplaceAllString(text, "")
+	}
+	for i := range len(text) {
+		if text[i] == '\r' || text[i] >= 0x80 {
+			return substitutes.Replace(text)
+		}
+	}
+	return text
+}
+
+// place works out each function's parent and root from the bridges' bus numbers.
+func place(entries []*entry) []Function {
+	slices.SortFunc(entries, func(a, b *entry) int { return a.Address.Compare(b.Address) })
+	rootBuses, emulated := map[string]bool{}, false
+	for _, e := range entries {
+		emulated = emulated || e.emulated()
+		if e.Type == RootPort || e.Type == Integrated || e.Class == classHostBridge {
+			rootBuses[e.Address.bus()] = true
+		}
+	}
+	// The bridge directly above each bus, and the lowest one whose range holds it.
+	above, within := map[string]*entry{}, map[string]*entry{}
+	functions := make([]Function, len(entries))
+	for i, e := range entries {
+		bus := e.Address.bus()
+		parent := above[bus]
+		if parent == nil && e.VF {
+			parent = within[bus] // VFs spill over onto the buses after their card's
+		}
+		switch {
+		case parent != nil:
+			e.Parent, e.Root = parent.Address, parent.Root
+		// Any other bus hangs below a bridge that the listing leaves out.
+		case within[bus] == nil && (rootBuses[bus] || emulated || e.Address.busNumber() == 0):
+			e.Root = bus
+		}
+		if e.buses.first > e.Address.busNumber() {
+			above[busName(e, e.buses.first)] = e
+			for n := e.buses.first; n <= e.buses.last && len(within) < MaxFunctions; n++ {
+				within[busName(e, n)] = e
+			}
+		}
+		functions[i] = e.Function
+	}
+	return functions
+}
+
+// deadEnds takes entries that have been placed.
+func deadEnds(entries []*entry) (ports []Address) {
+	parents := map[Address]bool{}
+	for _, e := range entries {
+		parents[e.Parent] = true
+	}
+	for _, e := range entries {
+		if e.facesDown() && e.buses.linkUp && !parents[e.Address] {
+			ports = append(ports, e.Address)
+		}
+	}
+	return ports
+}
+
+func busName(e *entry, number int) string { return fmt.Sprintf("%s:%02x", e.Address.domain(), number) }

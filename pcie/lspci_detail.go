@@ -36,8 +36,11 @@ func (e *entry) parseDetail(key, value string) bool {
 		e.text.registers = e.text.registers || strings.HasPrefix(value, "I/O")
 	case "Status":
 		e.text.conventional = e.text.conventional || strings.HasPrefix(value, "Cap-")
-	case "Flags":
-		e.parseFlags(value)
+	case "Flags": // where a single -v gives the NUMA node and IOMMU group
+		e.setNUMA(wordAfter(value, "NUMA node"))
+		if strings.Contains(value, "IOMMU group") {
+			e.IOMMU = IOMMUPresent
+		}
 	case "Capabilities":
 		e.parseCapability(value)
 	case "Bus":
@@ -73,23 +76,15 @@ func (e *entry) parseOther(key, value string) {
 	case strings.HasPrefix(key, "TrErr"):
 		e.buses.linkUp = strings.Contains(key, "DLActive+")
 	case strings.HasPrefix(key, "MaxPayload") && e.MPS == 0:
-		e.MPS, e.MRRS = numberAfter(key, "MaxPayload"), numberAfter(key, "MaxReadReq")
+		e.MPS, e.MRRS = int(parseNumber(wordAfter(key, "MaxPayload"), 10, 16)), int(parseNumber(wordAfter(key, "MaxReadReq"), 10, 16))
 	case strings.HasSuffix(key, "CrosslinkRes") && e.Link != nil:
 		e.Link.Flit = strings.Contains(value, "FltMode+")
 	}
 }
 
-// parseFlags reads the line in which a single -v gives the NUMA node and IOMMU group.
-func (e *entry) parseFlags(value string) {
-	e.setNUMA(wordAfter(value, "NUMA node"))
-	if strings.Contains(value, "IOMMU group") {
-		e.IOMMU = IOMMUPresent
-	}
-}
-
-func (e *entry) setNUMA(s string) {
+func (f *Function) setNUMA(s string) {
 	if node, err := strconv.Atoi(s); err == nil && node >= 0 {
-		e.NUMA = &node
+		f.NUMA = &node
 	}
 }
 
@@ -215,12 +210,4 @@ func wordAfter(s, label string) string {
 	word, _ := cutField(strings.TrimLeft(rest, " \t"))
 	word, _, _ = strings.Cut(word, ",")
 	return word
-}
-
-func numberAfter(s, label string) int {
-	n, err := strconv.ParseUint(wordAfter(s, label), 10, 16)
-	if err != nil {
-		return 0
-	}
-	return int(n)
 }

@@ -134,10 +134,3 @@ func cutNumbers(s string, size int) (before, numbers string) {
 	}
 	return strings.TrimSpace(s[:start]), word
 }
-
-func parseID(s string) (id ID) {
-	if id.UnmarshalText([]byte(s)) != nil {
-		return 0
-	}
-	return id
-}

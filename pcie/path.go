@@ -224,18 +224,14 @@ func (p Path) Redirecting() []*Function {
 // ACS says whether any port on the path redirects. It is unknown if none is
 // seen to, but a port is unreadable or missing from the source.
 func (p Path) ACS() ACSState {
-	state := ACSClear
-	if slices.ContainsFunc(p.Hops, func(h Hop) bool { return h.Port == nil }) {
-		state = ACSUnknown
+	anyPort := func(state ACSState) bool {
+		return slices.ContainsFunc(p.Ports, func(port *Function) bool { return port.ACSState() == state })
 	}
-	for _, port := range p.Ports {
-		switch port.ACSState() {
-		case ACSRedirect:
-			return ACSRedirect
-		case ACSUnknown:
-			state = ACSUnknown
-		case ACSClear:
-		}
+	switch {
+	case anyPort(ACSRedirect):
+		return ACSRedirect
+	case anyPort(ACSUnknown) || slices.ContainsFunc(p.Hops, func(h Hop) bool { return h.Port == nil }):
+		return ACSUnknown
 	}
-	return state
+	return ACSClear
 }

@@ -114,9 +114,7 @@ func (d *sysfsDir) inspect(f *Function) {
 	if f.SubVendor == 0 {
 		f.SubVendor = ID(d.hex("subsystem_vendor") & 0xffff)
 	}
-	if node, err := strconv.Atoi(d.text("numa_node")); err == nil && node >= 0 {
-		f.NUMA = &node
-	}
+	f.setNUMA(d.text("numa_node"))
 	f.Errors = d.errorCounts()
 	if f.isBridge() {
 		return
@@ -237,11 +235,7 @@ func (d *sysfsDir) text(name string) string {
 }
 
 func (d *sysfsDir) hex(name string) uint64 {
-	n, err := strconv.ParseUint(strings.TrimPrefix(d.text(name), "0x"), 16, 32)
-	if err != nil {
-		return 0
-	}
-	return n
+	return parseNumber(strings.TrimPrefix(d.text(name), "0x"), 16, 32)
 }
 
 // linkName returns the last element of a link's target, or "".

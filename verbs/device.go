@@ -4,6 +4,7 @@ package verbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
@@ -61,11 +62,8 @@ func Open(name string) (*Device, error) {
 			})
 		}
 	})
-	if err != nil {
+	if err := cmp.Or(err, openErr); err != nil {
 		return nil, err
-	}
-	if openErr != nil {
-		return nil, openErr
 	}
 	if err := d.prepare(); err != nil {
 		return nil, errors.Join(err, d.Close())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
@@ -56,8 +57,7 @@ func newBindCommand(a *app) *cobra.Command {
 	flags.StringVar(&f.cgroup, "cgroup", "", "watch only the cgroup at `PATH`, and those below it")
 	flags.IntVar(&f.pid, "pid", 0, "audit the running process `PID` and its descendants")
 	flags.VarP(&f.duration, "duration", "D", "stop --watch or --pid after this long")
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, nil)
 }
 
 // newBindTracerCommand takes no flag and reads no site file, so that sudoers can allow it alone.
@@ -115,14 +115,9 @@ func (a *app) bind(cmd *cobra.Command, f *bindFlags, command []string) error {
 }
 
 func (f *bindFlags) check(given func(string) bool, command []string) error {
-	sources := 0
-	for _, isSource := range []bool{len(command) > 0, f.watch, given("pid"), given("from")} {
-		if isSource {
-			sources++
-		}
-	}
+	sources := lists.Filter([]bool{len(command) > 0, f.watch, given("pid"), given("from")}, func(isGiven bool) bool { return isGiven })
 	switch {
-	case sources != 1:
+	case len(sources) != 1:
 		return errors.New("give one of a command after --, --watch, --pid and --from")
 	case given("cgroup") && (!f.watch || f.cgroup == ""):
 		return errors.New("--cgroup takes a path, and goes with --watch")

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"fabricprobe/probe"
 	"fabricprobe/probe/node"
 )
 
@@ -23,10 +20,9 @@ func newDiffCommand(a *app) *cobra.Command {
 		Annotations: map[string]string{argumentsAreFiles: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Sources = args
-			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Diff(ctx, options) })
+			return a.report(cmd.Context(), withOptions(node.Diff, options))
 		},
 	}
 	addFabricFlag(cmd, &options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, nil)
 }

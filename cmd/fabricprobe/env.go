@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"fabricprobe/probe"
 	"fabricprobe/probe/env"
 )
 
@@ -25,10 +22,7 @@ func newEnvCommand(a *app) *cobra.Command {
 			"  fabricprobe env --from n1.json --from n2.json --launch 'mpirun -x NCCL_IB_HCA=mlx5_1 ./train'",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := refuseBlank(cmd, "launch", "pid", "nccl-version"); err != nil {
-				return err
-			}
-			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return env.Check(ctx, options) })
+			return a.report(cmd.Context(), withOptions(env.Check, options))
 		},
 	}
 	flags := cmd.Flags()
@@ -37,6 +31,5 @@ func newEnvCommand(a *app) *cobra.Command {
 	flags.IntVar(&options.PID, "pid", 0, "take the settings and limits of the process `PID`")
 	flags.StringVar(&options.NCCLVersion, "nccl-version", "", "assume the NCCL release `VERSION`, such as 2.21.5")
 	addFabricFlag(cmd, &options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, notBlank{"launch", "pid", "nccl-version"})
 }

@@ -3,12 +3,13 @@ package main
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"fabricprobe/cmd/fabricprobe/internal/render"
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
+	"fabricprobe/cmd/fabricprobe/internal/render/terminal"
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/rules"
 )
 
@@ -26,15 +27,16 @@ func newExplainCommand(*app) *cobra.Command {
 		ValidArgsFunction: completeRule,
 		Args:              cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			chosen := rules.All()
-			if len(args) == 0 {
-				return render.RuleList(os.Stdout, chosen, wantsColour(os.Stdout))
+			sections := document.RuleList(rules.All())
+			if len(args) > 0 {
+				chosen := lists.Filter(rules.All(), func(rule rules.Rule) bool { return rule.Name == args[0] || rule.Area() == args[0] })
+				if len(chosen) == 0 {
+					return unknownRule(args[0])
+				}
+				sections = document.RuleTexts(chosen)
 			}
-			chosen = slices.DeleteFunc(chosen, func(rule rules.Rule) bool { return rule.Name != args[0] && rule.Area() != args[0] })
-			if len(chosen) == 0 {
-				return unknownRule(args[0])
-			}
-			return render.RuleTexts(os.Stdout, chosen, wantsColour(os.Stdout))
+			_, err := fmt.Print(terminal.Sections(sections, wantsColour(os.Stdout)))
+			return err
 		},
 	}
 }
@@ -49,12 +51,8 @@ func completeRule(_ *cobra.Command, _ []string, typed string) (names []cobra.Com
 }
 
 func unknownRule(name string) error {
-	var near []string
-	for _, rule := range rules.All() {
-		if strings.Contains(rule.Name, strings.ToLower(name)) {
-			near = append(near, rule.Name)
-		}
-	}
+	names := lists.Map(rules.All(), func(rule rules.Rule) string { return rule.Name })
+	near := lists.Filter(names, func(known string) bool { return strings.Contains(known, strings.ToLower(name)) })
 	if 0 < len(near) && len(near) <= maxSuggestions {
 		return fmt.Errorf("there is no rule %q: did you mean %s?", name, strings.Join(near, " or "))
 	}

@@ -39,8 +39,7 @@ func newFleetCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().SortFlags = false
 	f.add(cmd)
-	a.addReportFlags(cmd)
-	prepare := cmd.PreRunE
+	prepare := a.withReport(cmd, nil).PreRunE
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
 		// The site file and the folder of --output need be on rank 0's node only.
 		if rank, err := fleet.Rank(); err != nil || rank != 0 {
@@ -75,7 +74,7 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 }
 
 func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
-	if err := refuseBlank(cmd, "coordinator", "token-file", "like", "save"); err != nil {
+	if err := (notBlank{"coordinator", "token-file", "like", "save"}).check(cmd); err != nil {
 		return err
 	}
 	o, site := f.options, a.output.site
@@ -85,22 +84,14 @@ func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 	}
 	o.Memory = chosenMemory(f.memory)
 	o.Ignore, o.ExpectGPUs, o.ExpectPorts = a.output.ignores, site.Expect.GPUs, site.Expect.Ports
-
-	var report *probe.Report
-	err = a.runUntilStopped(cmd.Context(), func(ctx context.Context) (err error) {
-		show, wipe := progressLine()
-		defer wipe()
-		o.Progress = show
-		if f.progress && !isTerminal(os.Stderr) {
-			o.Progress = progressLog()
-		}
-		report, err = fleet.Run(ctx, o)
-		return err
-	})
-	if err != nil || report == nil {
-		return err
+	o.Progress = showProgress
+	if f.progress && !isTerminal(os.Stderr) {
+		o.Progress = progressLog()
 	}
-	return a.emit(report, os.Stdout)
+	return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
+		defer wipeProgress()
+		return fleet.Run(ctx, o)
+	})
 }
 
 // progressLog returns a function that prints steps as lines, few enough for a job's log.

@@ -13,7 +13,7 @@ import (
 func init() { commands = append(commands, newGPUCommand) }
 
 func newGPUCommand(a *app) *cobra.Command {
-	var options gpu.Options
+	options := gpu.Options{Progress: showProgress}
 	cmd := &cobra.Command{
 		Use:   "gpu",
 		Short: "Measure the GPUs' links, and try GPUDirect registration",
@@ -31,9 +31,7 @@ func newGPUCommand(a *app) *cobra.Command {
 				return errors.New("--gpu cannot be empty")
 			}
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
-				show, wipe := progressLine()
-				defer wipe()
-				options.Progress = show
+				defer wipeProgress()
 				return gpu.Test(ctx, options)
 			})
 		},
@@ -41,6 +39,5 @@ func newGPUCommand(a *app) *cobra.Command {
 	cmd.Flags().StringSliceVar(&options.GPUs, "gpu", nil, "test only this `LIST` of GPUs: numbers as in topo, PCI addresses or UUIDs")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "also test GPUs that another process is using")
 	addFabricFlag(cmd, &options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, nil)
 }

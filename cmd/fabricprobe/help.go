@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"fabricprobe/internal/lists"
 )
 
 const helpColumns = 100
@@ -30,13 +31,13 @@ const reportFlag = "report-flag"
 
 // addHelp lays out the help of root and its commands, and makes each usage error say where to look.
 func addHelp(root *cobra.Command) {
-	root.SetUsageFunc(func(cmd *cobra.Command) error {
-		writeUsage(cmd.OutOrStderr(), cmd)
-		return nil
-	})
+	root.SetUsageFunc(writeUsage)
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		// Completion would show the backticks that mark a flag's value.
 		if cmd.Name() == cobra.ShellCompRequestCmd {
-			unquoteUsages(root)
+			for _, sub := range root.Commands() {
+				sub.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
+			}
 		}
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -56,13 +57,6 @@ func addHelp(root *cobra.Command) {
 	}
 }
 
-// unquoteUsages drops the backticks that mark a flag's value, which completion would show.
-func unquoteUsages(root *cobra.Command) {
-	for _, cmd := range root.Commands() {
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
-	}
-}
-
 // argumentError replaces cobra's counts of arguments with how the command is used.
 func argumentError(cmd *cobra.Command, args []string, err error) error {
 	switch {
@@ -79,7 +73,8 @@ func argumentError(cmd *cobra.Command, args []string, err error) error {
 	return err
 }
 
-func writeUsage(w io.Writer, cmd *cobra.Command) {
+func writeUsage(cmd *cobra.Command) error {
+	w := cmd.OutOrStderr()
 	if cmd.HasAvailableSubCommands() {
 		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n", cmd.CommandPath())
 	} else {
@@ -100,6 +95,7 @@ func writeUsage(w io.Writer, cmd *cobra.Command) {
 	if cmd.HasAvailableSubCommands() {
 		fmt.Fprintf(w, "\nFor more, run `%s COMMAND --help`.\n", cmd.CommandPath())
 	}
+	return nil
 }
 
 type commandSection struct {
@@ -109,7 +105,7 @@ type commandSection struct {
 
 // commandSections groups the commands below cmd. One that no group names comes last.
 func commandSections(cmd *cobra.Command) []commandSection {
-	rest := slices.DeleteFunc(slices.Clone(cmd.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
+	rest := lists.Filter(cmd.Commands(), (*cobra.Command).IsAvailableCommand)
 	var sections []commandSection
 	for _, group := range commandGroups {
 		section := commandSection{title: group.title}
@@ -144,6 +140,6 @@ func flagSections(cmd *cobra.Command) []flagSection {
 	}
 	cmd.LocalFlags().VisitAll(add)
 	cmd.InheritedFlags().VisitAll(add)
-	return slices.DeleteFunc([]flagSection{{"Flags", own}, {"Report flags", report}},
-		func(section flagSection) bool { return !section.flags.HasAvailableFlags() })
+	sections := []flagSection{{"Flags", own}, {"Report flags", report}}
+	return lists.Filter(sections, func(s flagSection) bool { return s.flags.HasAvailableFlags() })
 }

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -32,7 +31,7 @@ var commands []func(*app) *cobra.Command
 
 func main() {
 	var a app
-	if err := a.rootCommand().ExecuteContext(context.Background()); err != nil {
+	if err := a.rootCommand().Execute(); err != nil {
 		printError(err)
 		os.Exit(exitCannotRun)
 	}

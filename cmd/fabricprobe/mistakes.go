@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,19 +10,18 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"fabricprobe/internal/lists"
 )
 
 // refuseMistakes catches command lines that parse, but would write a file that nobody meant.
 func refuseMistakes(cmd *cobra.Command, args []string) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if i := slices.IndexFunc(flagValues(flag), func(value string) bool { return isFlag(cmd, value) }); i >= 0 {
-			err = fmt.Errorf("--%s needs a value, and is followed by %s", flag.Name, flagValues(flag)[i])
+		if next, found := lists.Find(flagValues(flag), func(value string) bool { return isFlag(cmd, value) }); found {
+			err = fmt.Errorf("--%s needs a value, and is followed by %s", flag.Name, next)
 		}
 	})
-	if err != nil {
-		return err
-	}
-	return refuseOverwrite(namedFiles(cmd, args))
+	return cmp.Or(err, refuseOverwrite(namedFiles(cmd, args)))
 }
 
 func flagValues(flag *pflag.Flag) []string {
@@ -92,8 +92,10 @@ func sameFile(a, b string) bool {
 	return same(a, b) || filepath.Base(a) == filepath.Base(b) && same(filepath.Dir(a), filepath.Dir(b))
 }
 
-// refuseBlank catches a flag given an unset shell variable, which would quietly mean "not given".
-func refuseBlank(cmd *cobra.Command, names ...string) error {
+// notBlank names the flags that refuse an unset shell variable, which would quietly mean "not given".
+type notBlank []string
+
+func (names notBlank) check(cmd *cobra.Command) error {
 	for _, name := range names {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == flag.DefValue {
 			return fmt.Errorf("--%s cannot be %q", name, flag.DefValue)

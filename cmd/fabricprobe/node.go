@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"fabricprobe/probe"
 	"fabricprobe/probe/node"
 )
 
@@ -29,9 +26,6 @@ func newNodeCommand(a *app) *cobra.Command {
 			"  fabricprobe node --like good.json --timeout 20 --format line",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := refuseBlank(cmd, "from", "save", "like", "since", "pid"); err != nil {
-				return err
-			}
 			for _, path := range []*string{&options.Save, &options.Since} {
 				*path, err = expandHost(*path)
 				if err != nil {
@@ -40,7 +34,7 @@ func newNodeCommand(a *app) *cobra.Command {
 			}
 			site := a.output.site
 			options.ExpectGPUs, options.ExpectPorts = site.Expect.GPUs, site.Expect.Ports
-			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Inspect(ctx, options) })
+			return a.report(cmd.Context(), withOptions(node.Inspect, options))
 		},
 	}
 	flags := cmd.Flags()
@@ -50,6 +44,5 @@ func newNodeCommand(a *app) *cobra.Command {
 	flags.StringVar(&options.Since, "since", "", "also judge counter growth since the snapshot in `FILE`")
 	flags.IntVar(&options.PID, "pid", 0, "see devices, GIDs and limits as the process `PID` does")
 	addFabricFlag(cmd, &options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, notBlank{"from", "save", "like", "since", "pid"})
 }

@@ -16,6 +16,7 @@ import (
 	"fabricprobe/cmd/fabricprobe/internal/render"
 	"fabricprobe/cmd/fabricprobe/internal/site"
 	"fabricprobe/internal/atomicfile"
+	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
 	"fabricprobe/probe/rules"
 )
@@ -34,8 +35,8 @@ type outputFlags struct {
 	ignores []probe.Ignore
 }
 
-// addReportFlags gives cmd the output flags, and has them checked and the site file read before it runs.
-func (a *app) addReportFlags(cmd *cobra.Command) {
+// withReport gives cmd the output flags. Before it runs, they are checked, the site file is read, and blanks are refused.
+func (a *app) withReport(cmd *cobra.Command, own notBlank) *cobra.Command {
 	o, flags := &a.output, cmd.Flags()
 	addChoiceFlag(cmd, &o.format, "format", "how to print the report", render.Formats()...)
 	flags.BoolVar(&o.json, "json", false, "short for --format json")
@@ -48,7 +49,8 @@ func (a *app) addReportFlags(cmd *cobra.Command) {
 		cobra.CheckErr(flags.SetAnnotation(name, reportFlag, []string{}))
 	}
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", completeRule))
-	cmd.PreRunE = func(*cobra.Command, []string) error { return o.prepare(flags) }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return cmp.Or(o.prepare(flags), own.check(cmd)) }
+	return cmd
 }
 
 func (o *outputFlags) prepare(flags *pflag.FlagSet) (err error) {
@@ -144,3 +146,18 @@ func isTerminal(f *os.File) bool {
 }
 
 func wantsColour(f *os.File) bool { return isTerminal(f) && os.Getenv("NO_COLOR") == "" }
+
+// showProgress shows the present step on one line of standard error, if that is a terminal.
+func showProgress(step string) {
+	const clearLine, usualColumns = "\r\x1b[K", 80
+	if !isTerminal(os.Stderr) {
+		return
+	}
+	columns, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil || columns < 2 {
+		columns = usualColumns
+	}
+	fmt.Fprintf(os.Stderr, "%s%.*s", clearLine, columns-1, safetext.Terminal(step))
+}
+
+func wipeProgress() { showProgress("") }

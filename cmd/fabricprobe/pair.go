@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/pair"
 )
@@ -26,7 +27,7 @@ type pairFlags struct {
 }
 
 func newPairCommand(a *app) *cobra.Command {
-	var f pairFlags
+	f := pairFlags{options: pair.Options{Progress: showProgress}}
 	cmd := &cobra.Command{
 		Use:   "pair HOST[:PORT] | --ssh HOST | --via CMD | --self",
 		Short: "Measure and diagnose the RDMA fabric between two nodes",
@@ -41,13 +42,11 @@ func newPairCommand(a *app) *cobra.Command {
 			"  fabricprobe pair --ssh n2 --from-env --launch \"$(cat train.sbatch)\"",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.resolve(cmd, args); err != nil {
+			if err := f.resolve(args); err != nil {
 				return err
 			}
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
-				show, wipe := progressLine()
-				defer wipe()
-				f.options.Progress = show
+				defer wipeProgress()
 				return pair.Run(ctx, f.peer, f.options)
 			})
 		},
@@ -57,8 +56,9 @@ func newPairCommand(a *app) *cobra.Command {
 	f.addPathFlags(cmd)
 	f.addTestFlags(cmd)
 	f.addJobFlags(cmd.Flags())
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, notBlank{
+		"ssh", "via", "remote-path", "token-file", "device", "remote-device", "gpu", "launch", "nccl-version",
+	})
 }
 
 func (f *pairFlags) addPeerFlags(cmd *cobra.Command) {
@@ -114,11 +114,7 @@ func (f *pairFlags) addJobFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.NCCLVersion, "nccl-version", "", "with --from-env, assume the NCCL release `VERSION`")
 }
 
-func (f *pairFlags) resolve(cmd *cobra.Command, args []string) error {
-	err := refuseBlank(cmd, "ssh", "via", "remote-path", "token-file", "device", "remote-device", "gpu", "launch", "nccl-version")
-	if err != nil {
-		return err
-	}
+func (f *pairFlags) resolve(args []string) (err error) {
 	f.peer.Via, err = shellquote.Split(f.via)
 	if err != nil {
 		return fmt.Errorf("--via: %w", err)
@@ -134,9 +130,7 @@ func (f *pairFlags) resolve(cmd *cobra.Command, args []string) error {
 		return errors.New("--test needs at least one of reach, bw and lat")
 	}
 	o := &f.options
-	for _, test := range f.tests {
-		o.Tests = append(o.Tests, pair.Test(test))
-	}
+	o.Tests = lists.Map(f.tests, func(name string) pair.Test { return pair.Test(name) })
 	o.SkipVerify, o.Memory = !f.verify, chosenMemory(f.memory)
 	switch {
 	case f.bidirectional && f.direction != "auto":

@@ -27,8 +27,7 @@ func newReportCommand(a *app) *cobra.Command {
 			return a.report(cmd.Context(), func(context.Context) (*probe.Report, error) { return reportFrom(args[0], probe.ReadReport) })
 		},
 	}
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, nil)
 }
 
 // reportFrom makes a report of a file, or of standard input if path is "-".

@@ -15,14 +15,18 @@ import (
 // stopGrace is how long a job may take to hand in what it has, once it has been told to stop.
 const stopGrace = 2 * time.Second
 
-// report runs a job under --timeout and Ctrl-C, prints its report and sets the exit status.
+func withOptions[O any](job func(context.Context, O) (*probe.Report, error), options O) func(context.Context) (*probe.Report, error) {
+	return func(ctx context.Context) (*probe.Report, error) { return job(ctx, options) }
+}
+
+// report runs a job under --timeout and Ctrl-C, prints its report if it makes one, and sets the exit status.
 func (a *app) report(ctx context.Context, job func(context.Context) (*probe.Report, error)) error {
 	var report *probe.Report
 	err := a.runUntilStopped(ctx, func(ctx context.Context) (err error) {
 		report, err = job(ctx)
 		return err
 	})
-	if err != nil {
+	if err != nil || report == nil {
 		return err
 	}
 	return a.emit(report, os.Stdout)

@@ -32,7 +32,7 @@ func newServeCommand(a *app) *cobra.Command {
 		Example: "  fabricprobe serve --once\n  fabricprobe serve --listen 10.0.0.2 --token-file /etc/fabricprobe.token",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := refuseBlank(cmd, "token-file"); err != nil {
+			if err := (notBlank{"token-file"}).check(cmd); err != nil {
 				return err
 			}
 			// A caller that goes away must show as a failed write, so that the workers are still ended.

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"fabricprobe/probe"
 	"fabricprobe/probe/node"
 )
 
@@ -21,14 +18,10 @@ func newTopoCommand(a *app) *cobra.Command {
 		Example: "  sudo fabricprobe topo\n  ssh n1 sudo lspci -vvv | fabricprobe topo --from -",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := refuseBlank(cmd, "from"); err != nil {
-				return err
-			}
-			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) { return node.Topo(ctx, options) })
+			return a.report(cmd.Context(), withOptions(node.Topo, options))
 		},
 	}
 	cmd.Flags().StringVar(&options.From, "from", "", "draw `SRC` instead of this machine")
 	addFabricFlag(cmd, &options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, notBlank{"from"})
 }

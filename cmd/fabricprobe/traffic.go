@@ -45,14 +45,10 @@ func newTrafficCommand(a *app) *cobra.Command {
 	flags.StringVar(&f.since, "since", "", "report the traffic since the snapshot in `FILE`, and do not wait")
 	flags.StringVar(&f.options.From, "from", "", "read the sys/ in the folder `SRC`; with --since, any source")
 	addFabricFlag(cmd, &f.options.Fabric)
-	a.addReportFlags(cmd)
-	return cmd
+	return a.withReport(cmd, notBlank{"since", "from"})
 }
 
 func (a *app) traffic(cmd *cobra.Command, f *trafficFlags, command []string) error {
-	if err := refuseBlank(cmd, "since", "from"); err != nil {
-		return err
-	}
 	options := f.options
 	options.Interval = time.Duration(f.interval)
 	switch {
@@ -69,7 +65,7 @@ func (a *app) traffic(cmd *cobra.Command, f *trafficFlags, command []string) err
 	case len(command) > 0:
 		return a.wrapJob(cmd.Context(), func(ctx context.Context) (*probe.Report, int, error) { return traffic.Run(ctx, command, options) })
 	}
-	duration, live := time.Duration(f.duration), render.NewLiveTraffic(os.Stderr, wantsColour(os.Stderr))
+	duration, live := time.Duration(f.duration), &render.LiveTraffic{Out: os.Stderr, Colour: wantsColour(os.Stderr)}
 	if isTerminal(os.Stderr) {
 		options.Progress = live.Show
 	}

@@ -13,14 +13,9 @@ import (
 
 // LiveTraffic draws the table of ports over its last drawing, on a terminal.
 type LiveTraffic struct {
-	out    io.Writer
-	colour bool
+	Out    io.Writer
+	Colour bool
 	lines  int
-}
-
-// NewLiveTraffic draws nothing until Show is called.
-func NewLiveTraffic(out io.Writer, colour bool) *LiveTraffic {
-	return &LiveTraffic{out: out, colour: colour}
 }
 
 // Show draws one interval's traffic, whose strings it makes harmless in place.
@@ -28,14 +23,14 @@ func (l *LiveTraffic) Show(t *probe.Traffic) {
 	// Without wrapping, a narrow terminal has as many lines to erase as were written.
 	const wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
 	escapeStrings(reflect.ValueOf(t))
-	frame := terminal.Sections(document.LiveTraffic(t), l.colour)
-	fmt.Fprint(l.out, l.erasure()+wrapOff+frame+wrapOn)
+	frame := terminal.Sections(document.LiveTraffic(t), l.Colour)
+	fmt.Fprint(l.Out, l.erasure()+wrapOff+frame+wrapOn)
 	l.lines = strings.Count(frame, "\n")
 }
 
 // Clear erases the drawing.
 func (l *LiveTraffic) Clear() {
-	fmt.Fprint(l.out, l.erasure())
+	fmt.Fprint(l.Out, l.erasure())
 	l.lines = 0
 }
 

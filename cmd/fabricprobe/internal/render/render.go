@@ -8,6 +8,7 @@ import (
 	"io"
 	"reflect"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 
 	"fabricprobe/cmd/fabricprobe/internal/render/document"
@@ -16,7 +17,6 @@ import (
 	"fabricprobe/cmd/fabricprobe/internal/render/webpage"
 	"fabricprobe/internal/safetext"
 	"fabricprobe/probe"
-	"fabricprobe/probe/rules"
 )
 
 // Formats lists what Write takes, the default first.
@@ -25,12 +25,7 @@ func Formats() []string { return []string{"text", "json", "line", "html", "prome
 // Write prints a settled report in one of the Formats.
 func Write(w io.Writer, report *probe.Report, format string, colour bool) error {
 	if format == "json" {
-		encoded, err := toJSON(report)
-		if err != nil {
-			return fmt.Errorf("encoding the report: %w", err)
-		}
-		_, err = w.Write(encoded)
-		return err
+		return writeJSON(w, report)
 	}
 
 	// The other printers get a copy with every string made harmless, so that none of them can forget to.
@@ -46,37 +41,24 @@ func Write(w io.Writer, report *probe.Report, format string, colour bool) error 
 	switch format {
 	case "line":
 		_, err = fmt.Fprintln(w, oneLine(&safe))
-		return err
 	case "html":
 		return webpage.Write(w, &safe)
 	case "prometheus":
 		return metrics.Write(w, &safe)
 	default:
 		_, err = io.WriteString(w, terminal.Report(&safe, colour))
-		return err
 	}
-}
-
-// RuleList prints a line for each rule.
-func RuleList(w io.Writer, all []rules.Rule, colour bool) error {
-	_, err := io.WriteString(w, terminal.Sections(document.RuleList(all), colour))
 	return err
 }
 
-// RuleTexts prints the whole text of each rule.
-func RuleTexts(w io.Writer, chosen []rules.Rule, colour bool) error {
-	_, err := io.WriteString(w, terminal.Sections(document.RuleTexts(chosen), colour))
-	return err
-}
-
-// toJSON also escapes the control characters that JSON allows bare, since people read it in terminals.
-func toJSON(report *probe.Report) ([]byte, error) {
+// writeJSON also escapes the control characters that JSON allows bare, since people read it in terminals.
+func writeJSON(w io.Writer, report *probe.Report) error {
 	var plain, escaped bytes.Buffer
 	encoder := json.NewEncoder(&plain)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(report); err != nil {
-		return nil, err
+		return fmt.Errorf("encoding the report: %w", err)
 	}
 	for _, r := range plain.String() {
 		if r == '\n' || strconv.IsGraphic(r) {
@@ -87,7 +69,8 @@ func toJSON(report *probe.Report) ([]byte, error) {
 			fmt.Fprintf(&escaped, `\u%04x`, unit)
 		}
 	}
-	return escaped.Bytes(), nil
+	_, err := escaped.WriteTo(w)
+	return err
 }
 
 // escapeStrings applies safetext.Terminal to every exported string below v.
@@ -124,4 +107,26 @@ func escapedCopy(v reflect.Value) reflect.Value {
 	settable.Set(v)
 	escapeStrings(settable)
 	return settable
+}
+
+// lineWidth keeps the line short enough for a scheduler's drain reason.
+const lineWidth = 200
+
+// oneLine gives the verdict and its worst cause.
+func oneLine(r *probe.Report) string {
+	line, more := string(r.Verdict), ""
+	if faults := r.Count(probe.Fail) + r.Count(probe.Warn); faults > 0 {
+		worst := r.Findings[0]
+		line += " " + worst.Rule
+		if len(worst.Subjects) > 0 {
+			line += " " + document.Truncate(strings.Join(worst.Subjects, ","), lineWidth/3)
+		}
+		line += ": " + worst.Summary
+		if faults > 1 {
+			more = fmt.Sprintf(" (+%d more)", faults-1)
+		}
+	} else if len(r.Unchecked) > 0 {
+		line += ": " + document.UncheckedTally(r) + ": " + r.Unchecked[0].Reason
+	}
+	return document.Truncate(line, lineWidth-len(more)) + more
 }

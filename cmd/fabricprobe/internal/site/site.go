@@ -2,15 +2,16 @@
 package site
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 
-	"fabricprobe/internal/decode"
-
 	"github.com/BurntSushi/toml"
+
+	"fabricprobe/internal/decode"
 )
 
 // DefaultPath is read when no file is named. It need not exist.
@@ -35,21 +36,17 @@ type Expect struct {
 
 // Load reads the file at path, or the default one if path is empty.
 func Load(path string) (File, error) {
-	if path == "" {
-		file, err := Load(DefaultPath)
-		if errors.Is(err, fs.ErrNotExist) {
-			return File{}, nil
-		}
-		return file, err
+	f, err := os.Open(cmp.Or(path, DefaultPath))
+	if path == "" && errors.Is(err, fs.ErrNotExist) {
+		return File{}, nil
 	}
-	f, err := os.Open(path)
 	if err != nil {
 		return File{}, fmt.Errorf("site file: %w", err)
 	}
 	defer f.Close()
 	file, err := parse(f)
 	if err != nil {
-		return File{}, fmt.Errorf("site file %s: %w", path, err)
+		return File{}, fmt.Errorf("site file %s: %w", f.Name(), err)
 	}
 	return file, nil
 }

@@ -3,6 +3,7 @@
 package guardfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,10 +64,7 @@ func owner(name string) (device, key string) {
 		return "", path.Clean(name)
 	}
 	last := matches[len(matches)-1]
-	if last[1] != "" {
-		return last[1], last[0]
-	}
-	return last[0], last[0]
+	return cmp.Or(last[1], last[0]), last[0]
 }
 
 func (g *FS) givenUp(name string) bool {
@@ -110,14 +108,12 @@ func guarded[T any](g *FS, name string, operation func() (T, error)) (T, error) 
 		value, err := operation()
 		finished <- result{value, err}
 	}()
-	timer := time.NewTimer(g.timeout)
-	defer timer.Stop()
 	select {
 	case r := <-finished:
 		return r.value, r.err
 	case <-g.done:
 		return fail(g.cause())
-	case <-timer.C:
+	case <-time.After(g.timeout):
 		g.giveUp(name)
 		return fail(ErrStuck)
 	}

@@ -10,11 +10,13 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -100,12 +102,7 @@ func Names(fsys fs.FS) ([]string, error) {
 	if len(entries) > rdma.MaxDevices {
 		return nil, fmt.Errorf("%d RDMA devices is more than the limit of %d", len(entries), rdma.MaxDevices)
 	}
-	var names []string
-	for _, entry := range entries {
-		if !entry.Type().IsRegular() {
-			names = append(names, entry.Name())
-		}
-	}
+	names := lists.Map(lists.Filter(entries, func(entry fs.DirEntry) bool { return !entry.Type().IsRegular() }), fs.DirEntry.Name)
 	slices.SortFunc(names, rdma.CompareNames)
 	return names, nil
 }
@@ -150,10 +147,8 @@ func readDevice(fsys fs.FS, name string) rdma.Device {
 // managesSwitches looks for the bridge's mark in the vital product data. That file is slow to
 // read, so only ports of the bridge's rate and link layer are tried.
 func managesSwitches(dir directory, device rdma.Device) bool {
-	if len(device.Ports) != 1 || !device.Ports[0].IsInfiniBand() || device.Ports[0].RateGbps > 100 {
-		return false
-	}
-	return strings.Contains(dir.optional("device/vpd"), "SMDL=SW_MNG")
+	likeBridge := len(device.Ports) == 1 && device.Ports[0].IsInfiniBand() && device.Ports[0].RateGbps <= 100
+	return likeBridge && strings.Contains(dir.optional("device/vpd"), "SMDL=SW_MNG")
 }
 
 // portNetdev finds the interface of a port whose GID table names none, as on InfiniBand.
@@ -163,10 +158,7 @@ func portNetdev(dir directory, place rdma.Place, number int) string {
 	}
 	for _, name := range dir.list("device/net") {
 		index, err := strconv.Atoi(dir.optional("device/net/" + name + "/dev_port"))
-		if err != nil {
-			index = 0
-		}
-		if index == number-1 {
+		if err == nil && index == number-1 || err != nil && number == 1 {
 			return name
 		}
 	}
@@ -182,4 +174,80 @@ func readVerbsFiles(fsys fs.FS) map[string]string {
 		}
 	}
 	return files
+}
+
+// maxStack bounds the walk down stacked interfaces, such as a VLAN on a bond on a port.
+const maxStack = 8
+
+var pciAddress = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+})
+
+// Locate reads one device's place, and nothing that involves its firmware. A device with no sysfs
+// entry has an unknown place.
+func Locate(fsys fs.FS, device string) rdma.Place {
+	dir := openDir(fsys, path.Join(deviceClass, device))
+	place := rdma.Place{NUMANode: -1, Parent: dir.optional("parent")}
+	if place.Parent != "" {
+		dir = lowestNetdev(fsys, place.Parent)
+	}
+	place.PCI = pciAddressOf(dir)
+
+	function := dir.sub("device")
+	if place.PCI != "" {
+		if onBus := openDir(fsys, "sys/bus/pci/devices/"+place.PCI); onBus.optional("vendor") != "" {
+			function = onBus
+		}
+	}
+	if node, err := strconv.Atoi(function.optional("numa_node")); err == nil && node >= 0 {
+		place.NUMANode = node
+	}
+	place.LocalCPUs = function.optional("local_cpulist")
+	place.VF = function.linkName("physfn") != ""
+	return place
+}
+
+// lowestNetdev follows a stacked interface down to the first one that has hardware.
+func lowestNetdev(fsys fs.FS, name string) directory {
+	dir := openDir(fsys, path.Join(netClass, name))
+	for range maxStack {
+		lower := lowerNetdevs(dir)
+		if len(lower) == 0 {
+			break
+		}
+		dir = openDir(fsys, path.Join(netClass, lower[0]))
+	}
+	return dir
+}
+
+func lowerNetdevs(dir directory) []string {
+	var lower []string
+	for _, entry := range dir.list(".") {
+		if name, ok := strings.CutPrefix(entry, "lower_"); ok {
+			lower = append(lower, name)
+		}
+	}
+	return lower
+}
+
+// pciAddressOf finds the PCI function nearest above a class entry. Virtio and mlx5 subfunctions put
+// a device of another bus in between, and copies of sysfs may have lost their links.
+func pciAddressOf(dir directory) string {
+	if target, err := fs.ReadLink(dir.fsys, dir.path); err == nil {
+		for _, part := range slices.Backward(strings.Split(target, "/")) {
+			if pciAddress().MatchString(part) {
+				return part
+			}
+		}
+	}
+	if name := dir.linkName("device"); pciAddress().MatchString(name) {
+		return name
+	}
+	for line := range strings.Lines(dir.optional("device/uevent")) {
+		name, ok := strings.CutPrefix(strings.TrimSpace(line), "PCI_SLOT_NAME=")
+		if ok && pciAddress().MatchString(name) {
+			return name
+		}
+	}
+	return ""
 }

@@ -1,21 +1,21 @@
 package rdmadev
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"syscall"
 	"time"
 
-	"fabricprobe/internal/lists"
-	"fabricprobe/probe/internal/facts/rdma"
-	"fabricprobe/probe/internal/read/proc"
-
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/proc"
 )
 
 // From the kernel's rdma_netlink.h and ib_verbs.h.
@@ -39,7 +39,7 @@ const trafficWindow = 30 * time.Millisecond
 func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
 	usage := rdma.Usage{Gbps: trafficGbps(fsys, device, port)}
 	// Opening the netlink socket would load the RDMA core on a kernel that has none.
-	if _, err := fs.Stat(fsys, path.Join("sys/class/infiniband", device)); err != nil {
+	if _, err := fs.Stat(fsys, path.Join(deviceClass, device)); err != nil {
 		usage.Unlisted = "the device has no sysfs entry"
 		return usage
 	}
@@ -47,10 +47,9 @@ func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
 	if err != nil {
 		usage.Unlisted = fmt.Sprintf("the kernel does not list its QPs: %v", err)
 	}
-	for pid, count := range counts {
-		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: proc.Of(fsys, pid).Command(), QPs: count})
+	for _, pid := range slices.Sorted(maps.Keys(counts)) {
+		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: proc.Of(fsys, pid).Command(), QPs: counts[pid]})
 	}
-	slices.SortFunc(usage.Holders, func(a, b rdma.Holder) int { return cmp.Compare(a.PID, b.PID) })
 	return usage
 }
 
@@ -101,11 +100,8 @@ func connectedQPs(device string, port int) (map[int]int, error) {
 
 func attribute(message []byte, kind uint16) []byte {
 	attributes, _ := nl.ParseRouteAttr(message)
-	i := slices.IndexFunc(attributes, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type&nl.NLA_TYPE_MASK == kind })
-	if i < 0 {
-		return nil
-	}
-	return attributes[i].Value
+	found, _ := lists.Find(attributes, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type&nl.NLA_TYPE_MASK == kind })
+	return found.Value
 }
 
 // number reads an attribute of 8 or 32 bits, or gives 0.

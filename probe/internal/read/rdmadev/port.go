@@ -122,7 +122,7 @@ func readGIDs(dir directory, ethernet bool) (gids []rdma.GID, slots int) {
 		lastUsed = i
 		gid := rdma.GID{Index: index, Address: address.WithZone("").Unmap(), Type: rdma.GIDInfiniBand}
 		if ethernet {
-			gid.Type = roceType(dir.optional("gid_attrs/types/" + slot))
+			gid.Type = roceTypes[dir.optional("gid_attrs/types/"+slot)]
 			gid.Netdev = dir.optional("gid_attrs/ndevs/" + slot)
 		}
 		gids = append(gids, gid)
@@ -135,15 +135,7 @@ func unusedGID(address netip.Addr) bool {
 	return address.IsUnspecified() || address == netip.AddrFrom16([16]byte{0xfe, 0x80})
 }
 
-func roceType(text string) rdma.GIDType {
-	switch text {
-	case "RoCE v2":
-		return rdma.GIDRoCEv2
-	case "IB/RoCE v1":
-		return rdma.GIDRoCEv1
-	}
-	return ""
-}
+var roceTypes = map[string]rdma.GIDType{"RoCE v2": rdma.GIDRoCEv2, "IB/RoCE v1": rdma.GIDRoCEv1}
 
 // ReadCounters reads one port's counters. It returns nil for a port with no sysfs entry.
 func ReadCounters(fsys fs.FS, device string, port int) rdma.Counters {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"fabricprobe/internal/lists"
 )
 
 // maxLinkHops is the kernel's limit on links followed in one lookup.
@@ -45,19 +47,15 @@ func (e *entry) IsDir() bool        { return e.mode.IsDir() }
 func (e *entry) Sys() any           { return nil }
 
 func (e *entry) list() []fs.DirEntry {
-	entries := make([]fs.DirEntry, 0, len(e.children))
-	for _, name := range slices.Sorted(maps.Keys(e.children)) {
-		entries = append(entries, fs.FileInfoToDirEntry(e.children[name]))
-	}
-	return entries
+	names := slices.Sorted(maps.Keys(e.children))
+	return lists.Map(names, func(name string) fs.DirEntry { return fs.FileInfoToDirEntry(e.children[name]) })
 }
 
 func (f *FS) lookup(op, name string, followLast bool) (*entry, error) {
 	if !fs.ValidPath(name) {
 		return nil, &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
 	}
-	hops := 0
-	found, err := f.walk(f.root, name, followLast, &hops)
+	found, err := f.walk(f.root, name, followLast, new(0))
 	if err != nil {
 		return nil, &fs.PathError{Op: op, Path: name, Err: err}
 	}
@@ -124,17 +122,13 @@ func (f *FS) ReadDir(name string) ([]fs.DirEntry, error) {
 }
 
 // Stat implements fs.StatFS.
-func (f *FS) Stat(name string) (fs.FileInfo, error) {
-	found, err := f.lookup("stat", name, true)
-	if err != nil {
-		return nil, err
-	}
-	return renamed(found, name), nil
-}
+func (f *FS) Stat(name string) (fs.FileInfo, error) { return f.stat("stat", name, true) }
 
 // Lstat implements fs.ReadLinkFS.
-func (f *FS) Lstat(name string) (fs.FileInfo, error) {
-	found, err := f.lookup("lstat", name, false)
+func (f *FS) Lstat(name string) (fs.FileInfo, error) { return f.stat("lstat", name, false) }
+
+func (f *FS) stat(op, name string, followLast bool) (fs.FileInfo, error) {
+	found, err := f.lookup(op, name, followLast)
 	if err != nil {
 		return nil, err
 	}

@@ -25,15 +25,12 @@ func (b *builder) binding(r *probe.Report) {
 	if r.Trace == nil || len(r.Ranks) == 0 {
 		return
 	}
-	ranks, cpus, title := r.Ranks, len(listedCPUs(r.Trace.CPUs)), "Ranks"
+	ranks, cpus := r.Ranks, len(listedCPUs(r.Trace.CPUs))
 	if !b.onPage() {
 		ranks = faultyRanksFirst(ranks)
 	}
-	if ranks[0].Rank == nil {
-		title = "Processes"
-	}
-	b.section("Binding", title)
-	b.table(Grid, lists.Map(ranks, func(rank probe.Rank) row { return rankRow(rank, cpus) }))
+	title := cmp.Or(when(ranks[0].Rank == nil, "Processes"), "Ranks")
+	b.tableSection("Binding", title, Grid, lists.Map(ranks, func(rank probe.Rank) row { return rankRow(rank, cpus) }))
 	if more := len(r.Ranks) - len(ranks); more > 0 {
 		b.paragraph(Faint, "and "+prose.Count(more, "other")+"; --json has them all")
 	}

@@ -1,6 +1,8 @@
 package document
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"fabricprobe/internal/lists"
@@ -17,10 +19,7 @@ func Tally(r *probe.Report) string {
 		return when(r.Count(severity) > 0, prose.Count(r.Count(severity), noun))
 	}
 	found := joinNonEmpty(", ", count(probe.Fail, "failure"), count(probe.Warn, "warning"), count(probe.Info, "remark"))
-	if found == "" {
-		found = "no findings"
-	}
-	return joinNonEmpty(", ", found, when(len(r.Unchecked) > 0, UncheckedTally(r)))
+	return joinNonEmpty(", ", cmp.Or(found, "no findings"), when(len(r.Unchecked) > 0, UncheckedTally(r)))
 }
 
 // UncheckedTally returns such as "2 rules not checked".
@@ -34,16 +33,9 @@ func uncheckedRules(unchecked []probe.Unchecked) []string {
 
 // unchecked groups by reason, since one cause (not root, no driver) usually stops many rules.
 func (b *builder) unchecked(r *probe.Report) {
-	if len(r.Unchecked) == 0 {
-		return
-	}
 	reason := func(u probe.Unchecked) string { return when(u.Host != r.Host && u.Host != "", u.Host+": ") + u.Reason }
-	b.section("Not checked", "Not checked")
-	b.table(Labelled, lists.Map(lists.GroupBy(r.Unchecked, reason), func(group []probe.Unchecked) row {
-		var subjects []string
-		for _, u := range group {
-			subjects = append(subjects, u.Subjects...)
-		}
+	b.tableSection("Not checked", "Not checked", Labelled, lists.Map(lists.GroupBy(r.Unchecked, reason), func(group []probe.Unchecked) row {
+		subjects := slices.Concat(lists.Map(group, func(u probe.Unchecked) []string { return u.Subjects })...)
 		what := strings.Join(uncheckedRules(group), ", ")
 		what += when(len(subjects) > 0, " for "+b.medium.List(distinct(subjects)))
 		return row{bullet, left("Reason", reason(group[0])), left("Rules", toned(Faint, "("+what+")"))}
@@ -51,11 +43,7 @@ func (b *builder) unchecked(r *probe.Report) {
 }
 
 func (b *builder) ignored(r *probe.Report) {
-	if len(r.Ignored) == 0 {
-		return
-	}
-	b.section("Ignored", "Ignored")
-	b.table(Labelled, lists.Map(r.Ignored, func(f probe.Finding) row {
+	b.tableSection("Ignored", "Ignored", Labelled, lists.Map(r.Ignored, func(f probe.Finding) row {
 		return row{
 			bullet, left("Finding", f.Rule+": "+f.Summary),
 			left("Node", when(f.Host != r.Host, f.Host)).pageOnly(), left("Parts", b.medium.List(f.Subjects)).pageOnly(),
@@ -64,10 +52,7 @@ func (b *builder) ignored(r *probe.Report) {
 }
 
 func (b *builder) notes(r *probe.Report) {
-	if len(r.Notes) > 0 {
-		b.section("Notes", "Notes")
-		b.table(Labelled, lists.Map(r.Notes, func(note string) row { return row{bullet, left("", note)} }))
-	}
+	b.tableSection("Notes", "Notes", Labelled, lists.Map(r.Notes, func(note string) row { return row{bullet, left("", note)} }))
 }
 
 // RuleList has a line for each rule.

@@ -66,8 +66,7 @@ func (b *builder) nodeGroups(c probe.Comparison) {
 			left("Hosts", joined(cell(b.medium.List(group.Hosts)+": "), about)),
 		})
 	}
-	b.section(comparedTopic, "Nodes")
-	b.table(Labelled, rows)
+	b.tableSection(comparedTopic, "Nodes", Labelled, rows)
 	b.sayMore(more, "smaller group")
 }
 
@@ -109,8 +108,7 @@ func (b *builder) railsSideBySide(reference probe.NodeGroup, other *probe.NodeGr
 			add("", rail.GPU, noRail, railCell(rail))
 		}
 	}
-	b.section(comparedTopic, railsByRole)
-	b.table(Grid, rows)
+	b.tableSection(comparedTopic, railsByRole, Grid, rows)
 }
 
 func (b *builder) firstHost(group probe.NodeGroup) string {

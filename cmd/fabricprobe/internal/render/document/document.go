@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -85,11 +86,7 @@ func (b *builder) emptyLine() { b.add(Block{}) }
 func (b *builder) paragraph(tone Tone, text string) { b.add(Block{Paragraph: toned(tone, text)}) }
 
 func (b *builder) code(comment string, tone Tone, lines ...string) {
-	code := &Code{Comment: comment}
-	for _, line := range lines {
-		code.Lines = append(code.Lines, toned(tone, line))
-	}
-	b.add(Block{Code: code})
+	b.add(Block{Code: &Code{Comment: comment, Lines: lists.Map(lines, func(line string) Cell { return toned(tone, line) })}})
 }
 
 func (b *builder) legend(entries ...Cell) {

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,10 +25,7 @@ func (b *builder) env(r *probe.Report) {
 				b.paragraph(Plain, "No NCCL or UCX variable is set.")
 			}
 		}
-		if len(group.Ports) > 0 {
-			b.section(envTopic, "Ports and GIDs that the job would take"+where)
-			b.table(Grid, lists.Map(group.Ports, b.envPortRow))
-		}
+		b.tableSection(envTopic, "Ports and GIDs that the job would take"+where, Grid, lists.Map(group.Ports, b.envPortRow))
 		if b.onPage() {
 			b.paragraph(Faint, fmt.Sprintf("The settings%s were judged as NCCL %s would take them.", where, group.NCCLVersion))
 		}
@@ -39,12 +37,7 @@ func (b *builder) env(r *probe.Report) {
 }
 
 func settingRow(s probe.EnvSetting) row {
-	about := s.Origin
-	if s.Overridden {
-		about += ", overridden"
-	} else if s.Unknown {
-		about += ", known only at run time"
-	}
+	about := s.Origin + cmp.Or(when(s.Overridden, ", overridden"), when(s.Unknown, ", known only at run time"))
 	return row{left("Setting", s.Name+"="+s.Value), left("From", toned(Faint, about))}
 }
 

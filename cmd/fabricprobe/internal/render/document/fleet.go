@@ -117,10 +117,7 @@ func (b *builder) faultyPorts(ports []hostPort) {
 			})
 		}
 	}
-	if len(rows) > 0 {
-		b.section("Fleet", "Faulty ports")
-		b.table(Grid, rows)
-	}
+	b.tableSection("Fleet", "Faulty ports", Grid, rows)
 }
 
 func (b *builder) fleetHeatMap(nodes []probe.FleetNode, ports []hostPort, rails [][]hostPort) {

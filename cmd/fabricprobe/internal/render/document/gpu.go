@@ -13,24 +13,18 @@ import (
 const gpuTopic = "GPU tests"
 
 func (b *builder) gpuTests(r *probe.Report) {
-	if len(r.HostCopies) > 0 {
-		b.section(gpuTopic, "Copies with pinned host memory")
-		b.table(Grid, lists.Map(r.HostCopies, hostCopyRow))
-	}
+	b.tableSection(gpuTopic, "Copies with pinned host memory", Grid, lists.Map(r.HostCopies, hostCopyRow))
 	names := map[string]string{}
 	for _, test := range r.HostCopies {
 		names[test.GPU] = test.Name
 	}
 	b.peerCopies(r.HostCopies, r.PeerCopies)
-	if len(r.Registrations) > 0 {
-		b.section(gpuTopic, "GPUDirect RDMA registration")
-		b.table(Grid, lists.Map(r.Registrations, func(test probe.Registration) row {
-			return row{
-				left("GPU", cmp.Or(names[test.GPU], test.GPU)), left("NIC", test.Device).cutTo(32), left("Path", test.Class),
-				left("Route", toned(when(test.Route == "", Bad), cmp.Or(test.Route, "none"))),
-			}
-		}))
-	}
+	b.tableSection(gpuTopic, "GPUDirect RDMA registration", Grid, lists.Map(r.Registrations, func(test probe.Registration) row {
+		return row{
+			left("GPU", cmp.Or(names[test.GPU], test.GPU)), left("NIC", test.Device).cutTo(32), left("Path", test.Class),
+			left("Route", toned(when(test.Route == "", Bad), cmp.Or(test.Route, "none"))),
+		}
+	}))
 }
 
 // copyRate is blank for a copy that was not measured.

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,19 +17,13 @@ func (b *builder) node(r *probe.Report) {
 	if r.Node == nil {
 		return
 	}
-	if len(r.Node.Ports) > 0 {
-		b.section("RDMA ports", "RDMA ports (* fabric)")
-		b.table(Grid, lists.Map(r.Node.Ports, portRow))
-	}
+	b.tableSection("RDMA ports", "RDMA ports (* fabric)", Grid, lists.Map(r.Node.Ports, portRow))
 	b.gpus(r.Node)
 	b.machine(r.Node)
 }
 
 func portRow(port probe.Port) row {
-	star := "  "
-	if port.Fabric {
-		star = "* "
-	}
+	star := cmp.Or(when(port.Fabric, "* "), "  ")
 	return row{
 		left("  Port", star+portName(port.Device, port.Port)),
 		left("State", toned(when(port.Fabric && port.State != "ACTIVE", Bad), strings.ToLower(port.State))),
@@ -47,10 +42,8 @@ func portAddress(port probe.Port) Cell {
 	}
 	for _, gid := range port.GIDs {
 		if port.GIDIndex != nil && gid.Index == *port.GIDIndex && gid.Type != "IB" {
-			address, hint := gid.Address, ""
-			if strings.HasPrefix(address, "fe80:") {
-				address, hint = "link-local", address
-			}
+			hint := when(strings.HasPrefix(gid.Address, "fe80:"), gid.Address)
+			address := cmp.Or(when(hint != "", "link-local"), gid.Address)
 			return Cell{Text: strings.TrimSpace(fmt.Sprintf("GID %d %s %s", gid.Index, address, gid.Netdev)), Hint: hint}
 		}
 	}
@@ -80,8 +73,7 @@ func (b *builder) gpus(node *probe.Node) {
 			left("State", remarks),
 		})
 	}
-	b.section("GPUs", "GPUs"+when(orZero(node.NVIDIA).Version != "", " ("+known(node.NVIDIA, driverName)+")"))
-	b.table(Grid, rows)
+	b.tableSection("GPUs", "GPUs"+when(orZero(node.NVIDIA).Version != "", " ("+known(node.NVIDIA, driverName)+")"), Grid, rows)
 }
 
 func driverName(driver probe.NVIDIADriver) string {
@@ -118,10 +110,7 @@ func (b *builder) machine(node *probe.Node) {
 	fact("NVIDIA", when(b.onPage(), known(node.NVIDIA, driverName)))
 	fact("Software", strings.Join(slices.Concat(versions, node.PeerMemory, node.NetPlugins), ", "))
 	fact("Limits", strings.Join(lists.Map(node.Limits, processLimits), "; "))
-	if len(rows) > 0 {
-		b.section("Machine", "Machine")
-		b.table(Labelled, rows)
-	}
+	b.tableSection("Machine", "Machine", Labelled, rows)
 }
 
 // countModels returns such as "8 x H100 (Gen5 x16)".
@@ -132,9 +121,6 @@ func countModels(devices []probe.PCIDevice) string {
 }
 
 func processLimits(process probe.ProcessLimits) string {
-	memlock := "unlimited"
-	if process.MemlockBytes != nil {
-		memlock = prose.Bytes(*process.MemlockBytes)
-	}
+	memlock := cmp.Or(known(process.MemlockBytes, prose.Bytes), "unlimited")
 	return process.Role + " memlock " + memlock + when(process.ShmBytes > 0, ", /dev/shm "+prose.Bytes(process.ShmBytes))
 }

@@ -77,7 +77,7 @@ func (b *builder) reach(links []probe.Link) {
 		between[[2]string{local, remote}], best = &link, max(best, headlineRate(link))
 	}
 	columns := lists.Map(remotes, titled)
-	if !b.onPage() && len(remotes)*(widest(remotes)+2)+widest(locals)+2 > TerminalWidth {
+	if !b.onPage() && len(remotes)*(Widest(remotes)+2)+Widest(locals)+2 > TerminalWidth {
 		for i, name := range remotes { // With numbers for names, 32 columns fit.
 			columns[i].Title, key = strconv.Itoa(i%10), append(key, fmt.Sprintf("%d=%s", i, name))
 		}

@@ -108,6 +108,14 @@ func (b *builder) table(layout Layout, rows []row) {
 	b.add(Block{Table: t})
 }
 
+// tableSection adds a section that holds only a table, if there are any rows.
+func (b *builder) tableSection(topic, title string, layout Layout, rows []row) {
+	if len(rows) > 0 {
+		b.section(topic, title)
+		b.table(layout, rows)
+	}
+}
+
 // matrix adds a table with a row for each of the names, and a cell for each of the columns.
 func (b *builder) matrix(names []string, columns []Column, at func(row, column int) Cell) {
 	layout, corner := Grid, ""
@@ -138,7 +146,8 @@ func titled(title string) Column { return Column{Title: title} }
 // Width returns the columns that text takes on a terminal, without its colour codes.
 func Width(text string) int { return displaywidth.Options{ControlSequences: true}.String(text) }
 
-func widest(texts []string) int { return slices.Max(append(lists.Map(texts, Width), 0)) }
+// Widest returns the greatest Width of the texts.
+func Widest(texts []string) int { return slices.Max(append(lists.Map(texts, Width), 0)) }
 
 // Truncate cuts plain text to at most that many columns.
 func Truncate(text string, columns int) string {

@@ -48,7 +48,7 @@ func (b *builder) paths(t *Topology) {
 	if !b.onPage() {
 		names = lists.Map(names, func(name string) string { return Truncate(name, namesWidth-4) })
 	}
-	cellWidth := max(len("NODE*"), widest(lists.Map(columns, name))) + 2
+	cellWidth := max(len("NODE*"), Widest(lists.Map(columns, name))) + 2
 	var shown strings.Builder
 	for _, chunk := range chunks(b, columns, max(1, (TerminalWidth-namesWidth)/cellWidth)) {
 		b.matrix(names, lists.Map(lists.Map(chunk, name), titled), func(i, j int) Cell {
@@ -110,18 +110,12 @@ func (b *builder) bestNICs(t *Topology) {
 			})
 		}
 	}
-	if len(rows) > 0 {
-		b.section("Paths", "Best NIC and CPUs")
-		b.table(Grid, rows)
-	}
+	b.tableSection("Paths", "Best NIC and CPUs", Grid, rows)
 }
 
 // wrappableCPUs lets a long list wrap, as on machines that number their CPUs alternately.
 func wrappableCPUs(list string) string {
 	const perLine = 8
-	var lines []string
-	for ranges := range slices.Chunk(strings.Split(list, ","), perLine) {
-		lines = append(lines, strings.Join(ranges, ","))
-	}
-	return strings.Join(lines, ", ")
+	lines := slices.Collect(slices.Chunk(strings.Split(list, ","), perLine))
+	return strings.Join(lists.Map(lines, func(ranges []string) string { return strings.Join(ranges, ",") }), ", ")
 }

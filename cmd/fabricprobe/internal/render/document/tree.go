@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,10 +71,7 @@ type NUMAGroup struct {
 // Groups returns the top of the tree.
 func (t *Topology) Groups() []NUMAGroup {
 	title := func(top *probe.PCIFunction) string {
-		if top.NUMA == nil {
-			return "No NUMA node"
-		}
-		return fmt.Sprint("NUMA node ", *top.NUMA)
+		return cmp.Or(when(top.NUMA != nil, fmt.Sprint("NUMA node ", orZero(top.NUMA))), "No NUMA node")
 	}
 	groups := lists.GroupBy(t.Below[""], title)
 	return lists.Map(groups, func(tops []*probe.PCIFunction) NUMAGroup {
@@ -88,10 +86,8 @@ func IsPort(f *probe.PCIFunction) bool {
 
 // LinkSpeed describes the link above a function.
 func LinkSpeed(f *probe.PCIFunction) string {
-	if f.Link == nil {
-		return ""
-	}
-	return fmt.Sprintf("%-8s %3.0f Gb/s", f.Link.Working, f.Link.Gbps)
+	link := orZero(f.Link)
+	return when(f.Link != nil, fmt.Sprintf("%-8s %3.0f Gb/s", link.Working, link.Gbps))
 }
 
 // Mark is a word beside a function.

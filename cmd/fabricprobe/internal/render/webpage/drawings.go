@@ -2,6 +2,7 @@ package webpage
 
 import (
 	"fabricprobe/cmd/fabricprobe/internal/render/document"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 )
@@ -57,11 +58,8 @@ type branch struct {
 	Below []branch
 }
 
-func newForest(t *document.Topology) (forest []tree) {
-	for _, group := range t.Groups() {
-		forest = append(forest, tree{group.Title, branches(t, group.Tops, 0)})
-	}
-	return forest
+func newForest(t *document.Topology) []tree {
+	return lists.Map(t.Groups(), func(group document.NUMAGroup) tree { return tree{group.Title, branches(t, group.Tops, 0)} })
 }
 
 func branches(t *document.Topology, functions []*probe.PCIFunction, depth int) (all []branch) {

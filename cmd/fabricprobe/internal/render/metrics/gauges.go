@@ -1,10 +1,13 @@
 package metrics
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
+	"fabricprobe/cmd/fabricprobe/internal/render/document"
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 )
 
@@ -42,10 +45,7 @@ func addTree(s *set, r *probe.Report) {
 }
 
 func addComparison(s *set, r *probe.Report) {
-	if r.Comparison == nil {
-		return
-	}
-	for _, group := range r.Comparison.Groups {
+	for _, group := range cmp.Or(r.Comparison, &probe.Comparison{}).Groups {
 		for _, host := range group.Hosts {
 			s.put(gauge{"node_differences", "Rules that tell a node from the reference node."}, on(host), float64(len(group.Differs)))
 		}
@@ -53,13 +53,10 @@ func addComparison(s *set, r *probe.Report) {
 }
 
 func addGPUTests(s *set, r *probe.Report) {
-	// A test that did not run is neither passed nor failed.
-	ran := func(status probe.CopyStatus) bool {
-		return status != probe.CopySkipped && status != probe.CopyUnsupported
-	}
 	record := func(from, to string, status probe.CopyStatus, gbps float64, ceiling *float64) {
 		l := with("from", from, "to", to)
-		if ran(status) {
+		// A test that did not run is neither passed nor failed.
+		if status != probe.CopySkipped && status != probe.CopyUnsupported {
 			s.flag(gauge{"gpu_copy_ok", "Whether a copy test passed. Each end is a GPU or host memory."}, l, status == probe.CopyOK)
 		}
 		if gbps > 0 {
@@ -86,12 +83,8 @@ func addBinding(s *set, r *probe.Report) {
 		return
 	}
 	for _, bound := range []bool{true, false} {
-		ranks := s.at(gauge{"bind_ranks", "Ranks or processes that were audited."}, with("bound", fmt.Sprint(bound)))
-		for _, rank := range r.Ranks {
-			if rank.Bound == bound {
-				*ranks++
-			}
-		}
+		ranks := lists.Filter(r.Ranks, func(rank probe.Rank) bool { return rank.Bound == bound })
+		s.put(gauge{"bind_ranks", "Ranks or processes that were audited."}, with("bound", fmt.Sprint(bound)), float64(len(ranks)))
 	}
 	s.put(gauge{"bind_lost_events", "Events that the tracer dropped."}, with(), float64(r.Trace.Lost))
 }
@@ -122,4 +115,65 @@ func addFlow(s *set, l labels, flow probe.Flow) {
 		s.put(gauge{"traffic_packets", "Packets that a port carried while it was watched."}, l, float64(*flow.Packets))
 	}
 	s.rate(gauge{"traffic_peak_bytes_per_second", "A port's highest rate between two readings."}, l, flow.PeakGbps)
+}
+
+// addLinks leaves out a fleet's links, whose partners change from run to run. addFleet sums them up for each port.
+func addLinks(s *set, r *probe.Report) {
+	if r.Fleet != nil {
+		return
+	}
+	for _, link := range r.Links {
+		l := on(link.Local.Host).and(port(link.Local.Device, link.Local.Port)...).
+			and("remote_host", link.Remote.Host, "remote_device", link.Remote.Device, "remote_port", fmt.Sprint(link.Remote.Port))
+		s.flag(gauge{"link_reachable", "Whether a small write crosses from one port to the other."},
+			l, link.Status != probe.LinkUnreachable)
+		if link.Rail == nil {
+			continue
+		}
+		_, hasFault := document.FirstFault(link)
+		faulty := link.Status != probe.LinkOK || hasFault
+		if faulty || link.Unjudged == "" {
+			s.flag(gauge{"link_ok", "Whether a rail passed all its tests."}, l, !faulty)
+		}
+		ceiling := gauge{"link_ceiling_bytes_per_second", "The most that a rail's hardware can carry each way."}
+		s.rate(ceiling, l.and("memory", string(probe.HostMemory)), link.CeilingGbps)
+		s.rate(ceiling, l.and("memory", string(probe.GPUMemory)), link.GPUCeilingGbps)
+		for _, b := range link.Bandwidth {
+			reading := l.and("memory", string(b.Memory), "direction", string(b.Direction),
+				"size", fmt.Sprint(b.Size), "qps", fmt.Sprint(b.QPs), "all_rails", fmt.Sprint(b.AllRails))
+			s.rate(gauge{"link_bandwidth_bytes_per_second", "The measured payload rate of RDMA writes."}, reading, &b.Gbps)
+		}
+		for _, reading := range link.Latency {
+			addLatency(s, l.and("memory", string(reading.Memory), "size", fmt.Sprint(reading.Size)), reading)
+		}
+	}
+}
+
+func addLatency(s *set, l labels, reading probe.Latency) {
+	names := []string{"min", "p50", "p99", "p999", "max"}
+	for i, us := range []float64{reading.MinUs, reading.P50Us, reading.P99Us, reading.P999Us, reading.MaxUs} {
+		s.put(gauge{"link_latency_seconds", "Half the round trip of an RDMA write."}, l.and("statistic", names[i]), us/1e6)
+	}
+}
+
+func addFleet(s *set, r *probe.Report) {
+	if r.Fleet == nil {
+		return
+	}
+	nodes := gauge{"fleet_nodes", "Nodes of each status."}
+	for _, status := range []probe.Standing{
+		probe.StandingOK, probe.StandingBad, probe.StandingSuspect, probe.StandingUntested, probe.StandingMissing,
+	} {
+		s.put(nodes, with("status", string(status)), 0)
+	}
+	for _, node := range r.Fleet.Nodes {
+		s.count(nodes, with("status", string(node.Status)))
+		s.put(gauge{"fleet_node_status", "1 for the judgement on a node."}, on(node.Host).and("status", string(node.Status)), 1)
+		for _, p := range node.Ports {
+			l := on(node.Host).and(port(p.Device, p.Port)...).and("rail", fmt.Sprint(p.Rail))
+			s.put(gauge{"fleet_port_status", "1 for the judgement on a fabric port."}, l.and("status", string(p.Status)), 1)
+			s.rate(gauge{"fleet_port_bandwidth_bytes_per_second", "The slower direction of a port's best test."}, l, p.Gbps)
+			s.rate(gauge{"fleet_port_ceiling_bytes_per_second", "The ceiling of a port's best test."}, l, p.CeilingGbps)
+		}
+	}
 }
