@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -97,7 +95,7 @@ func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
 		}
 		for i := range node.Processes {
 			if process := &node.Processes[i]; process.Role == facts.RoleUser && o.Launch == "" {
-				process.ShmBytes = shmBytes()
+				process.ShmBytes = source.ShmBytes("/")
 			}
 		}
 		return []*facts.Node{node}, nil
@@ -111,13 +109,4 @@ func (o Options) read(ctx context.Context) ([]*facts.Node, error) {
 		nodes[i] = node
 	}
 	return nodes, nil
-}
-
-// shmBytes returns the size of this process's /dev/shm, or 0 if it has no limit of its own.
-func shmBytes() int64 {
-	var shm unix.Statfs_t
-	if unix.Statfs("/dev/shm", &shm) != nil || shm.Type != unix.TMPFS_MAGIC {
-		return 0
-	}
-	return int64(min(shm.Blocks, 1<<40)) * shm.Bsize
 }

@@ -25,12 +25,9 @@ func Comparison(matches []*profile.Match, differences map[*profile.Match][]profi
 func matchedRails(m *profile.Match) []probe.Rail {
 	rails := make([]probe.Rail, len(m.Ours))
 	for i, r := range m.Ours {
-		rails[i] = probe.Rail{Port: r.Name, PCI: r.PCI, Down: r.Down, RateGbps: r.RateGbps}
-		if m.Partners[i] >= 0 {
-			rails[i].Rail = new(m.Partners[i])
-		}
-		if r.GPU >= 0 {
-			rails[i].GPU = new(r.GPU)
+		rails[i] = probe.Rail{
+			Port: r.Name, PCI: r.PCI, Down: r.Down, RateGbps: r.RateGbps,
+			Rail: ifKnown(m.Partners[i] >= 0, m.Partners[i]), GPU: ifKnown(r.GPU >= 0, r.GPU),
 		}
 		if r.Subnet.IsValid() {
 			rails[i].Subnet = r.Subnet.String()

@@ -43,9 +43,7 @@ func describeEnv(s *jobenv.Settings) probe.EnvGroup {
 		entry := probe.EnvPort{
 			Device: port.Device.Name, Port: port.Number, Fabric: slices.Contains(s.Fabric.Ports, port), Active: port.Active(),
 			LinkLayer: port.LinkLayer, NCCL: describeChoice(s.Node, s.NCCLPorts, port), UCX: describeChoice(s.Node, s.UCXPorts, port),
-		}
-		if port.LinkUp() {
-			entry.RateGbps = new(port.RateGbps)
+			RateGbps: ifKnown(port.LinkUp(), port.RateGbps),
 		}
 		if distance := s.GPUDistance(port); distance != pcie.Unplaced {
 			entry.GPUClass = distance.String()

@@ -121,10 +121,7 @@ func testedPort(port fleetrun.Port, standing blame.Standing) probe.FleetPort {
 			port.Failed++
 		}
 		if result.Gbps > 0 && (port.Gbps == nil || result.Gbps > *port.Gbps) {
-			port.Gbps, port.CeilingGbps = new(result.Gbps), nil
-			if result.CeilingGbps > 0 {
-				port.CeilingGbps = new(result.CeilingGbps)
-			}
+			port.Gbps, port.CeilingGbps = new(result.Gbps), ifKnown(result.CeilingGbps > 0, result.CeilingGbps)
 		}
 	}
 	return port.FleetPort

@@ -1,12 +1,27 @@
+// Package describe turns facts into the report's tables and notes. It judges nothing.
 package describe
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
+	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/rdma"
 )
+
+// ifKnown returns nil, which a report leaves out or shows as null, for a value that is not known.
+func ifKnown[T any](known bool, value T) *T {
+	if !known {
+		return nil
+	}
+	return &value
+}
 
 // Node returns a node's inventory for a report.
 func Node(node *facts.Node, fabric facts.Fabric) *probe.Node {
@@ -24,9 +39,7 @@ func Node(node *facts.Node, fabric facts.Fabric) *probe.Node {
 	}
 	for _, process := range node.Processes {
 		limits := probe.ProcessLimits{Role: string(process.Role), PID: process.PID, Command: process.Command, ShmBytes: process.ShmBytes}
-		if process.Memlock != facts.Unlimited && !process.IPCLock {
-			limits.MemlockBytes = new(process.Memlock)
-		}
+		limits.MemlockBytes = ifKnown(process.Memlock != facts.Unlimited && !process.IPCLock, process.Memlock)
 		described.Limits = append(described.Limits, limits)
 	}
 	return described
@@ -48,12 +61,7 @@ func describePort(node *facts.Node, port facts.Port, fabric bool) probe.Port {
 	described := probe.Port{
 		Device: device.Name, Port: port.Number, Fabric: fabric, State: port.State, LinkLayer: port.LinkLayer,
 		PCI: device.PCI, CPUs: device.LocalCPUs, Firmware: device.Firmware, Netdev: port.Netdev, LID: int(port.LID),
-	}
-	if port.LinkUp() && port.RateGbps > 0 {
-		described.RateGbps = new(port.RateGbps)
-	}
-	if device.NUMANode >= 0 {
-		described.NUMANode = new(device.NUMANode)
+		RateGbps: ifKnown(port.LinkUp() && port.RateGbps > 0, port.RateGbps), NUMANode: ifKnown(device.NUMANode >= 0, device.NUMANode),
 	}
 	if port.GPU >= 0 {
 		described.GPU, described.GPUClass = new(port.GPU), port.Distance.String()
@@ -64,9 +72,75 @@ func describePort(node *facts.Node, port facts.Port, fabric bool) probe.Port {
 	if best, ok := port.BestGID(); ok {
 		described.GIDIndex = new(best.Index)
 	}
-	for _, gid := range port.GIDs {
-		described.GIDs = append(described.GIDs,
-			probe.GID{Index: gid.Index, Address: gid.Address.String(), Type: string(gid.Type), Netdev: gid.Netdev})
-	}
+	described.GIDs = lists.Map(port.GIDs, func(gid rdma.GID) probe.GID {
+		return probe.GID{Index: gid.Index, Address: gid.Address.String(), Type: string(gid.Type), Netdev: gid.Netdev}
+	})
 	return described
+}
+
+func describeNVIDIA(nvidia *facts.NVIDIA) *probe.NVIDIADriver {
+	driver := probe.NVIDIADriver{Version: nvidia.Driver.Version, CUDA: nvidia.Driver.CUDA, Module: string(nvidia.Flavour)}
+	return ifKnown(driver != probe.NVIDIADriver{}, driver)
+}
+
+// describeGPUs adds NVML's account to that of the PCI bus.
+func describeGPUs(nvidia *facts.NVIDIA, tree *pcie.Tree) []probe.PCIDevice {
+	devices := describeFunctions(tree, tree.GPUs())
+	for i := range devices {
+		if gpu := nvidia.GPU(pcie.Address(devices[i].PCI)); gpu != nil && gpu.Failure == "" {
+			devices[i].Model, devices[i].GPUState = cmp.Or(gpu.Model, devices[i].Model), describeGPU(gpu)
+		}
+	}
+	return devices
+}
+
+func describeGPU(gpu *gpuinfo.GPU) *probe.GPUState {
+	state := &probe.GPUState{
+		Index: gpu.Index, UUID: gpu.UUID, VBIOS: gpu.VBIOS,
+		Gen: gpu.Link.Gen, Width: gpu.Link.Width, MaxGen: gpu.Link.MaxGen, MaxWidth: gpu.Link.MaxWidth, Replays: gpu.Replays,
+		Memory: describeSpace(gpu.Memory), BAR1: describeSpace(gpu.BAR1), Fabric: string(gpu.Fabric.State),
+		MIG: gpu.MIG, Virtualization: string(gpu.Virtualization), ComputeMode: gpu.ComputeMode, PIDs: gpu.PIDs,
+	}
+	if gpu.Fabric.Error != "" {
+		state.Fabric = "failed"
+	}
+	if len(gpu.NVLinks) > 0 {
+		state.NVLinks = &probe.NVLinks{Up: facts.NVLinksUp(gpu), Total: len(gpu.NVLinks)}
+	}
+	return state
+}
+
+func describeSpace(space *gpuinfo.Space) *probe.GPUSpace {
+	if space == nil {
+		return nil
+	}
+	return &probe.GPUSpace{TotalBytes: space.Total, UsedBytes: space.Used}
+}
+
+// Notes say what was picked and assumed in judging a node.
+func Notes(node *facts.Node, fabric facts.Fabric) (notes []string) {
+	if job := node.Job(); job != nil {
+		notes = append(notes, fmt.Sprintf("Devices, GIDs, libraries and limits are as process %d (%s) sees them.", job.PID, job.Command))
+	}
+	switch {
+	case len(fabric.Ports) > 0 && fabric.Named:
+		notes = append(notes, fmt.Sprintf("The fabric ports are %s, as named.", prose.List(facts.PortNames(fabric.Ports))))
+	case len(fabric.Ports) > 0:
+		notes = append(notes, fmt.Sprintf("The fabric ports are %s. --fabric names others.", fabric.Why))
+	case len(node.RDMA) == 0 && node.Has(facts.PartRDMA):
+		notes = append(notes, "There is no RDMA device, so traffic between nodes would go over TCP or another kind of network.")
+	}
+	identified := len(node.PCI.DeadEnds) == 0 &&
+		!slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Unidentified() })
+	if tree := fabric.Tree(); node.Has(facts.PartPCI) && identified && len(tree.GPUs())+len(tree.NICs())+len(node.RDMA) == 0 {
+		notes = append(notes, fmt.Sprintf("Of %s, none is a GPU or an RDMA-capable NIC, so there is little to judge.",
+			prose.Count(node.PCI.Total, "PCI function")))
+	}
+	if len(node.RDMA) == 0 && node.Access.LibraryError != "" {
+		notes = append(notes, node.Access.LibraryError+".")
+	}
+	if node.Network.PrefixesAssumed {
+		notes = append(notes, "The source has addresses but no prefixes or routes, so /24 and no routing between subnets are assumed.")
+	}
+	return notes
 }

@@ -20,9 +20,7 @@ func Pair(run *pairrun.Run, grades map[*pairrun.Trial]pairrun.Grade) probe.Fabri
 	others := lists.Filter(run.Trials, func(t *pairrun.Trial) bool { return run.Matched && !t.IsRail })
 	for i, t := range append(run.Rails(), others...) {
 		fabric.Links = append(fabric.Links, pairLink(t, grades[t]))
-		if t.IsRail {
-			fabric.Links[i].Rail = new(i)
-		}
+		fabric.Links[i].Rail = ifKnown(t.IsRail, i)
 	}
 	return fabric
 }

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"fabricprobe/affinity"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -17,8 +19,7 @@ func Topology(node *facts.Node, l *topo.Layout) probe.Topology {
 }
 
 // LayoutNotes say what the layout had to assume, and which of the user's names it could not use.
-func LayoutNotes(l *topo.Layout, fabric facts.Fabric) []string {
-	var notes []string
+func LayoutNotes(l *topo.Layout, fabric facts.Fabric) (notes []string) {
 	if !l.PortsKnown && !fabric.Named && len(l.FabricNICs()) < len(l.NICs) {
 		notes = append(notes, "The source shows no RDMA ports, so the NICs with the fastest PCIe interface are taken as the fabric. "+
 			"--fabric takes PCI addresses.")
@@ -99,12 +100,8 @@ func localCPUs(node *facts.Node, f *pcie.Function) string {
 	if f.CPUs != "" || f.NUMA == nil {
 		return f.CPUs
 	}
-	for _, numa := range node.CPU.Nodes {
-		if numa.ID == *f.NUMA {
-			return numa.CPUs.String()
-		}
-	}
-	return ""
+	numa, _ := lists.Find(node.CPU.Nodes, func(n affinity.Node) bool { return n.ID == *f.NUMA })
+	return numa.CPUs.String()
 }
 
 func paths(l *topo.Layout) []probe.PCIPath {
@@ -138,9 +135,7 @@ func nvlinks(nvidia *facts.NVIDIA, l *topo.Layout) []probe.NVLinkPath {
 
 func describePath(a, b *topo.Device, path pcie.Path) probe.PCIPath {
 	entry := probe.PCIPath{A: string(a.Address), B: string(b.Address), Class: path.Distance.String(), ACS: string(path.ACS())}
-	for _, port := range path.Redirecting() {
-		entry.Redirecting = append(entry.Redirecting, string(port.Address))
-	}
+	entry.Redirecting = facts.Addresses(path.Redirecting())
 	if gbps, limit := path.Ceiling(); gbps > 0 {
 		entry.CeilingGbps, entry.LimitedBy = new(prose.Tenths(gbps)), string(limit.Device.Address)
 	}

@@ -28,12 +28,9 @@ func describeTraffic(m *meter.Meter, idle []string, over time.Duration, growthOf
 			Device: p.Device.Name, Port: p.Number, Fabric: p.InFabric, Active: p.Active(), Idle: slices.Contains(idle, p.Name()),
 			Sent:     describeFlow(p, rdma.BytesSent, rdma.PacketsSent, growthOf(p), over),
 			Received: describeFlow(p, rdma.BytesReceived, rdma.PacketsReceived, growthOf(p), over),
-			Counters: maps.Clone(p.Growth),
+			Counters: maps.Clone(p.Growth), RateGbps: ifKnown(p.LinkUp(), p.RateGbps),
 		}
 		maps.DeleteFunc(entry.Counters, func(name string, _ uint64) bool { return !rdma.SoundsLikeTrouble(name) })
-		if p.LinkUp() {
-			entry.RateGbps = new(p.RateGbps)
-		}
 		traffic.Ports = append(traffic.Ports, entry)
 	}
 	return traffic
@@ -41,12 +38,8 @@ func describeTraffic(m *meter.Meter, idle []string, over time.Duration, growthOf
 
 func describeFlow(p *meter.Port, bytes, packets rdma.CounterKind, growth rdma.Counters, over time.Duration) (flow probe.Flow) {
 	const gigabitsPerByte = 8e-9
-	if p.Counts(packets) {
-		flow.Packets = new(p.Amount(packets, growth))
-	}
-	if p.Counts(bytes) {
-		flow.Bytes = new(p.Amount(bytes, growth))
-	}
+	flow.Packets = ifKnown(p.Counts(packets), p.Amount(packets, growth))
+	flow.Bytes = ifKnown(p.Counts(bytes), p.Amount(bytes, growth))
 	if flow.Bytes != nil && over > 0 {
 		flow.Gbps = new(float64(*flow.Bytes) * gigabitsPerByte / over.Seconds())
 		flow.PeakGbps = new(max(*flow.Gbps, p.Peak[bytes]*gigabitsPerByte))

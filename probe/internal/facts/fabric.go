@@ -37,11 +37,9 @@ func (n *Node) Fabric(names []string) Fabric {
 	if fabric.Named {
 		chosen = func(p Port) bool { return slices.ContainsFunc(names, p.hasName) }
 		fabric.Why = "as named"
-		for _, name := range names {
-			if !slices.ContainsFunc(ports, func(p Port) bool { return p.hasName(name) }) {
-				fabric.Missing = append(fabric.Missing, name)
-			}
-		}
+		fabric.Missing = lists.Filter(names, func(name string) bool {
+			return !slices.ContainsFunc(ports, func(p Port) bool { return p.hasName(name) })
+		})
 	} else {
 		eligible := n.eligibility(fabric.tree, ports)
 		var fits func(Port) bool
@@ -64,14 +62,9 @@ func (n *Node) FabricOrDefault(names []string) Fabric {
 }
 
 // tidyNames allows for a list as it is typed, or pasted from NCCL_IB_HCA with its leading "=".
-func tidyNames(names []string) (tidy []string) {
-	for _, name := range names {
-		name = strings.TrimPrefix(strings.TrimSpace(name), "=")
-		if name != "" {
-			tidy = append(tidy, name)
-		}
-	}
-	return tidy
+func tidyNames(names []string) []string {
+	tidy := lists.Map(names, func(name string) string { return strings.TrimPrefix(strings.TrimSpace(name), "=") })
+	return lists.Filter(tidy, func(name string) bool { return name != "" })
 }
 
 // Tree returns the tree that the ports' functions belong to.
@@ -169,12 +162,9 @@ func (f Fabric) infer(ports []Port) (chosen func(Port) bool, why string) {
 	if len(fastestPorts) == 0 {
 		return Port.first, "each card's first, since no port has a link"
 	}
-	kinds := map[portKind]bool{}
-	for _, port := range fastestPorts {
-		kinds[f.kind(port)] = true
-	}
+	kinds := lists.AddNew(nil, lists.Map(fastestPorts, f.kind)...)
 	why = fmt.Sprintf("the fastest (%g Gb/s %s) and their twins", fastestPorts[0].RateGbps, fastestPorts[0].LinkLayer)
-	return func(p Port) bool { return kinds[f.kind(p)] }, why
+	return func(p Port) bool { return slices.Contains(kinds, f.kind(p)) }, why
 }
 
 // downRails looks for rails that are all down, for which the fastest port left, a management port,
@@ -186,15 +176,12 @@ func (f Fabric) downRails(ports, fastestPorts []Port) (rails portKind, found boo
 		}
 		return OwnLink(f.tree, p.Function).Gbps(0)
 	}
-	linked := map[portKind]bool{}
-	for _, p := range lists.Filter(ports, Port.LinkUp) {
-		linked[f.kind(p)] = true
-	}
+	linked := lists.AddNew(nil, lists.Map(lists.Filter(ports, Port.LinkUp), f.kind)...)
 	counts, most := map[portKind]int{}, max(len(fastestPorts), 1)
 	for _, p := range ports {
 		kind := f.kind(p)
 		slowerSlot := len(fastestPorts) > 0 && slotGbps(p) < slotGbps(fastestPorts[0])
-		if linked[kind] || !p.BesideGPU() || !p.first() || p.State == "" || slowerSlot {
+		if slices.Contains(linked, kind) || !p.BesideGPU() || !p.first() || p.State == "" || slowerSlot {
 			continue
 		}
 		counts[kind]++

@@ -88,13 +88,8 @@ func NVLinksToSwitch(gpu *gpuinfo.GPU) int {
 	return countNVLinks(gpu, func(link gpuinfo.NVLink) bool { return link.Switch })
 }
 
-func countNVLinks(gpu *gpuinfo.GPU, counts func(gpuinfo.NVLink) bool) (n int) {
-	for _, link := range gpu.NVLinks {
-		if link.Up && counts(link) {
-			n++
-		}
-	}
-	return n
+func countNVLinks(gpu *gpuinfo.GPU, counts func(gpuinfo.NVLink) bool) int {
+	return len(lists.Filter(gpu.NVLinks, func(link gpuinfo.NVLink) bool { return link.Up && counts(link) }))
 }
 
 // InMIGMode reports whether a GPU is known to be split into instances.

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -54,8 +55,7 @@ func mergeTwo(first, second *Node) *Node {
 
 // MergeByHost merges two sets of facts, in the order in which their hosts first appear. A node with
 // no name could be any machine, so it stays by itself.
-func MergeByHost(first, second []*Node) []*Node {
-	var merged []*Node
+func MergeByHost(first, second []*Node) (merged []*Node) {
 	index := map[string]int{}
 	for _, node := range slices.Concat(first, second) {
 		if i, seen := index[node.Name]; seen && node.Name != "" {
@@ -83,12 +83,10 @@ func (row partRow) knowledge(n *Node) int {
 }
 
 func fillHost(to, from *Node) {
-	if len(to.Host.Versions) > 0 && len(from.Host.Versions) > 0 {
+	if len(from.Host.Versions) > 0 {
 		versions := maps.Clone(from.Host.Versions)
 		maps.Copy(versions, to.Host.Versions)
 		to.Host.Versions = versions
-	} else if len(from.Host.Versions) > 0 {
-		to.Host.Versions = from.Host.Versions
 	}
 	fillEmptyFields(&to.Host, from.Host)
 }
@@ -125,13 +123,7 @@ func withNew[T any, K comparable](list, others []T, key func(T) K) []T {
 	for _, item := range list {
 		listed[key(item)] = true
 	}
-	list = slices.Clip(list)
-	for _, item := range others {
-		if !listed[key(item)] {
-			list = append(list, item)
-		}
-	}
-	return list
+	return append(slices.Clip(list), lists.Filter(others, func(item T) bool { return !listed[key(item)] })...)
 }
 
 func itself[T any](item T) T { return item }

@@ -109,9 +109,8 @@ func (p Port) BesideGPU() bool { return Beside(p.Distance) }
 func Beside(distance pcie.Distance) bool { return distance == pcie.PIX || distance == pcie.PXB }
 
 // Ports lists every RDMA port, in order of name. tree is the node's own.
-func (n *Node) Ports(tree *pcie.Tree) []Port {
+func (n *Node) Ports(tree *pcie.Tree) (ports []Port) {
 	gpus := tree.GPUs()
-	var ports []Port
 	for i := range n.RDMA {
 		device := &n.RDMA[i]
 		place := Port{Device: device, Function: tree.Function(pcie.Address(device.PCI)), GPU: -1}

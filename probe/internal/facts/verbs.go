@@ -28,7 +28,7 @@ type VerbsDevice struct {
 	Fault *Fault `json:"fault,omitempty"`
 }
 
-// VerbsPort adds what only libibverbs knows to a port's
+// VerbsPort adds what only libibverbs knows to a port's facts.
 type VerbsPort struct {
 	rdma.Port
 	MTU        int  `json:"mtu"`
@@ -46,9 +46,8 @@ func (inventory VerbsInventory) Usable() error {
 		return fmt.Errorf("%s has no RDMA device that libibverbs can use: `fabricprobe node` there says what it has", inventory.Host)
 	case fault.Kind == FaultNoLibrary:
 		return fmt.Errorf("on %s, %w: install rdma-core", inventory.Host, fault)
-	case fault.Kind == FaultStuck || fault.Kind == FaultCrashed:
-		return nil
-	default:
+	case !Hung(fault):
 		return fmt.Errorf("%s has no RDMA device that libibverbs can use: %w", inventory.Host, fault)
 	}
+	return nil
 }

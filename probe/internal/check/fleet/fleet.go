@@ -96,9 +96,8 @@ func (j judge) outcome(r *blame.Result) string {
 		return "the link " + symptom(r.Cause)
 	case r.CeilingGbps > 0:
 		return fmt.Sprintf("%s, of a ceiling of %s", prose.Rate(r.Gbps), prose.Rate(r.CeilingGbps))
-	default:
-		return fmt.Sprintf("%s, where %s is usual", prose.Rate(r.Gbps), prose.Rate(j.Verdict.UsualGbps))
 	}
+	return fmt.Sprintf("%s, where %s is usual", prose.Rate(r.Gbps), prose.Rate(j.Verdict.UsualGbps))
 }
 
 func (j judge) between(r *blame.Result) string {

@@ -117,7 +117,6 @@ func isWorse(rule string, node, reference *profile.Node) bool {
 		return node.ListedGPUs <= reference.ListedGPUs
 	case diffcheck.NICCount.Name:
 		return len(profile.Active(node.Rails)) <= len(profile.Active(reference.Rails))
-	default:
-		return rule != diffcheck.DuplicateAddress.Name
 	}
+	return rule != diffcheck.DuplicateAddress.Name
 }

@@ -95,10 +95,7 @@ func (t *Series) Judge() *Verdict {
 func (t *Series) withoutSharedFaults(strict *Verdict) *Verdict {
 	shared := func(r *Result) bool { return r.Gbps > 0 && strict.widespread(r) }
 	pace := func(r *Result) float64 { return r.Gbps / cmp.Or(r.CeilingGbps, strict.UsualGbps) }
-	var paces []float64
-	for _, r := range lists.Filter(strict.results, shared) {
-		paces = append(paces, pace(r))
-	}
+	paces := lists.Map(lists.Filter(strict.results, shared), pace)
 	if len(paces) == 0 {
 		return nil
 	}
@@ -154,16 +151,11 @@ func (v *Verdict) each(visit func(Port, *Standing)) {
 
 // usualGbps is the upper quartile, since one bad node of three is in two links of three.
 func (t *Series) usualGbps() float64 {
-	var rates []float64
-	for _, r := range t.results {
-		if r.CeilingGbps == 0 && r.Gbps > 0 {
-			rates = append(rates, r.Gbps)
-		}
-	}
-	if len(rates) == 0 {
+	unbounded := lists.Filter(t.results, func(r *Result) bool { return r.CeilingGbps == 0 && r.Gbps > 0 })
+	if len(unbounded) == 0 {
 		return 0
 	}
-	return upperQuartile(rates)
+	return upperQuartile(lists.Map(unbounded, func(r *Result) float64 { return r.Gbps }))
 }
 
 func upperQuartile(values []float64) float64 {

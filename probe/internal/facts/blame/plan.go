@@ -3,6 +3,8 @@ package blame
 import (
 	"cmp"
 	"slices"
+
+	"fabricprobe/internal/lists"
 )
 
 const (
@@ -19,9 +21,8 @@ func (t *Series) OpeningRounds() int {
 		return 0
 	case t.fullRoundRobin:
 		return n - 1 + n%2
-	default:
-		return 2
 	}
+	return 2
 }
 
 // Next returns the next round's pairs, in which no node stands twice. It returns none when testing is over.
@@ -48,14 +49,10 @@ func (t *Series) Next() []Pair {
 	return pairs
 }
 
-func (t *Series) present() []int {
-	return slices.DeleteFunc(slices.Clone(t.withPorts), func(node int) bool { return t.gone[node] })
-}
-
 // nearThenFar pairs neighbours, which likely share a leaf switch, and then nodes half the fleet apart,
 // which cross the spine. So a port behind a bad uplink is cleared, and the uplink is still seen.
 func (t *Series) nearThenFar() (pairs []Pair) {
-	nodes := t.present()
+	nodes := lists.Filter(t.withPorts, func(node int) bool { return !t.gone[node] })
 	half := len(nodes) / 2
 	for i := range half {
 		if t.rounds == 0 {
@@ -165,13 +162,10 @@ func (s *retestRound) allCleared(node int) bool {
 
 // has reports whether the other node has a port in one of the states, on the rail of one of the suspect's open ports.
 func (s *retestRound) has(suspect, other int, states ...State) bool {
-	for _, index := range s.open[suspect] {
+	return slices.ContainsFunc(s.open[suspect], func(index int) bool {
 		twin := slices.Index(s.rails[other], s.rails[suspect][index])
-		if twin >= 0 && slices.Contains(states, s.verdict.Ports[other][twin].State) {
-			return true
-		}
-	}
-	return false
+		return twin >= 0 && slices.Contains(states, s.verdict.Ports[other][twin].State)
+	})
 }
 
 func (s *retestRound) hasClearedPort(suspect, other int) bool { return s.has(suspect, other, Cleared) }

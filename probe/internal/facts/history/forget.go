@@ -62,9 +62,12 @@ func (h *History) keep(p *Process) bool {
 	return false
 }
 
-func (p *Process) hasRanks() bool {
+func (p *Process) hasRanks() bool { return p.anyRank(func(*Process) bool { return true }) }
+
+// anyRank reports whether a child that is a rank matches.
+func (p *Process) anyRank(is func(*Process) bool) bool {
 	for child := range p.children {
-		if child.rank != nil {
+		if child.rank != nil && is(child) {
 			return true
 		}
 	}

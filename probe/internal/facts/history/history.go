@@ -4,6 +4,7 @@ package history
 
 import (
 	"iter"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -309,9 +310,7 @@ func (h *History) exec(e *affinity.Event, mask affinity.Set) {
 func (h *History) promoteSurvivor(p *Process, e *affinity.Event) {
 	survivor := h.threads[e.FormerTID]
 	if survivor == nil && p.Main.Ended && len(p.live) == 1 {
-		for survivor = range p.live {
-			break
-		}
+		survivor = slices.Collect(maps.Keys(p.live))[0]
 	}
 	if survivor == nil || survivor.process != p || survivor.Ended {
 		return

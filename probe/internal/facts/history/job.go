@@ -83,9 +83,7 @@ func (h *History) Finish() {
 		groups = append(groups, h.rankGroup(lists.Filter(launchers, func(p *Process) bool { return p.startsJobs })...))
 		launchers = slices.DeleteFunc(launchers, func(p *Process) bool { return p.startsJobs })
 	}
-	for _, parent := range launchers {
-		groups = append(groups, h.rankGroup(parent))
-	}
+	groups = append(groups, lists.Map(launchers, func(parent *Process) Group { return h.rankGroup(parent) })...)
 	groups = slices.DeleteFunc(groups, func(g Group) bool { return len(g.Members) == 0 })
 	if len(groups) == 0 {
 		groups = []Group{h.processGroup(tops...)}
@@ -142,12 +140,7 @@ func (h *History) endInWatch(p *Process) bool {
 }
 
 func (p *Process) hasLiveRanks() bool {
-	for child := range p.children {
-		if child.rank != nil && !child.ended {
-			return true
-		}
-	}
-	return false
+	return p.anyRank(func(rank *Process) bool { return !rank.ended })
 }
 
 // awaitMoreRanks notes a launcher that has run out of ranks. One that starts short ranks without

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"fabricprobe/affinity"
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/launcher"
 )
 
@@ -77,11 +78,7 @@ func (p *Process) sortedChildren() []*Process {
 func (p *Process) family() []*Process {
 	family := []*Process{p}
 	for i := 0; i < len(family); i++ {
-		for _, child := range family[i].sortedChildren() {
-			if child.rank == nil {
-				family = append(family, child)
-			}
-		}
+		family = append(family, lists.Filter(family[i].sortedChildren(), func(child *Process) bool { return child.rank == nil })...)
 	}
 	return family
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"fabricprobe/affinity"
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
@@ -43,16 +44,11 @@ func (c *Copier) Prepare(ctx context.Context, targets []Target) error {
 		openers.Go(func() { _, errs[i] = openGPU.Ask(ctx, c.process, target) })
 	}
 	openers.Wait()
-	for _, err := range errs {
-		if facts.IsFault(err, facts.FaultStuck) {
-			c.Close()
-			return err
-		}
-	}
-	if !c.process.Alive() {
+	hang, hung := lists.Find(errs, func(err error) bool { return facts.IsFault(err, facts.FaultStuck) })
+	if hung || !c.process.Alive() {
 		c.Close()
 	}
-	return nil
+	return hang
 }
 
 // Host copies between pinned host memory and a GPU.

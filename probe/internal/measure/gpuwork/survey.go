@@ -111,7 +111,7 @@ func (inv Inventory) AddTo(node *facts.Node) {
 
 // addOffBus lets topo, diff and pair see the GPUs of a sandbox that hides the PCI bus.
 func addOffBus(node *facts.Node) {
-	const nvidia, class3D = 0x10de, 0x0302
+	const class3D = 0x0302
 	tree := node.Tree()
 	for _, gpu := range node.NVIDIA.GPUs {
 		address, err := pcie.ParseAddress(gpu.Address)
@@ -121,7 +121,7 @@ func addOffBus(node *facts.Node) {
 		l := gpu.Link
 		node.NVIDIA.OffBus = append(node.NVIDIA.OffBus, address)
 		node.PCI.Functions = append(node.PCI.Functions, pcie.Function{
-			Address: address, Vendor: nvidia, Class: class3D, Name: gpu.Model, Driver: "nvidia", Type: pcie.Endpoint,
+			Address: address, Vendor: facts.NVIDIAVendor, Class: class3D, Name: gpu.Model, Driver: "nvidia", Type: pcie.Endpoint,
 			Link: &pcie.Link{Speed: pcie.Gen(l.Gen), Width: l.Width, MaxSpeed: pcie.Gen(l.MaxGen), MaxWidth: l.MaxWidth},
 		})
 	}

@@ -63,9 +63,8 @@ func kindOfCall(call *verbs.CallError) facts.FaultKind {
 		return facts.FaultNoRoute
 	case pinsMemory && (call.Errno == syscall.ENOMEM || call.Errno == syscall.EPERM): // EPERM is a limit of zero
 		return facts.FaultNoMemory
-	default:
-		return facts.FaultCallFailed
 	}
+	return facts.FaultCallFailed
 }
 
 // bindingMemlock returns the limit on locked memory, or nil if there is none or the process is exempt.

@@ -39,7 +39,7 @@ func findThreadCPUs(place rdma.Place, share wire.Share) threadCPUs {
 // chooseCPUs deals out the allowed CPUs that are near, one for each core before any sibling, and the
 // highest first since the lowest take the most interrupts. Far ones serve only where two loops would
 // otherwise share a CPU.
-func chooseCPUs(allowed, near affinity.Set, t affinity.Topology, share wire.Share) []int {
+func chooseCPUs(allowed, near affinity.Set, t affinity.Topology, share wire.Share) (dealt []int) {
 	cpus := coresFirst(allowed.Intersect(near), t)
 	if len(cpus) < share.Of {
 		far := coresFirst(allowed.Minus(near), t)
@@ -48,7 +48,6 @@ func chooseCPUs(allowed, near affinity.Set, t affinity.Topology, share wire.Shar
 		}
 		cpus = append(cpus, far...)
 	}
-	var dealt []int
 	for i := share.Index % len(cpus); i < len(cpus); i += share.Of {
 		dealt = append(dealt, cpus[i])
 	}

@@ -100,15 +100,13 @@ func mergePort(number int, port verbs.Port, inSysfs rdma.Port) facts.VerbsPort {
 	if port.Ethernet {
 		merged.LinkLayer, types = rdma.Ethernet, map[int]rdma.GIDType{1: rdma.GIDRoCEv1, 2: rdma.GIDRoCEv2}
 	}
-	merged.GIDs, merged.PKeys = nil, nil
+	merged.GIDs = nil
 	for _, gid := range port.GIDs {
 		known, _ := lists.Find(inSysfs.GIDs, func(g rdma.GID) bool { return g.Index == gid.Index })
 		merged.GIDs = append(merged.GIDs, rdma.GID{
 			Index: gid.Index, Address: gid.Address, Type: cmp.Or(types[gid.RoCE], known.Type), Netdev: known.Netdev,
 		})
 	}
-	for _, pkey := range port.PKeys {
-		merged.PKeys = append(merged.PKeys, rdma.PKey{Index: pkey.Index, Key: pkey.Key})
-	}
+	merged.PKeys = lists.Map(port.PKeys, func(pkey verbs.PKey) rdma.PKey { return rdma.PKey{Index: pkey.Index, Key: pkey.Key} })
 	return merged
 }

@@ -2,7 +2,6 @@ package observe
 
 import (
 	"cmp"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,8 +24,7 @@ type openDevice struct {
 	path string
 }
 
-func (f *deviceFinder) newlyOpen(task affinity.Task) []affinity.Event {
-	var events []affinity.Event
+func (f *deviceFinder) newlyOpen(task affinity.Task) (events []affinity.Event) {
 	for _, path := range Process(task.PID).OpenFiles() {
 		if device := f.lookUp(path); device != nil && !f.told[openDevice{task.PID, path}] {
 			f.told[openDevice{task.PID, path}] = true
@@ -34,10 +32,6 @@ func (f *deviceFinder) newlyOpen(task affinity.Task) []affinity.Event {
 		}
 	}
 	return events
-}
-
-func (f *deviceFinder) keepOnly(pids map[int]bool) {
-	maps.DeleteFunc(f.told, func(open openDevice, _ bool) bool { return !pids[open.pid] })
 }
 
 func (f *deviceFinder) lookUp(path string) *affinity.Device {

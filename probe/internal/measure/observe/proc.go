@@ -43,8 +43,7 @@ func unlessStuck[T any](read func() []T) []T {
 }
 
 // RanksIn picks the rank variables out of an environment.
-func RanksIn(environment []string) map[string]int {
-	var ranks map[string]int
+func RanksIn(environment []string) (ranks map[string]int) {
 	variables := affinity.RankVariables()
 	for _, entry := range environment {
 		name, value, _ := strings.Cut(entry, "=")

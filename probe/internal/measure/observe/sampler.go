@@ -44,9 +44,8 @@ func OnlineChange(known affinity.Set) (affinity.Event, bool) {
 }
 
 // Sample returns what differs from the history. The last one of a trace also has each thread's CPU time.
-func (s *Sampler) Sample(h *history.History, last bool) []affinity.Event {
+func (s *Sampler) Sample(h *history.History, last bool) (events []affinity.Event) {
 	s.round++
-	var events []affinity.Event
 	known, judged := map[int]bool{}, map[int]bool{}
 	for t := range h.Live() {
 		known[t.TID] = true
@@ -58,7 +57,7 @@ func (s *Sampler) Sample(h *history.History, last bool) []affinity.Event {
 			events = append(events, s.devices.newlyOpen(t.Task)...)
 		}
 	}
-	s.devices.keepOnly(judged)
+	maps.DeleteFunc(s.devices.told, func(open openDevice, _ bool) bool { return !judged[open.pid] })
 	if s.NoTracer {
 		events = append(events, s.discover(h, known)...)
 		maps.DeleteFunc(s.sightings, func(_ int, seen *sighting) bool { return seen.round != s.round })
@@ -119,8 +118,7 @@ func (s *Sampler) sight(task affinity.Task, mask affinity.Set) (*sighting, bool)
 }
 
 // discover introduces each new thread once it is steady, and each process after its parent.
-func (s *Sampler) discover(h *history.History, known map[int]bool) []affinity.Event {
-	var events []affinity.Event
+func (s *Sampler) discover(h *history.History, known map[int]bool) (events []affinity.Event) {
 	heldBack := map[int]bool{}
 	for _, pid := range s.Scope.Processes() {
 		if h.StartsJobs(pid) {

@@ -62,7 +62,7 @@ func Cpuset() affinity.Set {
 }
 
 // Processes lists the running processes in the scope, each after its parent.
-func (s Scope) Processes() []int {
+func (s Scope) Processes() (ordered []int) {
 	parents := map[int]int{}
 	candidates := s.candidates()
 	for _, pid := range candidates {
@@ -71,7 +71,6 @@ func (s Scope) Processes() []int {
 		}
 	}
 	children := map[int][]int{}
-	var ordered []int
 	for _, pid := range candidates {
 		parent, isCandidate := parents[pid]
 		if !isCandidate {
@@ -101,11 +100,10 @@ func (s Scope) mayCover(pid int) bool {
 	return ok && owner == os.Getuid()
 }
 
-func (s Scope) candidates() []int {
+func (s Scope) candidates() (pids []int) {
 	if s.Cgroup == "" {
 		return slices.Sorted(slices.Values(proc.PIDs(os.DirFS("/"))))
 	}
-	var pids []int
 	// Cgroups come and go during the walk, so errors only leave theirs out.
 	_ = filepath.WalkDir(s.Cgroup, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {

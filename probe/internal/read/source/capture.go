@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"fabricprobe/internal/formats"
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
@@ -104,12 +105,8 @@ func findTop(fsys fs.FS) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		var folders []string
-		for _, entry := range entries {
-			if entry.IsDir() && entry.Name() != "__MACOSX" {
-				folders = append(folders, entry.Name())
-			}
-		}
+		isFolder := func(entry fs.DirEntry) bool { return entry.IsDir() && entry.Name() != "__MACOSX" }
+		folders := lists.Map(lists.Filter(entries, isFolder), fs.DirEntry.Name)
 		if slices.Contains(folders, "sys") {
 			return top, nil
 		}

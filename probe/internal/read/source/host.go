@@ -1,12 +1,15 @@
 package source
 
 import (
+	"io"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/jobsettings"
 	"fabricprobe/probe/internal/read/proc"
 )
 
@@ -50,9 +53,8 @@ func readPlatform(fsys fs.FS, product string) facts.Platform {
 		return facts.BareMetal
 	}
 	switch {
-	case slices.ContainsFunc(hypervisorNames, func(name string) bool { return strings.Contains(product, name) }):
-		return facts.VM
-	case strings.HasPrefix(product, "Amazon EC2") && !strings.Contains(product, ".metal"):
+	case slices.ContainsFunc(hypervisorNames, func(name string) bool { return strings.Contains(product, name) }),
+		strings.HasPrefix(product, "Amazon EC2") && !strings.Contains(product, ".metal"):
 		return facts.VM
 	case product != "":
 		return facts.BareMetal
@@ -120,11 +122,10 @@ func readPeerMemory(fsys fs.FS) facts.Names {
 	for mark, module := range peerMemoryMarks {
 		if exists(fsys, mark) {
 			modules.Known = true
-			modules.List = append(modules.List, module)
+			modules.List = lists.AddNew(modules.List, module)
 		}
 	}
 	slices.Sort(modules.List)
-	modules.List = slices.Compact(modules.List)
 	// nv_mem is the name under which either NVIDIA module registers.
 	if len(modules.List) > 1 {
 		modules.List = slices.DeleteFunc(modules.List, func(name string) bool { return name == "nv_mem" })
@@ -149,4 +150,94 @@ func readHostName(fsys fs.FS) string {
 		}
 	}
 	return ""
+}
+
+// readText returns a small file's text, or nothing if it cannot be read.
+func readText(fsys fs.FS, name string) string {
+	data, err := fs.ReadFile(fsys, name)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(data))
+}
+
+// readStart returns the start of a file that is slow to read whole, as /proc/cpuinfo is.
+func readStart(fsys fs.FS, name string) string {
+	const enough = 8 << 10
+	file, err := fsys.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, enough))
+	return string(data)
+}
+
+func exists(fsys fs.FS, name string) bool {
+	_, err := fs.Stat(fsys, name)
+	return err == nil
+}
+
+func listNames(fsys fs.FS, dir string) []string {
+	entries, _ := fs.ReadDir(fsys, dir)
+	return lists.Map(entries, fs.DirEntry.Name)
+}
+
+// maxLibraryDirs bounds a library path, which comes from files and a job's environment.
+const maxLibraryDirs = 256
+
+var standardLibraryDirs = []string{
+	"/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib/powerpc64le-linux-gnu",
+	"/usr/lib64", "/usr/lib", "/lib/x86_64-linux-gnu", "/lib/aarch64-linux-gnu", "/lib64",
+}
+
+// versionedLibraries maps the start of a library's real file name to its key in Host.Versions.
+var versionedLibraries = map[string]string{
+	"libibverbs.so.": facts.VersionLibibverbs,
+	"libnccl.so.":    facts.VersionNCCL,
+}
+
+// readLibraries looks where the dynamic loader would for NCCL's network plugins and the versions
+// of libibverbs and NCCL. A source without libc holds no libraries at all, and so says nothing.
+func readLibraries(fsys fs.FS, libraryPath []string, host *facts.Host) {
+	var plugins facts.Names
+	for _, dir := range libraryDirs(fsys, libraryPath) {
+		for _, name := range listNames(fsys, dir) {
+			if strings.HasPrefix(name, "libnccl-net") && strings.HasSuffix(name, ".so") {
+				plugins.List = lists.AddNew(plugins.List, name)
+				plugins.Known = true
+			}
+			plugins.Known = plugins.Known || name == "libc.so.6"
+			for start, key := range versionedLibraries {
+				version, ok := strings.CutPrefix(name, start)
+				if ok && strings.Contains(version, ".") && host.Versions[key] == "" {
+					host.Versions[key] = version
+				}
+			}
+		}
+	}
+	slices.Sort(plugins.List)
+	host.NetPlugins = plugins
+}
+
+func libraryDirs(fsys fs.FS, libraryPath []string) (dirs []string) {
+	const confDir = "etc/ld.so.conf.d"
+	candidates := slices.Clone(libraryPath)
+	for _, conf := range listNames(fsys, confDir) {
+		if strings.HasSuffix(conf, ".conf") {
+			candidates = append(candidates, strings.Split(readText(fsys, path.Join(confDir, conf)), "\n")...)
+		}
+	}
+	for _, candidate := range append(candidates[:min(len(candidates), maxLibraryDirs)], standardLibraryDirs...) {
+		dir, absolute := strings.CutPrefix(path.Clean(strings.TrimSpace(candidate)), "/")
+		if absolute && dir != "" && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+func readNCCLConf(fsys fs.FS) []string {
+	data, _ := fs.ReadFile(fsys, "etc/nccl.conf")
+	return jobsettings.ConfLines(string(data))
 }

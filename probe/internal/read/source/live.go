@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"time"
 
@@ -45,10 +46,7 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 	if err != nil {
 		return nil, folder.Explain(err)
 	}
-	var shm unix.Statfs_t
-	if unix.Statfs(root+"/dev/shm", &shm) == nil && shm.Type == unix.TMPFS_MAGIC {
-		job.ShmBytes = int64(min(shm.Blocks, 1<<40)) * shm.Bsize
-	}
+	job.ShmBytes = ShmBytes(root)
 
 	view := guardfs.New(ctx, os.DirFS(root), fileWait(ctx))
 	node := gather(ctx, host, view, libraryPathOf(host, pid))
@@ -60,6 +58,15 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 		return nil, fmt.Errorf("process %d ended while it was being read", pid)
 	}
 	return node, nil
+}
+
+// ShmBytes returns the size of /dev/shm under a root folder, or 0 if it has no limit of its own.
+func ShmBytes(root string) int64 {
+	var shm unix.Statfs_t
+	if unix.Statfs(path.Join(root, "dev/shm"), &shm) != nil || shm.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(min(shm.Blocks, 1<<40)) * shm.Bsize
 }
 
 // hiddenDevices lists the host's devices for a job that sees none. A job that sees some was given

@@ -28,7 +28,6 @@ const (
 type Writer struct {
 	buffer  *bufio.Writer
 	encoder *json.Encoder
-	err     error
 }
 
 // NewWriter starts a trace with its header.
@@ -36,24 +35,15 @@ func NewWriter(to io.Writer, header history.Header) *Writer {
 	header.Format, header.Version = format, Version
 	buffer := bufio.NewWriterSize(to, 64<<10)
 	w := &Writer{buffer: buffer, encoder: json.NewEncoder(buffer)}
-	w.err = w.encoder.Encode(header)
+	_ = w.encoder.Encode(header) // The buffer keeps a failed write for Flush.
 	return w
 }
 
 // Write adds an event.
-func (w *Writer) Write(e *affinity.Event) {
-	if w.err == nil {
-		w.err = w.encoder.Encode(e)
-	}
-}
+func (w *Writer) Write(e *affinity.Event) { _ = w.encoder.Encode(e) }
 
 // Flush hands on what is buffered.
-func (w *Writer) Flush() error {
-	if w.err == nil {
-		w.err = w.buffer.Flush()
-	}
-	return w.err
-}
+func (w *Writer) Flush() error { return w.buffer.Flush() }
 
 // Reader reads a trace.
 type Reader struct {

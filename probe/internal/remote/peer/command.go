@@ -67,9 +67,8 @@ func Start(ctx context.Context, command Command, stallLimit time.Duration) (*wir
 // child is a running command, as a stream.
 type child struct {
 	*bufio.Reader
-	io.Writer
+	io.WriteCloser
 	command *exec.Cmd
-	stdin   io.Closer
 	stderr  outbuf.Head
 	closing sync.Once
 }
@@ -88,14 +87,14 @@ func startChild(words []string) (*child, error) {
 	if err := c.command.Start(); err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", words[0], cmp.Or(errors.Unwrap(err), err))
 	}
-	c.Reader, c.Writer, c.stdin = bufio.NewReader(stdout), stdin, stdin
+	c.Reader, c.WriteCloser = bufio.NewReader(stdout), stdin
 	return c, nil
 }
 
 // Close returns when the command has ended, by force if need be.
 func (c *child) Close() error {
 	c.closing.Do(func() {
-		_ = c.stdin.Close()
+		_ = c.WriteCloser.Close()
 		force := time.AfterFunc(exitWait, func() { _ = c.command.Process.Signal(os.Kill) })
 		defer force.Stop()
 		_ = c.command.Wait() // It also closes stdout.

@@ -63,9 +63,8 @@ func (s *session) Call(ctx context.Context, op string, body json.RawMessage) (js
 		return nil, errors.New("a session starts with hello")
 	case op == wire.Ping.Name:
 		return wire.Ping.Handler(func(context.Context, wire.Nothing) (wire.Pong, error) { return wire.Pong{}, nil })(ctx, body)
-	default:
-		return end.Call(ctx, op, body)
 	}
+	return end.Call(ctx, op, body)
 }
 
 func (s *session) hello(ctx context.Context, request wire.HelloRequest) (wire.HelloReply, error) {

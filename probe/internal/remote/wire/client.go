@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -71,10 +72,9 @@ func (c *Client) receive() {
 
 // hangUpOr folds the many forms that a closed connection takes into ErrHungUp.
 func hangUpOr(err error) error {
-	for _, closed := range []error{io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe, net.ErrClosed, syscall.ECONNRESET, syscall.EPIPE} {
-		if errors.Is(err, closed) {
-			return ErrHungUp
-		}
+	closed := []error{io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe, net.ErrClosed, syscall.ECONNRESET, syscall.EPIPE}
+	if slices.ContainsFunc(closed, func(form error) bool { return errors.Is(err, form) }) {
+		return ErrHungUp
 	}
 	return err
 }
