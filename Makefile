@@ -71,7 +71,7 @@ install: $(if $(SUDO_USER),,all) ## install under PREFIX, /usr/local by default;
 
 uninstall: LIST := share/fabricprobe/installed-files
 uninstall: ## remove what install put under PREFIX
-	@[ -e "$(ROOT)/$(LIST)" ] || { echo "$(ROOT)/$(LIST) is missing. Give the PREFIX that install was given." >&2; exit 1; }
+	@[ -e "$(ROOT)/$(LIST)" ] || { echo "$(ROOT)/$(LIST) is missing. Give the PREFIX that install was given; over an install without that list, run make install first." >&2; exit 1; }
 	cd "$(ROOT)/" && xargs -d '\n' rm -f -- <$(LIST) && rm -rf share/doc/fabricprobe share/fabricprobe
 
 dist: stage ## a tarball, a .deb and an .rpm in dist/ for each of ARCHS; needs micromamba

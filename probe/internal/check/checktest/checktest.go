@@ -82,7 +82,7 @@ func Main(m *testing.M, area string) {
 	for _, rule := range check.All() {
 		_, fires := fired.Load(rule.Name)
 		_, staysSilent := silent.Load(rule.Name)
-		if strings.HasPrefix(rule.Name, area+".") && !(fires && staysSilent) {
+		if strings.HasPrefix(rule.Name, area+".") && (!fires || !staysSilent) {
 			gaps = append(gaps,
 				fmt.Sprintf("%s has a case where it fires: %t; one where it stays silent: %t", rule.Name, fires, staysSilent))
 		}
