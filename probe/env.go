@@ -15,6 +15,8 @@ type EnvGroup struct {
 	Ports       []EnvPort    `json:"ports"`
 	// SocketInterfaces are those of which NCCL would start up over the first that the kernel lists.
 	SocketInterfaces []string `json:"socket_interfaces,omitempty"`
+	// UCXOutcome is how UCX would reach another node: "rdma", "tcp", or "dies". It is absent if the ports are not known.
+	UCXOutcome string `json:"ucx_outcome,omitempty"`
 }
 
 // EnvSetting is one NCCL or UCX variable.

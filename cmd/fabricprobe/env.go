@@ -30,6 +30,7 @@ func newEnvCommand(a *app) *cobra.Command {
 	flags.StringVar(&options.Launch, "launch", "", "take the settings from the mpirun or srun line, or job script, in `TEXT`")
 	flags.IntVar(&options.PID, "pid", 0, "take the settings and limits of the process `PID`")
 	flags.StringVar(&options.NCCLVersion, "nccl-version", "", "assume the NCCL release `VERSION`, such as 2.21.5")
+	flags.StringVar(&options.UCXVersion, "ucx-version", "", "assume the UCX release `VERSION`, such as 1.17; ucx_info -v shows it")
 	addFabricFlag(cmd, &options.Fabric)
-	return a.withReport(cmd, notBlank{"launch", "pid", "nccl-version"})
+	return a.withReport(cmd, notBlank{"launch", "pid", "nccl-version", "ucx-version"})
 }

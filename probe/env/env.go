@@ -10,6 +10,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	bindcheck "fabricprobe/probe/internal/check/bind"
 	envcheck "fabricprobe/probe/internal/check/env"
 	nodecheck "fabricprobe/probe/internal/check/node"
 	rdmacheck "fabricprobe/probe/internal/check/rdma"
@@ -33,6 +34,8 @@ type Options struct {
 	PID int
 	// NCCLVersion is such as "2.21.5". By default the report says which was assumed.
 	NCCLVersion string
+	// UCXVersion is such as "1.17". By default a setting must work in both 1.13 and 1.20.
+	UCXVersion string
 	// Fabric names the ports that jobs are meant to use. A node with none of them gets the default choice.
 	Fabric []string
 }
@@ -40,13 +43,23 @@ type Options struct {
 // jobLimits selects those of a node's rules that are about the job rather than the hardware.
 var jobLimits = check.Selection{Only: check.Rules{rdmacheck.Memlock, rdmacheck.NoAccess, nodecheck.Unresponsive}}
 
+// deadRails finds the fabric ports that no setting can bring into the job, and those that could not be read.
+func deadRails(node *facts.Node, fabric facts.Fabric) *check.Result {
+	result := check.Selection{Only: check.Rules{rdmacheck.PortDown}}.Run(&check.Facts{Node: node, Fabric: fabric}, rdmacheck.Ports)
+	result.Findings = lists.Filter(result.Findings, func(f check.Finding) bool {
+		return slices.Contains(facts.PortNames(fabric.Ports), f.Subjects[0])
+	})
+	return result
+}
+
 // Check works out which ports and GIDs NCCL and UCX would take on each node, and judges the settings.
 func Check(ctx context.Context, options Options) (*probe.Report, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
 	job, err := jobsettings.Read(ctx, jobenv.Options{
-		Launch: options.Launch, PID: options.PID, NCCLVersion: options.NCCLVersion, Elsewhere: len(options.From) > 0,
+		Launch: options.Launch, PID: options.PID, NCCLVersion: options.NCCLVersion, UCXVersion: options.UCXVersion,
+		Elsewhere: len(options.From) > 0,
 	})
 	if err != nil {
 		return nil, err
@@ -70,7 +83,11 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 		if len(options.From) == 0 || node.Job() != nil {
 			jobLimits.Run(&check.Facts{Node: node, Fabric: fabric}, suite.Node).AddTo(report)
 		}
+		if settings[0].Job.Shape.Nodes != 1 || len(nodes) > 1 {
+			deadRails(node, fabric).AddTo(report)
+		}
 	}
+	check.Run(&check.Facts{Node: nodes[0], Env: settings[0]}, bindcheck.Launch).AddTo(report)
 	envcheck.Judge(check.Selection{}, settings).AddTo(report)
 	report.Env, report.Notes = describe.Env(settings), lists.AddNew(describe.EnvNotes(settings), notes...)
 	report.Settle()

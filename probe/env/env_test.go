@@ -103,3 +103,36 @@ func TestAnUnknownValueLeavesTheVerdictIncomplete(t *testing.T) {
 		t.Errorf("%s, %+v\n%s", report.Verdict, report.Unchecked, text(report))
 	}
 }
+
+func TestADownRailIsNamedAndKeptInTheFix(t *testing.T) {
+	healthy, _ := machine.RailsReport()
+	down, _ := machine.RailsReport()
+	down.Name, down.NIC("mlx5_3").State = "n2", machine.NoCable
+	const rails = "=mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1"
+	options := env.Options{From: sources(t, healthy, down), Launch: "NCCL_CROSS_NIC=0 NCCL_IB_TC=106 NCCL_SOCKET_IFNAME==eth2 srun ./app"}
+	report := check(t, options)
+	wantFindings(t, report, "fail rdma.port-down", "warn env.hca-selection", "warn env.hca-selection")
+	if text := text(report); strings.Contains(text, "names differ") || strings.Count(text, rails) != 2 {
+		t.Error(text)
+	}
+	options.Launch = "NCCL_IB_HCA=" + rails + " " + options.Launch
+	wantFindings(t, check(t, options), "fail rdma.port-down")
+}
+
+func TestThreadsThatShareACore(t *testing.T) {
+	for launch, crowded := range map[string]bool{
+		"OMP_NUM_THREADS=32 mpirun -n 2 ./solver":                     true,
+		"mpirun -np 8 --bind-to core -x OMP_NUM_THREADS=8 ./solver":   true,
+		"#SBATCH -c 4\nexport OMP_NUM_THREADS=16\nsrun ./solver":      true,
+		"OMP_NUM_THREADS=32 mpirun -n 2 --bind-to none ./solver":      false,
+		"OMP_NUM_THREADS=32 mpirun -n 2 --map-by slot:PE=32 ./solver": false,
+		"OMP_NUM_THREADS=32 mpiexec -ppn 1 -n 2 ./solver":             false,
+		"OMP_NUM_THREADS=16 srun -c16 python solve.py -c 1":           false,
+		"OMP_NUM_THREADS=1 mpirun -n 2 ./solver":                      false,
+	} {
+		report := check(t, env.Options{From: sources(t, bare()), Launch: launch})
+		if slices.Contains(graded(report), "warn bind.oversubscribed") != crowded {
+			t.Errorf("%s:\n%s", launch, text(report))
+		}
+	}
+}

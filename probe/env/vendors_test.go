@@ -2,6 +2,7 @@ package env_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"fabricprobe/probe"
@@ -36,7 +37,11 @@ func TestVendorsSettingsRaiseNoWarning(t *testing.T) {
 			"NCCL_TUNER_CONFIG_PATH=/a NCCL_IB_NET_LATENCY=50 srun ./app"},
 		"a proxy": {From: infiniBand, Launch: "srun --export=NCCL_DEBUG=INFO,http_proxy,NCCL_SOCKET_IFNAME=front0,https_proxy ./app"},
 	} {
-		if report := check(t, options); report.Verdict != probe.VerdictPass {
+		want := probe.VerdictPass
+		if strings.Contains(options.Launch, "source") {
+			want = probe.VerdictIncomplete
+		}
+		if report := check(t, options); report.Verdict != want {
 			t.Errorf("%s: %s\n%s", name, report.Verdict, text(report))
 		}
 	}

@@ -31,7 +31,10 @@ func Env(nodes []*jobenv.Settings) []probe.EnvGroup {
 
 func describeEnv(s *jobenv.Settings) probe.EnvGroup {
 	group := probe.EnvGroup{
-		NCCLVersion: s.Version.String(), Settings: []probe.EnvSetting{}, Ports: []probe.EnvPort{}, SocketInterfaces: s.SocketInterfaces(),
+		NCCLVersion: s.Version.String(), Settings: []probe.EnvSetting{}, Ports: []probe.EnvPort{}, SocketInterfaces: s.SocketNames(),
+	}
+	if s.Node.Has(facts.PartRDMA) && len(s.Job.Unread) == 0 && len(s.Unknown(jobenv.UCXTLS, jobenv.UCXDevices, jobenv.UCXGID)) == 0 {
+		group.UCXOutcome = string(s.UCX.Outcome)
 	}
 	for i, setting := range slices.Concat(s.List, s.Overridden) {
 		group.Settings = append(group.Settings, probe.EnvSetting{

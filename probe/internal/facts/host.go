@@ -38,6 +38,8 @@ type Host struct {
 	NetPlugins Names `json:"net_plugins,omitzero"`
 	// NCCLConf holds the lines of /etc/nccl.conf that set something, as they are written but for any secret.
 	NCCLConf []string `json:"nccl_conf,omitempty"`
+	// HiddenNCCLConf is the same of the host's file, where the facts are those of a job in a container that has none.
+	HiddenNCCLConf []string `json:"hidden_nccl_conf,omitempty"`
 }
 
 // NCCLSetting returns what /etc/nccl.conf sets a variable to. Its first line wins, as in NCCL.
@@ -89,6 +91,8 @@ type Process struct {
 	IPCLock bool `json:"ipc_lock,omitempty"`
 	// ShmBytes is the size of the job's /dev/shm; 0 if unknown.
 	ShmBytes int64 `json:"shm_bytes,omitempty"`
+	// Rank is set if a launcher started the job as one of its ranks.
+	Rank bool `json:"rank,omitempty"`
 }
 
 // Obstacle is what keeps a job from a device.

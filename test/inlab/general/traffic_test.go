@@ -18,6 +18,7 @@ var trafficCases = []labCase{
 	{"a TCP job sends no RDMA", testNoRDMA},
 	{"live on a terminal", testLive},
 	{"a process's own limits and settings", testProcess},
+	{"real UCX does what env predicts", testUCXDoesWhatEnvPredicts},
 }
 
 // serveWrites starts ib_write_bw on n2, and returns the command for its client.

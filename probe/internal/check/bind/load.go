@@ -21,7 +21,8 @@ var (
 		Name:  "bind.oversubscribed",
 		Title: "busy threads are piled on too few CPUs",
 		Checks: "Warns if, for 0.2 s or more, the threads confined to a set of CPUs together wanted at least 1.4 times as many, " +
-			"counting time run and time queued. An unbound job is exempt, and one that fills a cpuset of several cores is a remark.",
+			"counting time run and time queued. An unbound job is exempt, and one that fills a cpuset of several cores is a remark. " +
+			"`env --launch` forecasts it from OMP_NUM_THREADS and the launcher's binding.",
 		Why: "Threads and forked workers inherit their creator's mask. " +
 			"One that was meant for a single thread leaves the rest of the node idle.",
 		Fix: "Give each rank as many CPUs as it has busy threads, " +
@@ -133,11 +134,15 @@ func widen(m *member, threads int) string {
 	if m.Rank == nil || !m.bound {
 		return fmt.Sprintf("# Give the job %d CPUs, or start fewer threads and workers.", threads)
 	}
+	return moreCPUs(m.group.Launcher, threads)
+}
+
+func moreCPUs(family *launcher.Launcher, threads int) string {
 	option := map[*launcher.Launcher]string{
 		launcher.MPICH:   " (mpiexec -bind-to core:%d)",
 		launcher.OpenMPI: " (mpirun --map-by slot:PE=%d, or --bind-to none)",
 		launcher.Slurm:   " (srun --cpus-per-task=%d)",
-	}[m.group.Launcher]
+	}[family]
 	if option != "" {
 		option = fmt.Sprintf(option, threads)
 	}

@@ -17,7 +17,8 @@ var (
 	GIDIndex = check.Define(check.Rule{
 		Name:  "env.gid-index",
 		Title: "the job would use a GID that does not work",
-		Checks: "Works out each RoCE port's GID as NCCL and UCX do. Fails on a forced index whose slot is empty. " +
+		Checks: "Works out each RoCE port's GID as NCCL and UCX do. Fails on a forced index whose slot is empty, " +
+			"or warns where UCX then runs without the port. " +
 			"Warns on a link-local or RoCE v1 GID beside a routable one, and on a mix of IPv4 and IPv6 GIDs.",
 		Why: "Such a GID does not cross a router, so connections succeed and the first transfer ends with status 12. " +
 			"Indices move with addresses and containers, so one that is right on one node can be wrong on the next.",
@@ -30,7 +31,7 @@ var (
 
 // The variables that force a GID, and those that narrow NCCL's search for one.
 const (
-	ncclGID, ucxGID                 = "NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX"
+	ncclGID, ucxGID                 = "NCCL_IB_GID_INDEX", jobenv.UCXGID
 	gidFamily, gidRange, gidVersion = "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM"
 )
 
@@ -83,7 +84,9 @@ func (j judge) judgeGIDs(library, variable string, choices []jobenv.Choice, expl
 	for _, ports := range lists.GroupBy(faulty, faultOf) {
 		fault, count, cause := faultOf(ports[0]), prose.Count(len(ports), "port"), explain()
 		severity, summary := probe.Warn, fmt.Sprintf("%s would use a %s GID, which does not cross routers, on %s.", library, fault, count)
-		if fault == emptySlot {
+		if fault == emptySlot && variable == ucxGID {
+			summary = "UCX would find an empty slot of the GID table on " + count + ", and run without RDMA there."
+		} else if fault == emptySlot {
 			severity, summary = probe.Fail, library+" would use an empty slot of the GID table on "+count+", and fail to connect."
 		}
 		finding := GIDIndex.Finding(severity, summary, subjects(variable, ports)...).WithEvidence(cause.why).WithFix(cause.fix...)
@@ -127,8 +130,7 @@ func (j judge) explainNCCLGID() (c gidCause) {
 	forced, searches := j.roceRails()[0].Forced, j.Version.Minor >= jobenv.AutoGIDSince
 	switch {
 	case forced:
-		// With one IPv6 index for all ports, the fix is the same for every version.
-		c.why, c.values = "The job has "+j.quote(ncclGID)+".", []any{j.Get(ncclGID), searches && (index < 0 || !ipv6)}
+		c.why, c.values = "The job has "+j.quote(ncclGID)+".", []any{j.Get(ncclGID), searches}
 	case !searches:
 		c.why = fmt.Sprintf("NCCL %s takes index 0 unless it is told another.", j.Version)
 		c.values = []any{j.Version.Minor, j.Get(ncclGID).Origin}
@@ -142,17 +144,17 @@ func (j judge) explainNCCLGID() (c gidCause) {
 		}
 	}
 	switch {
-	case index >= 0 && (forced || !searches):
+	case index >= 0 && !searches:
 		c.fix = j.set(ncclGID, strconv.Itoa(index))
-		if searches && !ipv6 {
-			c.fix = append(c.fix, prose.Advice("Or leave it unset: from 2.21, NCCL finds that GID by itself."))
-		}
 		return c
 	case !searches:
 		c.fix = []string{prose.Advice("No one index fits every port. Upgrade to NCCL 2.21 or later, and leave %s unset.", ncclGID)}
 		return c
 	case forced:
 		c.fix = []string{j.unset(ncclGID), prose.Advice("From 2.21, NCCL finds each port's GID by itself.")}
+		if index >= 0 {
+			c.fix = append(c.fix, prose.Advice("An older one needs %s=%d.", ncclGID, index))
+		}
 	}
 	if ipv6 {
 		c.fix, c.values = append(c.fix, j.set(gidFamily, "AF_INET6")...), append(c.values, j.Get(gidFamily).Origin)
@@ -182,6 +184,9 @@ func (j judge) mixedFamilies() {
 }
 
 func (j judge) ucxGIDs() {
+	if j.killsUCX(ucxGID) {
+		return
+	}
 	forced := lists.Filter(j.inFabric(j.UCXPorts), func(c jobenv.Choice) bool { return c.Forced })
 	j.judgeGIDs("UCX", ucxGID, forced, func() gidCause {
 		fix := []string{j.unset(ucxGID), prose.Advice("UCX finds each port's GID by itself.")}

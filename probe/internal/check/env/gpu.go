@@ -126,9 +126,14 @@ func (j judge) gdrLevel() {
 	j.report(finding.WithFix(j.set(gdrLevelVariable, farthest.String())...), "far", farthest, level, j.Get(gdrLevelVariable).Origin)
 }
 
+// isOff knows UCX's words for no.
+func isOff(value string) bool {
+	return slices.Contains([]string{"n", "no", "0", "off"}, strings.ToLower(value))
+}
+
 func (j judge) ucxGPUDirect() {
 	for _, name := range []string{"UCX_IB_GPU_DIRECT_RDMA", "UCX_GPU_DIRECT_RDMA"} {
-		if len(j.GPUs) > 0 && len(j.UCXPorts) > 0 && slices.Contains([]string{"n", "no", "0", "off"}, strings.ToLower(j.Text(name))) {
+		if len(j.GPUs) > 0 && len(j.UCXPorts) > 0 && isOff(j.Text(name)) {
 			j.report(j.blame(GDROff, j.ucxSeverity(), name, "makes UCX stage GPU buffers through host memory."), "off", j.Get(name))
 		}
 	}

@@ -76,8 +76,21 @@ func groupUnchecked(entries []probe.Unchecked) [][]probe.Unchecked {
 // report adds a finding. Besides its subjects, its key is made of its kind and of the values that it shows and that
 // can differ between nodes. A fix shows a setting's origin, and a long list counts only as far as it is shown.
 func (j judge) report(finding check.Finding, kind string, values ...any) {
+	if j.onOneNode() && finding.Severity != probe.Info && kind != stopsTheJob && betweenNodes(finding.Rule) {
+		finding.Severity = probe.Info
+		finding = finding.WithEvidence("The job runs on one node, so this matters only when it grows to more.")
+	}
 	finding.Key = fmt.Sprint(kind, finding.Subjects, values)
 	j.Report(finding)
+}
+
+// stopsTheJob is the kind of finding that holds on one node too.
+const stopsTheJob = "stops"
+
+func (j judge) onOneNode() bool { return j.Job.Shape.Nodes == 1 && len(j.AllEnvs) <= 1 }
+
+func betweenNodes(rule string) bool {
+	return check.Rules{HCASelection, GIDIndex, CrossNIC, TrafficClass, PKey, SocketIfname, GDROff}.Has(rule)
 }
 
 // when returns the need of a check that applies only to some settings. Unlike Applies, it can come before other needs.
@@ -85,12 +98,15 @@ func when(applies func(judge) bool) check.Need {
 	return check.Given(func(f *check.Facts) bool { return applies(judge{Settings: f.Env}) })
 }
 
-// known returns the need for the values of some variables.
+// known returns the need for the values of some variables. If the first is unset, a file that was not read may set it.
 func known(names ...string) check.Need {
 	return func(f *check.Facts) *check.Gap {
 		const reason = "a value depends on something outside the launch line; write it out, or use --pid on a running rank"
 		if unknown := f.Env.Unknown(names...); len(unknown) > 0 {
 			return &check.Gap{Reason: reason, Subjects: unknown, Apart: true}
+		}
+		if unread := f.Env.Job.Unread; len(unread) > 0 && !f.Env.Has(names[0]) {
+			return &check.Gap{Reason: "a file that may set it could not be read: " + unread[0], Subjects: names[:1]}
 		}
 		return nil
 	}
@@ -103,9 +119,9 @@ var (
 	needNCCLPorts = when(func(j judge) bool { return j.Job.MayUseNCCL() && j.OtherNetwork() == "" })
 )
 
-// ucxSeverity allows for NCCL jobs, which often keep MPI to TCP or one NIC on purpose.
+// ucxSeverity allows for an MPI that is told to do without UCX, and for NCCL jobs, which often keep MPI to TCP or one NIC on purpose.
 func (j judge) ucxSeverity() probe.Severity {
-	if j.Job.ShowsNCCL() && !strings.HasPrefix(strings.ToLower(j.Text("NCCL_PLUGIN_P2P")), "ucx") {
+	if j.Job.Shape.WithoutUCX || j.Job.ShowsNCCL() && !strings.HasPrefix(strings.ToLower(j.Text("NCCL_PLUGIN_P2P")), "ucx") {
 		return probe.Info
 	}
 	return probe.Warn
@@ -133,7 +149,7 @@ func (j judge) quote(name string) string { return name + "=" + j.Text(name) }
 // set returns the lines of a fix that give a variable a value, in the place where the job has it.
 func (j judge) set(name, value string) []string {
 	current, export, passed, replacing := j.Get(name), "export "+name+"="+safetext.Shell(value), name, ""
-	if j.Job.Style != jobenv.OpenMPI {
+	if j.Job.Style == jobenv.Hydra {
 		passed += " $" + name
 	}
 	if current.Origin == jobenv.FromLaunch {
@@ -142,6 +158,8 @@ func (j judge) set(name, value string) []string {
 	switch {
 	case current.InFile():
 		return []string{prose.Advice("In %s, write %s=%s", current.Origin, name, value)}
+	case j.Job.Style == jobenv.SlurmList:
+		return []string{export, prose.Advice("Pass it on with `srun --export=ALL`%s.", replacing)}
 	case j.Job.Style != "":
 		return []string{export, prose.Advice("Pass it on with `%s %s`%s.", j.Job.Style, passed, replacing)}
 	case current.Origin == jobenv.FromLaunch:

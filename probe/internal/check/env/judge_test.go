@@ -46,12 +46,17 @@ func small(name, host string, infiniBand bool) *machine.Node {
 }
 
 // settingsOn returns the settings that ./app gets on each machine after the start of a launch line, or with no line.
+// The version is NCCL's or UCX's.
 func settingsOn(t *testing.T, launch, version string, machines ...*machine.Node) []*jobenv.Settings {
 	t.Helper()
 	if launch != "" {
 		launch += " ./app"
 	}
-	job, err := jobsettings.Read(t.Context(), jobenv.Options{Launch: launch, NCCLVersion: version, Elsewhere: true})
+	options := jobenv.Options{Launch: launch, NCCLVersion: version, Elsewhere: true}
+	if strings.HasPrefix(version, "1.") {
+		options.NCCLVersion, options.UCXVersion = "", version
+	}
+	job, err := jobsettings.Read(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
 	}

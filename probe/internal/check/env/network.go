@@ -2,7 +2,7 @@ package envcheck
 
 import (
 	"fmt"
-	"regexp"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -10,6 +10,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts/envnames"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -18,15 +19,18 @@ import (
 var (
 	CrossNIC = check.Define(check.Rule{
 		Name:  "env.cross-nic",
-		Title: "NCCL may connect rails that have no route to each other",
+		Title: "the job may connect rails that have no route to each other",
 		Checks: "Looks for a route from each RoCE rail to the others' subnets. Without one, NCCL_CROSS_NIC=1 is a warning, " +
-			"and the default of 2 is a remark.",
-		Why: "Rails that are apart are a valid design if NCCL is told so. Otherwise it connects one node's rail to another's, " +
-			"and hangs.",
-		Fix: "Set NCCL_CROSS_NIC=0 and leave PXN on, or route between the rails.",
+			"and the default of 2 is a remark. UCX without UCX_IB_ROCE_LOCAL_SUBNET=y is a warning if one name stands for " +
+			"different rails on different nodes, and otherwise a remark.",
+		Why: "Rails that are apart are a valid design if NCCL and UCX are told so. Otherwise they connect one rail to another, " +
+			"and hang.",
+		Fix: "Set NCCL_CROSS_NIC=0 and leave PXN on, and set UCX_IB_ROCE_LOCAL_SUBNET=y. Or route between the rails.",
 	})
 	_ = Job.Add(jobCheck{Order: 100, Rules: check.Rules{CrossNIC}, Run: judge.crossNIC,
 		Needs: needs{needRDMA, needNCCLPorts, when(judge.hasUnroutedRails), known("NCCL_CROSS_NIC")}})
+	_ = Job.Add(jobCheck{Order: 105, Rules: check.Rules{CrossNIC}, Run: judge.ucxCrossing,
+		Needs: needs{needRDMA.OrSilent(), when(judge.ucxMayCross), known(localSubnet)}})
 	TrafficClass = check.Define(check.Rule{
 		Name:  "env.traffic-class",
 		Title: "RoCE traffic may miss the lossless class",
@@ -47,21 +51,11 @@ var (
 	})
 	_ = Job.Add(jobCheck{Order: 120, Rules: check.Rules{PKey}, Run: judge.partitionKey,
 		Needs: needs{needRDMA.OrSilent(), needNCCLPorts, known("NCCL_IB_PKEY")}})
-	SocketIfname = check.Define(check.Rule{
-		Name:  "env.socket-ifname",
-		Title: "NCCL would start up over the wrong interface",
-		Checks: "Fails if NCCL_SOCKET_IFNAME matches no interface with an address. Warns if it leads to the loopback or to a " +
-			"container bridge. Unset, with several interfaces to choose from, it is a remark.",
-		Why: "Ranks find each other over TCP first. A list such as ^docker0 replaces NCCL's own exclusions, which lets the loopback in.",
-		Fix: "Name the interface over which all nodes reach each other: NCCL_SOCKET_IFNAME==eth0.",
-	})
-	_ = Job.Add(jobCheck{Order: 70, Rules: check.Rules{SocketIfname}, Run: judge.socketInterface,
-		Needs: needs{needRDMA.OrSilent(), needNCCL, known("NCCL_SOCKET_IFNAME")}})
 )
 
 // unroutedSubnets takes the node's own addresses to stand for those of its peers' rails.
-func (j judge) unroutedSubnets() (subnets []string) {
-	network, gids := &j.Node.Network, lists.Filter(lists.Map(j.roceRails(), gidOf), rdma.GID.Routable)
+func (j judge) unroutedSubnets(rails []jobenv.Choice) (subnets []string) {
+	network, gids := &j.Node.Network, lists.Filter(lists.Map(rails, gidOf), rdma.GID.Routable)
 	for _, from := range gids {
 		if slices.ContainsFunc(gids, func(to rdma.GID) bool { return !network.Reaches(from, to.Address) }) {
 			subnets = lists.AddNew(subnets, network.Prefix(from).Masked().String())
@@ -71,7 +65,7 @@ func (j judge) unroutedSubnets() (subnets []string) {
 	return subnets
 }
 
-func (j judge) hasUnroutedRails() bool { return len(j.unroutedSubnets()) > 0 }
+func (j judge) hasUnroutedRails() bool { return len(j.unroutedSubnets(j.roceRails())) > 0 }
 
 func (j judge) crossNIC() {
 	const variable, pxn = "NCCL_CROSS_NIC", "NCCL_PXN_DISABLE"
@@ -82,7 +76,7 @@ func (j judge) crossNIC() {
 	case 1:
 		severity, summary = probe.Warn, variable+"=1 lets NCCL connect one rail to another, and the rails have no route to each other."
 	}
-	subnets, pxnOffIn := prose.List(j.unroutedSubnets()), ""
+	subnets, pxnOffIn := prose.List(j.unroutedSubnets(j.roceRails())), ""
 	finding := CrossNIC.Finding(severity, summary, variable).
 		WithEvidence("No route leads from " + subnets + " to every other rail.").WithFix(j.set(variable, "0")...)
 	if j.Node.Network.PrefixesAssumed {
@@ -93,6 +87,42 @@ func (j judge) crossNIC() {
 	}
 	j.report(finding.WithFix(prose.Advice("`fabricprobe pair` measures which rails reach each other.")),
 		"unrouted", subnets, j.Node.Network.PrefixesAssumed, j.Get(variable).Origin, pxnOffIn)
+}
+
+const localSubnet = "UCX_IB_ROCE_LOCAL_SUBNET"
+
+// ucxMayCross is false where peers are reached through gateways, since the cure keeps each port to its own subnet.
+func (j judge) ucxMayCross() bool {
+	rails := j.inFabric(j.UCXPorts)
+	routed := slices.ContainsFunc(j.Node.Network.Routes, func(route rdma.Route) bool {
+		return route.Gateway.IsValid() && slices.ContainsFunc(rails, func(c jobenv.Choice) bool { return c.Netdev == route.Netdev })
+	})
+	told := j.Has(localSubnet) && !isOff(j.Text(localSubnet)) || j.Text("UCX_IB_ROCE_REACHABILITY_MODE") == "local_subnet"
+	return !routed && !told && j.UCXMayPredate(jobenv.RoutesCheckedSince) && len(j.unroutedSubnets(rails)) > 0
+}
+
+// railSubnets lists the subnets of UCX's ports in the order in which it pairs them.
+func (j judge) railSubnets() []netip.Prefix {
+	return lists.Map(j.inFabric(j.UCXPorts), func(c jobenv.Choice) netip.Prefix { return j.Node.Network.Prefix(gidOf(c)).Masked() })
+}
+
+func (j judge) ucxCrossing() {
+	own := j.railSubnets()
+	shuffled := slices.ContainsFunc(j.AllEnvs, func(other *jobenv.Settings) bool {
+		theirs := judge{Settings: other}.railSubnets()
+		return len(theirs) == len(own) && !slices.Equal(theirs, own) && slices.Contains(theirs, own[0])
+	})
+	mainlyUCX := j.ucxSeverity() == probe.Warn && (j.Job.Shape.MPI || j.Job.Sets(envnames.UCX))
+	if j.Job.Shape.WithoutUCX || !shuffled && !mainlyUCX {
+		return
+	}
+	severity, evidence := probe.Info, "It then hangs, unless each node has its rails in the same order."
+	if shuffled {
+		severity, evidence = j.ucxSeverity(), "The nodes have their rails in different orders, so it does, and hangs."
+	}
+	const summary = "The rails have no route to each other, and UCX before 1.19 may connect one to another."
+	j.report(CrossNIC.Finding(severity, summary, localSubnet).WithEvidence(evidence).WithFix(j.set(localSubnet, "y")...),
+		"ucx", j.Get(localSubnet))
 }
 
 func (j judge) hasRoCENICs() bool {
@@ -145,54 +175,4 @@ func (j judge) partitionKey() {
 		finding = finding.WithEvidence(lacking[0].Name() + " has " + prose.List(keys) + ".")
 	}
 	j.report(finding, "empty", j.Get(variable), lacking[0].PKeys)
-}
-
-// localOnly finds the interfaces whose addresses mean nothing to another node.
-var localOnly = regexp.MustCompile(`^(lo$|docker|virbr|podman|lxcbr)`)
-
-func (j judge) socketInterface() {
-	const variable = "NCCL_SOCKET_IFNAME"
-	names := j.SocketInterfaces()
-	list, named := j.SocketList()
-	finding := func(severity probe.Severity, summary string, evidence ...string) check.Finding {
-		return SocketIfname.Finding(severity, summary, variable).WithEvidence(evidence...).WithFix(j.socketFix()...)
-	}
-	switch setting, quoted := j.Get(variable), j.quote(variable); {
-	case !named && len(names) > 1 && len(j.NCCLPorts) > 0:
-		summary := variable + " is not set, so NCCL starts up over whichever of " + prose.Count(len(names), "interface") + " comes first."
-		evidence := "They are " + prose.List(names) + ". That is fine if the first is on the same network on every node."
-		j.report(finding(probe.Info, summary, evidence), "unset", prose.List(names), setting.Origin)
-	case !named:
-	case len(names) > 0 && names[0] == jobenv.Loopback && list.Exclude:
-		j.report(finding(probe.Warn, quoted+" lets NCCL start up over the loopback, which other nodes cannot reach.",
-			"A list replaces NCCL's own exclusions, and the kernel lists lo first."), "loopback", setting)
-	case len(names) > 0 && (names[0] == jobenv.Loopback || len(lists.Filter(names, localOnly.MatchString)) == len(names)):
-		j.report(finding(probe.Warn, quoted+" makes NCCL start up over "+names[0]+", which other nodes cannot reach.",
-			"That suits a job on one node only."), "local", setting, names[0])
-	case len(names) > 0:
-	case len(j.Node.Network.Netdevs) == 0:
-		j.Skip(SocketIfname, "the source has no network interfaces", variable)
-	default:
-		none := finding(probe.Fail, quoted+" matches no interface that is up and has an address, so NCCL cannot start.")
-		addressed := lists.Filter(j.Node.Network.Netdevs, func(n rdma.Netdev) bool { return len(n.Addresses) > 0 })
-		others := prose.List(slices.DeleteFunc(lists.Map(addressed, func(n rdma.Netdev) string { return n.Name }), localOnly.MatchString))
-		if others != "" {
-			none = none.WithEvidence("The node has addresses on " + others + ".")
-		}
-		j.report(none, "none", setting, others)
-	}
-}
-
-// socketFix proposes the interface of the default route, if it has one name on every node.
-func (j judge) socketFix() []string {
-	own := defaultInterface(j.Settings)
-	if own == "" || slices.ContainsFunc(j.AllEnvs, func(other *jobenv.Settings) bool { return defaultInterface(other) != own }) {
-		return []string{prose.Advice("Name the interface over which all nodes reach each other: NCCL_SOCKET_IFNAME==NAME")}
-	}
-	return j.set("NCCL_SOCKET_IFNAME", "="+own)
-}
-
-func defaultInterface(s *jobenv.Settings) string {
-	route, _ := lists.Find(s.Node.Network.Routes, func(r rdma.Route) bool { return r.To.Bits() == 0 && r.Table == rdma.MainTable })
-	return route.Netdev
 }

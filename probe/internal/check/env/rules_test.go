@@ -2,6 +2,7 @@ package envcheck
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -24,7 +25,8 @@ type twin struct {
 	ucx, infiniBand bool
 	// both changes the two machines, and fault only the faulty one.
 	both, fault func(*machine.Node)
-	version     string
+	// version is that of the faulty job, and since that of the healthy one.
+	version, since string
 	// want may leave out the subjects.
 	want string
 	says []string
@@ -69,13 +71,50 @@ var twins = []twin{
 	{name: "UCX on one rail", ucx: true, faulty: "UCX_NET_DEVICES=mlx5_1:1", healthy: "UCX_NET_DEVICES=mlx5_0:1,mlx5_1:1,eth2",
 		want: "warn env.hca-selection UCX_NET_DEVICES,mlx5_0:1"},
 	{name: "UCX range", ucx: true, faulty: "UCX_NET_DEVICES='mlx5_[0-10]:1'", healthy: "UCX_NET_DEVICES='mlx5_[0-9]:1'",
+		version: "1.22", since: "1.22",
 		want: "warn env.hca-selection"},
 	{name: "UCX without ports", ucx: true, faulty: "UCX_NET_DEVICES=mlx5_0,mlx5_1", healthy: "UCX_NET_DEVICES=^mlx5_10:1",
-		want: "info env.hca-selection", says: []string{"UCX_NET_DEVICES=mlx5_0:1,mlx5_1:1"}},
+		since: "1.21", want: "fail env.hca-selection", says: []string{"UCX_NET_DEVICES=mlx5_0:1,mlx5_1:1", "from 1.21"}},
+	{name: "UCX on a port that is not there", ucx: true, faulty: "UCX_NET_DEVICES=mlx5_0:2", want: "fail env.hca-selection",
+		says: []string{"dies", "!TCP"}},
+	{name: "UCX with a pattern", ucx: true, faulty: "UCX_NET_DEVICES='mlx5*'", want: "fail env.hca-selection"},
+
+	{name: "no auxiliary transport", ucx: true, faulty: "UCX_TLS=rc_verbs,sm,self,cuda", healthy: "UCX_TLS=rc_verbs,ud:aux,sm,self,cuda",
+		want: "fail env.ucx-tls", says: []string{"no auxiliary transport"}},
+	{name: "no ud", ucx: true, faulty: "UCX_TLS=^ud", healthy: "UCX_TLS=^ud", since: "1.15", want: "warn env.ucx-tls",
+		says: []string{"before 1.15"}},
+	{name: "mlx5's transports on another NIC", ucx: true, faulty: "UCX_TLS=rc_x,sm,cuda", healthy: "UCX_TLS=dc,sm,cuda",
+		fault: func(n *machine.Node) {
+			for i, nic := range n.NICs {
+				nic.Name = fmt.Sprint("bnxt_re", i)
+				n.At(nic.PCI).Driver = "bnxt_en"
+			}
+		}, want: "fail env.ucx-tls", says: []string{"mlx5 alone"}},
+	{name: "an MPI without UCX", ucx: true, faulty: "mpirun --mca pml ob1 -x UCX_IB_ROCE_LOCAL_SUBNET -x UCX_TLS=rc_verbs",
+		want: "info env.ucx-tls"},
+	{name: "UCX across rails", ucx: true, faulty: "UCX_IB_ROCE_LOCAL_SUBNET=n", healthy: "UCX_IB_ROCE_LOCAL_SUBNET=n", since: "1.19",
+		want: "info env.cross-nic", says: []string{"export UCX_IB_ROCE_LOCAL_SUBNET=y"}},
+	{name: "verbs off beside a plugin", faulty: "NCCL_IB_DISABLE=1", want: "info env.hca-selection",
+		both: func(n *machine.Node) { n.Libraries = append(n.Libraries, "libnccl-net.so") }},
+	{name: "one node", faulty: "NCCL_IB_DISABLE=1 torchrun --standalone", healthy: "torchrun --nnodes 2", want: "info env.hca-selection"},
+	{name: "no such network", faulty: "NCCL_NET=RoCE", healthy: "NCCL_NET=IB", want: "fail env.bad-value"},
+	{name: "no such algorithm", faulty: "NCCL_ALGO=Rnig", healthy: "NCCL_ALGO='ring;allreduce:^Tree,NVLS'", want: "fail env.bad-value"},
+	{name: "an ignored protocol", faulty: "NCCL_PROTO=LL,Simpel", healthy: "NCCL_PROTO=^LL128", want: "warn env.bad-value"},
+	{name: "a refused protocol", faulty: "NCCL_PROTO=LL,Simpel", version: "2.24", want: "fail env.bad-value"},
+	{name: "too many retries", faulty: "NCCL_IB_RETRY_CNT=13", healthy: "NCCL_IB_RETRY_CNT=7", want: "warn env.bad-value",
+		says: []string{"cut to 5"}},
+	{name: "an endless timeout", faulty: "NCCL_IB_TIMEOUT=32", healthy: "NCCL_IB_TIMEOUT=31", want: "warn env.bad-value",
+		says: []string{"for ever"}},
+	{name: "a tiny timeout", faulty: "NCCL_IB_TIMEOUT=2", healthy: "NCCL_IB_TIMEOUT=14", want: "warn env.bad-value",
+		says: []string{"16 µs"}},
+	{name: "no such family", faulty: "NCCL_SOCKET_FAMILY=IPv4", healthy: "NCCL_SOCKET_FAMILY=AF_INET", want: "warn env.bad-value"},
+	{name: "no -x on several hosts", faulty: "mpirun -H a,b", healthy: "mpirun -H a:8", want: "warn env.not-forwarded"},
+	{name: "Docker's /dev/shm", ucx: true, faulty: "docker run -e UCX_IB_ROCE_LOCAL_SUBNET --shm-size=64m img mpirun -n 16",
+		healthy: "docker run -e UCX_IB_ROCE_LOCAL_SUBNET --ipc=host img mpirun -n 16", want: "warn env.shm"},
 	{name: "UCX beside NCCL", faulty: "UCX_NET_DEVICES=eth2", healthy: "UCX_NET_DEVICES=all", want: "info env.hca-selection"},
 
 	{name: "link-local", faulty: "NCCL_IB_GID_INDEX=1", healthy: "NCCL_IB_GID_INDEX=3", want: "warn env.gid-index",
-		says: []string{"link-local", "export NCCL_IB_GID_INDEX=3\n"}},
+		says: []string{"link-local", "Remove NCCL_IB_GID_INDEX", "!export"}},
 	{name: "RoCE v1", faulty: "NCCL_IB_GID_INDEX=2", healthy: "NCCL_IB_GID_INDEX=-1", want: "warn env.gid-index",
 		says: []string{"RoCE v1"}},
 	{name: "moved index", faulty: "NCCL_IB_GID_INDEX=3", both: func(n *machine.Node) { n.NIC("mlx5_1").GIDGap = 2 },
@@ -90,7 +129,7 @@ var twins = []twin{
 	{name: "two families", faulty: "NCCL_IB_GID_INDEX=3", healthy: "NCCL_IB_GID_INDEX=3",
 		fault: addresses("10.0.0.1/24", "fd00::1/64"), want: "warn env.gid-index", says: []string{"IPv6 on mlx5_1:1"}},
 	{name: "InfiniBand ignores NCCL's index", infiniBand: true, faulty: "UCX_IB_GID_INDEX=3", healthy: "NCCL_IB_GID_INDEX=3",
-		want: "fail env.gid-index"},
+		want: "warn env.gid-index", says: []string{"without RDMA"}},
 	{name: "UCX link-local", ucx: true, faulty: "UCX_IB_GID_INDEX=1", healthy: "UCX_IB_GID_INDEX=auto", want: "warn env.gid-index"},
 
 	{name: "crossing", faulty: "NCCL_CROSS_NIC=1", want: "warn env.cross-nic",
@@ -173,12 +212,12 @@ func TestEachFaultIsFoundAndItsTwinPasses(t *testing.T) {
 			t.Parallel()
 			node, base := small("n1", "1", c.infiniBand), sound
 			if c.ucx {
-				base = "UCX_PROTO_ENABLE=y "
+				base = "UCX_IB_ROCE_LOCAL_SUBNET=y "
 			}
 			if c.both != nil {
 				c.both(node)
 			}
-			checktest.Want(t, run(settingsOn(t, base+c.healthy, "2.21.5", node)))
+			checktest.Want(t, run(settingsOn(t, base+c.healthy, cmp.Or(c.since, "2.21.5"), node)))
 			if c.fault != nil {
 				c.fault(node)
 			}

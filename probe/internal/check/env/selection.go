@@ -18,7 +18,8 @@ var (
 	HCASelection = check.Define(check.Rule{
 		Name:  "env.hca-selection",
 		Title: "the job would take the wrong RDMA ports",
-		Checks: "Applies NCCL_IB_HCA and UCX_NET_DEVICES by each library's own matching rules. Warns if, on any node, that takes in " +
+		Checks: "Applies NCCL_IB_HCA and UCX_NET_DEVICES by each library's own matching rules. Fails if UCX is left no device. " +
+			"Warns if, on any node, that takes in " +
 			"a port outside the fabric or misses an active fabric port, or if RDMA is switched off. Beside NCCL, UCX's list is " +
 			"only a remark. So is an unset NCCL_IB_HCA where each GPU has a rail of its own beside it, and the other ports are " +
 			"further off.",
@@ -29,12 +30,12 @@ var (
 	})
 	_ = Job.Add(jobCheck{Order: 80, Rules: check.Rules{HCASelection}, Run: judge.ncclSelection,
 		Needs: needs{needRDMA, needNCCLPorts, known(hcaVariable, "NCCL_IB_DISABLE", "NCCL_NET")}})
-	_ = Job.Add(jobCheck{Order: 140, Rules: check.Rules{HCASelection}, Run: judge.devicesWithoutPorts, Needs: needs{needRDMA}})
+
 	_ = Job.Add(jobCheck{Order: 150, Rules: check.Rules{HCASelection}, Run: judge.ucxSelection,
 		Needs: needs{needRDMA, known(devicesVariable)}})
 )
 
-const hcaVariable, devicesVariable = "NCCL_IB_HCA", "UCX_NET_DEVICES"
+const hcaVariable, devicesVariable = "NCCL_IB_HCA", jobenv.UCXDevices
 
 // portDifference is how a library's choice of ports differs from the rails.
 type portDifference struct{ rails, extra, missed []facts.Port }
@@ -82,16 +83,20 @@ func listPorts(ports []facts.Port) string {
 }
 
 // railList names the rails as NCCL_IB_HCA and UCX_NET_DEVICES do.
-func (j judge) railList() string { return strings.Join(facts.PortNames(j.Rails), ",") }
+func (j judge) railList() string { return strings.Join(facts.PortNames(j.AllRails()), ",") }
 
 func (j judge) railNamesDiffer() bool {
 	sameName := func(a, b facts.Port) bool { return a.Device.Name == b.Device.Name && a.Number == b.Number }
 	return slices.ContainsFunc(j.AllEnvs, func(other *jobenv.Settings) bool {
-		return len(other.Rails) > 0 && !slices.EqualFunc(other.Rails, j.Rails, sameName)
+		return len(other.Rails) > 0 && !slices.EqualFunc(other.AllRails(), j.AllRails(), sameName)
 	})
 }
 
 func (j judge) ncclSelection() {
+	if name := "NCCL_IB_DISABLE"; j.Int(name, 0) != 0 && j.HasNetPlugin() && len(j.Rails) > 0 {
+		finding := j.blame(HCASelection, probe.Info, name, "turns off NCCL's own verbs code, and leaves the fabric to its network plugin.")
+		j.report(finding, "plugin", j.Get(name))
+	}
 	d, differs := j.differenceOf(j.NCCLPorts)
 	if !differs {
 		return
@@ -113,6 +118,9 @@ func (j judge) ncclSelection() {
 	if j.railNamesDiffer() {
 		advice := prose.Advice("The fabric ports' names differ between nodes, so no one list fits. As root on this node:")
 		finding.Fix = append([]string{advice}, prose.SetInNCCLConf(hcaVariable, "="+j.railList())...)
+		if j.Job.Shape.OwnEtc || len(j.Node.Host.HiddenNCCLConf) > 0 {
+			finding = finding.WithFix(mountConf)
+		}
 		if j.Has(hcaVariable) && j.Get(hcaVariable).Origin != jobenv.SystemConf {
 			finding = finding.WithFix(j.unset(hcaVariable))
 		}
@@ -134,6 +142,9 @@ func (j judge) prefersRailsTo(ports []facts.Port) bool {
 
 // explainHCAList also returns the list's entries that match no port.
 func (j judge) explainHCAList(d portDifference) (evidence, unmatched []string) {
+	if slices.ContainsFunc(j.Lost, func(s jobenv.Setting) bool { return s.Name == hcaVariable }) {
+		return []string{"NCCL_IB_HCA does not reach the ranks, so NCCL takes every active port."}, nil
+	}
 	if j.Text(hcaVariable) == "" {
 		return []string{"NCCL_IB_HCA is not set, so NCCL takes every active port."}, nil
 	}
@@ -164,34 +175,24 @@ func (j judge) explainHCAList(d portDifference) (evidence, unmatched []string) {
 // ucxSelection is silent without a list, since UCX then prefers the fast and near ports by itself.
 func (j judge) ucxSelection() {
 	d, differs := j.differenceOf(j.UCXPorts)
-	if !differs || len(j.Devices().Names) == 0 || !j.HasTransport("ib") {
+	if !differs || len(j.Devices().Names) == 0 || !j.HasTransport("ib") || j.killsUCX(devicesVariable) {
 		return
 	}
 	severity, evidence := j.ucxSeverity(), []string{"The job has " + j.quote(devicesVariable) + "."}
 	if j.Job.Options.PID != 0 && len(j.UCXPorts) == 1 && len(d.extra) == 0 {
 		severity, evidence = probe.Info, append(evidence, "That is fine if each rank is given a port of its own.")
 	}
-	fix := j.set(devicesVariable, j.railList())
-	if j.railNamesDiffer() {
-		advice := prose.Advice("The fabric ports' names differ between nodes, and UCX finds the fast ones by itself.")
-		fix = []string{j.unset(devicesVariable), advice}
+	if len(d.missed) > 0 {
+		evidence = append(evidence, j.explainDevices()[1:]...)
 	}
 	finding, shown := d.finding(severity, "UCX", devicesVariable, evidence)
-	j.report(finding.WithFix(fix...), "list", j.Get(devicesVariable), shown)
+	j.report(finding.WithFix(j.deviceFix()...), "list", j.Get(devicesVariable), shown)
 }
 
-// devicesWithoutPorts remarks on names whose fate depends on a version of UCX that is not known.
-func (j judge) devicesWithoutPorts() {
-	var bare []string
-	list := j.Devices()
-	for _, choice := range j.UCXPorts {
-		if i := slices.Index(list.Names, choice.Device.Name); i >= 0 && !list.Exclude {
-			bare, list.Names[i] = append(bare, choice.Device.Name), choice.Name()
-		}
+func (j judge) deviceFix() []string {
+	if j.railNamesDiffer() {
+		advice := prose.Advice("The fabric ports' names differ between nodes, and UCX finds the fast ones by itself.")
+		return []string{j.unset(devicesVariable), advice}
 	}
-	if len(bare) > 0 {
-		j.report(HCASelection.Finding(probe.Info, "Before 1.21, UCX ignores a device that is named without its port.", devicesVariable).
-			WithEvidence("UCX_NET_DEVICES has "+prose.List(bare)+".").WithFix(j.set(devicesVariable, strings.Join(list.Names, ","))...),
-			"no-port", bare, list.Names, j.Get(devicesVariable).Origin)
-	}
+	return j.set(devicesVariable, j.railList())
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -34,16 +33,7 @@ var (
 		Why: "NCCL reads `true` as 0, ignores unknown levels, and takes nccl.conf literally, all in silence.",
 		Fix: "Write the setting as the finding says.",
 	})
-	_            = Job.Add(jobCheck{Order: 20, Rules: check.Rules{Misread}, Run: judge.misread})
-	NotForwarded = check.Define(check.Rule{
-		Name:  "env.not-forwarded",
-		Title: "a setting may not reach every rank",
-		Checks: "Remarks on variables that a job script never exports, and on those that Open MPI's mpirun is not given with -x. " +
-			"They are still judged as set.",
-		Why: "Ranks with different settings choose different NICs or algorithms, and hang.",
-		Fix: "Export the variable and add -x NAME, or put it in /etc/nccl.conf on every node.",
-	})
-	_ = Job.Add(jobCheck{Order: 30, Rules: check.Rules{NotForwarded}, Run: judge.notForwarded})
+	_ = Job.Add(jobCheck{Order: 20, Rules: check.Rules{Misread}, Run: judge.misread})
 )
 
 func (j judge) misspelt() {
@@ -116,7 +106,7 @@ func misreading(setting jobenv.Setting) (problem, better string) {
 	if setting.InFile() {
 		clean, _, _ = strings.Cut(strings.ReplaceAll(value, "\t#", " #"), " #")
 	}
-	clean = strings.Trim(clean, " \t\r\"'\u00a0")
+	clean = strings.Trim(clean, stray)
 	switch {
 	case numberName.MatchString(name):
 		return misreadNumber(name, value, clean)
@@ -150,19 +140,4 @@ func misreadNumber(name, value, clean string) (problem, better string) {
 		return fmt.Sprintf("NCCL ignores %s=%s, which is out of range.", name, value), ""
 	}
 	return fmt.Sprintf("NCCL reads %s=%s as %d, since it takes only a plain number.", name, value, read), better
-}
-
-func (j judge) notForwarded() {
-	doubtful := lists.Filter(j.List, func(s jobenv.Setting) bool { return s.Reach != jobenv.EveryRank && envnames.Known(s.Name) })
-	for _, same := range lists.GroupBy(doubtful, func(s jobenv.Setting) jobenv.Reach { return s.Reach }) {
-		names := lists.Map(same, func(s jobenv.Setting) string { return s.Name })
-		why := "A variable that is set but not exported stays in the shell."
-		advice := prose.Advice("Before the launch: export %s", strings.Join(names, " "))
-		if same[0].Reach == jobenv.NotPassed {
-			why = "Outside Slurm, Open MPI gives the ranks on other nodes only what -x names."
-			advice = prose.Advice("Add to the mpirun line: -x %s", strings.Join(names, " -x "))
-		}
-		summary := prose.Count(len(names), "setting") + " may not reach every rank."
-		j.report(NotForwarded.Finding(probe.Info, summary, names...).WithEvidence(why).WithFix(advice), "reach", same[0].Reach)
-	}
 }

@@ -1,6 +1,7 @@
 package envcheck
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -8,7 +9,6 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
-	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/jobenv"
 )
 
@@ -17,7 +17,8 @@ var (
 	UCXTLS = check.Define(check.Rule{
 		Name:  "env.ucx-tls",
 		Title: "UCX_TLS leaves out transports that the job needs",
-		Checks: "Warns if the list has no RDMA transport on a node with a fabric, no shared memory, or not cuda_copy and cuda_ipc " +
+		Checks: "Fails if the list leaves UCX no way to another node: rc_verbs without ud, or mlx5's transports on another NIC. " +
+			"Warns if it has no RDMA transport on a node with a fabric, no shared memory, or not cuda_copy and cuda_ipc " +
 			"on a node with GPUs, or a name that UCX does not know. Beside NCCL it is a remark, since UCX then carries little.",
 		Why: "UCX uses only what is listed. rc,cuda_copy sends traffic between the GPUs of one node through the NICs, and a list " +
 			"without cuda_copy cannot handle GPU buffers.",
@@ -27,12 +28,13 @@ var (
 	Shm = check.Define(check.Rule{
 		Name:  "env.shm",
 		Title: "ranks of one node cannot use shared memory",
-		Checks: "Warns if /dev/shm holds 64 MiB or less, or if NCCL_SHM_DISABLE and NCCL_P2P_DISABLE are both set on a node with " +
-			"several GPUs. Either of them alone is a remark.",
-		Why: "NCCL fails to start when /dev/shm fills up. With both transports off, GPUs of one node talk through the network.",
+		Checks: "Warns if /dev/shm holds 64 MiB or less, as `docker run` leaves it, for a job with GPUs or MPI. Warns if " +
+			"NCCL_SHM_DISABLE and NCCL_P2P_DISABLE are both set on a node with several GPUs. Either of them alone is a remark.",
+		Why: "NCCL and MPI die when /dev/shm fills up. With both transports off, GPUs of one node talk through the network.",
 		Fix: "Start the container with --shm-size=1g or --ipc=host, and remove the two settings.",
 	})
-	_ = Job.Add(jobCheck{Order: 60, Rules: check.Rules{Shm}, Run: judge.sharedMemory, Needs: needs{needNCCL}})
+	_ = Job.Add(jobCheck{Order: 60, Rules: check.Rules{Shm}, Run: judge.smallShm})
+	_ = Job.Add(jobCheck{Order: 65, Rules: check.Rules{Shm}, Run: judge.localTransports, Needs: needs{needNCCL}})
 )
 
 const (
@@ -42,7 +44,10 @@ const (
 )
 
 func (j judge) transports() {
-	const variable = "UCX_TLS"
+	const variable = jobenv.UCXTLS
+	if j.killsUCX(variable) {
+		return
+	}
 	var lacks, evidence []string
 	need := func(needed bool, transport, alias, consequence string) {
 		if needed && !j.HasTransport(transport) {
@@ -53,18 +58,22 @@ func (j judge) transports() {
 	if len(j.GPUs) > 0 && j.GPUs[0].Vendor == amdVendor {
 		gpu = "rocm"
 	}
-	need(len(j.Rails) > 0, "ib", "rc", "Without an RDMA transport, traffic between nodes goes over TCP or nowhere.")
+	if len(j.Rails) > 0 && j.UCX.Cause == variable && !j.onOneNode() {
+		lacks, evidence = []string{"rc"}, []string{"Without an RDMA transport that the NICs have, traffic between nodes goes over TCP or nowhere."}
+	}
 	need(true, "mm", "sm", "Without shared memory, ranks of one node talk through the NICs.")
 	need(len(j.GPUs) > 0, gpu+"_copy", gpu, "Without "+gpu+"_copy, UCX takes GPU buffers for host memory, and crashes on them.")
 	need(len(j.GPUs) > 1, gpu+"_ipc", gpu,
 		"Without "+gpu+"_ipc, GPUs of one node do not use their direct links, and their traffic competes for the NICs.")
-	if unknown := slices.DeleteFunc(slices.Clone(list.Names), jobenv.IsTransport); len(unknown) > 0 {
-		evidence = append(evidence, "UCX has no transport called "+prose.List(unknown)+".")
+	if unknown := j.unknownTransports(); unknown != "" {
+		evidence = append(evidence, unknown)
 	}
 	effect := "leaves out transports that the job needs."
 	switch {
 	case len(evidence) == 0:
 		return
+	case j.Job.Shape.WithoutUCX:
+		effect = "limits UCX, which this job's MPI is told not to use."
 	case j.ucxSeverity() == probe.Info:
 		effect = "limits UCX, which matters only if the job moves data by MPI as well as by NCCL."
 	case len(lacks) == 0:
@@ -84,17 +93,22 @@ func (j judge) transports() {
 	j.report(finding, "list", j.Get(variable), lacks)
 }
 
-func (j judge) sharedMemory() {
-	const shm, p2p = "NCCL_SHM_DISABLE", "NCCL_P2P_DISABLE"
+func (j judge) smallShm() {
+	shape := j.Job.Shape
+	size, matters := shape.ShmBytes, len(j.GPUs) > 0 || shape.MPI || j.Job.Sets("") || j.Job.ShowsNCCL()
 	for _, process := range j.Node.Processes {
-		matters := len(j.GPUs) > 0 || process.Role == facts.RoleJob && j.Job.Sets("NCCL_")
-		if size := prose.Bytes(process.ShmBytes); matters && process.ShmBytes > 0 && process.ShmBytes <= dockerShm {
-			fix := prose.Advice("Start the container with --shm-size=1g or --ipc=host. " +
-				"In Kubernetes, mount an emptyDir of medium Memory at /dev/shm.")
-			summary := "/dev/shm holds only " + size + ", which NCCL's buffers can fill."
-			j.report(Shm.Finding(probe.Warn, summary, "/dev/shm").WithFix(fix), "small", size)
-		}
+		size, matters = cmp.Or(size, process.ShmBytes), matters || process.Rank
 	}
+	if matters && size > 0 && size <= dockerShm {
+		fix := prose.Advice("Start the container with --shm-size=1g or --ipc=host. " +
+			"In Kubernetes, mount an emptyDir of medium Memory at /dev/shm.")
+		summary := "/dev/shm holds only " + prose.Bytes(size) + ", which the buffers of NCCL or MPI can fill."
+		j.report(Shm.Finding(probe.Warn, summary, "/dev/shm").WithEvidence("A rank then dies of SIGBUS.").WithFix(fix), "small", size)
+	}
+}
+
+func (j judge) localTransports() {
+	const shm, p2p = "NCCL_SHM_DISABLE", "NCCL_P2P_DISABLE"
 	switch noShm, noP2P := j.Int(shm, 0) == 1, j.Int(p2p, 0) == 1; {
 	case len(j.GPUs) < 2:
 	case noShm && noP2P:

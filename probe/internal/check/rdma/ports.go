@@ -110,7 +110,7 @@ func (j judge) whyDown(port facts.Port) (summary string, fix []string) {
 func cableFix(port facts.Port, advice string) []string {
 	fix := []string{prose.Advice("%s", advice)}
 	switch {
-	case port.Device.Driver == "mlx5_core" || strings.HasPrefix(port.Device.Name, "mlx5_"):
+	case port.Device.IsMLX5():
 		fix = append(fix, prose.Command("mlxlink -d %s --show_module --show_counters", port.Device.Name))
 	case port.IsEthernet() && port.Netdev != "":
 		fix = append(fix, prose.Command("ethtool %s", port.Netdev))

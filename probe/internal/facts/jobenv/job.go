@@ -25,6 +25,8 @@ type Options struct {
 	PID int
 	// NCCLVersion is such as "2.21.5". By default it is worked out for each node.
 	NCCLVersion string
+	// UCXVersion is such as "1.17". Without it, settings must work in old and in usual releases.
+	UCXVersion string
 	// Elsewhere says that the job runs on other machines, whose files may not be here.
 	Elsewhere bool
 }
@@ -33,10 +35,33 @@ type Options struct {
 type Job struct {
 	Options Options
 	// Vars win over every configuration file.
-	Vars     map[string]Setting
+	Vars map[string]Setting
+	// Lost are the launch line's own settings that its launcher keeps from every rank.
+	Lost []Setting
+	// Unread says of each file that may set variables why it could not be read.
+	Unread   []string
 	Style    Style
+	Shape    Shape
 	Mistakes []Mistake
 	Notes    []string
+}
+
+// Shape is what a launch line says of its job, besides the settings. The zero value says nothing.
+type Shape struct {
+	// Started is set if a launcher or a container starts the job, and MPI if that is mpirun or its like.
+	Started, MPI bool
+	// Nodes and Ranks are 0 where the line does not say. Any count of nodes above 1 means several.
+	Nodes, Ranks int
+	// WithoutUCX is set if MPI is told to use something else.
+	WithoutUCX bool
+	// OwnEtc is set for a container that lacks the host's /etc/nccl.conf.
+	Container, OwnEtc bool
+	// ShmBytes is the size of a container's own /dev/shm.
+	ShmBytes int64
+	// Threads is OMP_NUM_THREADS. Cores is what each rank is bound to, and CoresAssumed says that this is Open MPI's default.
+	Threads, Cores int
+	CoresAssumed   bool
+	Slurm          bool
 }
 
 // Setting is one variable.
@@ -58,11 +83,13 @@ func (s Setting) InFile() bool {
 // Reach says whether a variable gets to every rank, or why it may not.
 type Reach int
 
-// NotPassed is for a variable that Open MPI is not told to pass on.
+// NotPassed is for a variable that Open MPI is not told to pass on. The rest are for those that no rank gets.
 const (
 	EveryRank Reach = iota
 	NotExported
 	NotPassed
+	Filtered
+	OutsideContainer
 )
 
 // Style is the way in which a launcher is told to pass on a variable.
@@ -72,6 +99,9 @@ type Style string
 const (
 	OpenMPI Style = "-x"
 	Hydra   Style = "-genv"
+	Docker  Style = "-e"
+	// SlurmList is for an srun that passes on only what its --export names.
+	SlurmList Style = "--export"
 )
 
 // Mistake is a setting written in a way that loses or changes it.
@@ -110,10 +140,16 @@ var ncclSigns = regexp.MustCompile(`(?i)nccl|torchrun|deepspeed|(reduce|gather|s
 
 // ShowsNCCL reports whether the job is known to use NCCL, whose settings may all be in files and scripts.
 func (j *Job) ShowsNCCL() bool {
-	return j.Sets(envnames.NCCL) || ncclSigns.MatchString(j.Options.Launch)
+	lost := slices.ContainsFunc(j.Lost, func(s Setting) bool { return strings.HasPrefix(s.Name, envnames.NCCL) })
+	return lost || j.Sets(envnames.NCCL) || ncclSigns.MatchString(j.Options.Launch)
 }
 
 // MayUseNCCL is false for a launch line that tunes only UCX, which is that of a plain MPI job.
 func (j *Job) MayUseNCCL() bool {
 	return j.ShowsNCCL() || j.Options.Launch == "" || !j.Sets(envnames.UCX)
+}
+
+// IsVague reports whether the launch line shows neither a launcher nor a setting, and so may be anything.
+func (j *Job) IsVague() bool {
+	return j.Options.Launch != "" && !j.Shape.Started && !j.Sets("") && len(j.Unread) == 0
 }

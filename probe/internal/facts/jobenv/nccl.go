@@ -61,10 +61,21 @@ func (s *Settings) VerbsOff() string {
 	switch network := s.Text("NCCL_NET"); {
 	case strings.EqualFold(network, "Socket"):
 		return "NCCL_NET"
-	case s.Int("NCCL_IB_DISABLE", 0) != 0 && s.OtherNetwork() == "":
+	case s.Int("NCCL_IB_DISABLE", 0) != 0 && !s.HasNetPlugin():
 		return "NCCL_IB_DISABLE"
 	}
 	return ""
+}
+
+// HasNetPlugin reports whether NCCL would load a network plugin, to which NCCL_IB_DISABLE means nothing.
+func (s *Settings) HasNetPlugin() bool {
+	switch named, network := s.Text("NCCL_NET_PLUGIN"), strings.ToLower(s.Text("NCCL_NET")); {
+	case strings.EqualFold(named, "none") || network == "ib" || network == "socket":
+		return false
+	case named != "" || network != "":
+		return true
+	}
+	return slices.Contains(s.Node.Host.NetPlugins.List, "libnccl-net.so")
 }
 
 // OtherNetwork returns the name of the plugin that NCCL_NET asks for, if that picks NICs by rules of its own.
@@ -131,49 +142,6 @@ func gidAt(port facts.Port, index int) (rdma.GID, bool) {
 
 // GID returns the chosen GID, or false if its slot is empty.
 func (c Choice) GID() (rdma.GID, bool) { return gidAt(c.Port, c.GIDIndex) }
-
-// Loopback is the interface that every node has, whether or not its source shows it.
-const Loopback = "lo"
-
-// SocketList returns NCCL_SOCKET_IFNAME, or false if NCCL would choose by itself.
-func (s *Settings) SocketList() (NameList, bool) {
-	text := s.Text("NCCL_SOCKET_IFNAME")
-	return ParseNameList(text), len(text) > 1
-}
-
-// SocketInterfaces returns the interfaces that NCCL could start up over. It uses the one that the
-// kernel lists first, which is the loopback if that is among them.
-func (s *Settings) SocketInterfaces() []string {
-	list, named := s.SocketList()
-	if named {
-		// A capture knows the addresses of RoCE interfaces only.
-		return s.interfaces(list, !s.Node.Network.Complete)
-	}
-	for _, text := range []string{"ib", "^docker,lo,virbr", "docker", Loopback} {
-		if names := s.interfaces(ParseNameList(text), false); len(names) > 0 && (s.Node.Network.Complete || names[0] != Loopback) {
-			return names
-		}
-	}
-	return nil
-}
-
-func (s *Settings) interfaces(list NameList, anyAddress bool) (names []string) {
-	family := s.Text("NCCL_SOCKET_FAMILY")
-	fits := func(p netip.Prefix) bool {
-		return p.Addr().Is4() && family != "AF_INET6" || p.Addr().Is6() && family != "AF_INET"
-	}
-	if list.Takes(Loopback, -1) {
-		names = append(names, Loopback)
-	}
-	for _, netdev := range s.Node.Network.Netdevs {
-		stopped := s.Version.Minor >= runningOnlySince && (netdev.AdminDown || netdev.OperState == "down")
-		addressed := anyAddress || slices.ContainsFunc(netdev.Addresses, fits)
-		if netdev.Name != Loopback && !stopped && addressed && list.Takes(netdev.Name, -1) {
-			names = append(names, netdev.Name)
-		}
-	}
-	return names
-}
 
 // The minor versions of NCCL 2 in which its behaviour changed.
 const (

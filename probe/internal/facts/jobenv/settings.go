@@ -20,17 +20,21 @@ type Settings struct {
 	Version Version
 	// List holds the settings in force, by name. Overridden holds those that lost to another value.
 	List, Overridden []Setting
-	Mistakes         []Mistake
+	// Lost holds the settings that were meant for the ranks, and that none gets.
+	Lost     []Setting
+	Mistakes []Mistake
 	// Topology is the file that NCCL would load, or nil. TopologyError says why a named one cannot be used.
 	Topology      *Topology
 	TopologyError error
 
 	GPUs []*pcie.Function
-	// Ports are all of the node's, and Rails the fabric ports that the job could take.
+	// Ports are all of the node's, and Rails the fabric ports that the job could take now.
 	Ports, Rails []facts.Port
 	// NCCLPorts and UCXPorts are those that each library would open, in order of PCI address.
 	// A connection of UCX's uses the nearest few.
 	NCCLPorts, UCXPorts []Choice
+	// UCX is what becomes of UCX's connections to other nodes.
+	UCX Fate
 }
 
 // On applies the job to a node. Among the settings of the configuration files, the first of a name wins.
@@ -48,8 +52,18 @@ func (j *Job) On(node *facts.Node, fabric facts.Fabric, version Version, fromFil
 	s.List = slices.SortedFunc(maps.Values(winners), func(a, b Setting) int { return strings.Compare(a.Name, b.Name) })
 	usable := lists.Filter(s.Ports, s.usable)
 	slices.SortStableFunc(usable, func(a, b facts.Port) int { return strings.Compare(a.Device.PCI, b.Device.PCI) })
-	s.Rails, s.NCCLPorts, s.UCXPorts = lists.Filter(fabric.Ports, s.usable), s.ncclPorts(usable), s.ucxPorts(usable)
+	s.Rails, s.NCCLPorts = lists.Filter(fabric.Ports, s.usable), s.ncclPorts(usable)
+	s.UCXPorts, s.UCX = s.ucxPorts(usable), s.ucxFate(usable)
+	s.Lost = lists.Filter(j.Lost, func(lost Setting) bool { return s.Text(lost.Name) != lost.Value })
+	for i, lost := range s.Lost {
+		s.Lost[i].Value = envnames.Redact(lost.Name, lost.Value)
+	}
 	return s
+}
+
+// AllRails returns Rails and the fabric ports that are down. A list of ports must name those too, or it loses them for good.
+func (s *Settings) AllRails() []facts.Port {
+	return lists.Filter(s.Fabric.Ports, func(p facts.Port) bool { return !s.Node.Blocked(p.Device.Name) })
 }
 
 // Get returns a variable's setting, or the zero value if it is unset.

@@ -12,6 +12,9 @@ import (
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
+// The variables that decide whether UCX can reach another node.
+const UCXTLS, UCXDevices, UCXGID = "UCX_TLS", "UCX_NET_DEVICES", "UCX_IB_GID_INDEX"
+
 // ucxAliases gives the transports that each name in UCX_TLS stands for, beside any of its own name.
 var ucxAliases = map[string]string{
 	"mm": "posix sysv xpmem", "sm": "posix sysv xpmem knem cma", "shm": "posix sysv xpmem knem cma",
@@ -32,11 +35,13 @@ type AllowList struct {
 	Names []string
 }
 
-func parseAllowList(text string) (list AllowList) {
-	text, list.Exclude = strings.CutPrefix(text, "^")
+func parseAllowList(text string, mayExclude bool) (list AllowList) {
+	if mayExclude {
+		text, list.Exclude = strings.CutPrefix(text, "^")
+	}
 	list.Names = strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
-	if slices.Contains(list.Names, "all") {
-		return AllowList{}
+	if slices.Equal(list.Names, []string{"all"}) {
+		return AllowList{Exclude: list.Exclude}
 	}
 	return list
 }
@@ -46,15 +51,17 @@ func (l AllowList) allows(matches func(string) bool) bool {
 }
 
 // Transports returns UCX_TLS.
-func (s *Settings) Transports() AllowList { return parseAllowList(s.Text("UCX_TLS")) }
+func (s *Settings) Transports() AllowList { return parseAllowList(s.Text(UCXTLS), true) }
 
 // HasTransport reports whether UCX_TLS allows any of the transports that a name or alias stands for.
 func (s *Settings) HasTransport(name string) bool {
 	return slices.ContainsFunc(strings.Fields(cmp.Or(ucxAliases[name], name)), func(transport string) bool {
-		return s.Transports().allows(func(entry string) bool {
-			return strings.TrimPrefix(entry, `\`) == transport || slices.Contains(strings.Fields(ucxAliases[entry]), transport)
-		})
+		return s.Transports().allows(func(entry string) bool { return standsFor(entry, transport) })
 	})
+}
+
+func standsFor(entry, transport string) bool {
+	return strings.TrimPrefix(entry, `\`) == transport || slices.Contains(strings.Fields(ucxAliases[entry]), transport)
 }
 
 // IsTransport reports whether UCX knows an entry of UCX_TLS.
@@ -65,16 +72,19 @@ func IsTransport(entry string) bool {
 }
 
 // Devices returns UCX_NET_DEVICES.
-func (s *Settings) Devices() AllowList { return parseAllowList(s.Text("UCX_NET_DEVICES")) }
+func (s *Settings) Devices() AllowList { return s.ucx(s.ucxVersions()[0]).devices }
 
 // deviceMatches reports whether an entry of UCX_NET_DEVICES stands for a port. Names are exact.
-// From UCX 1.21 the port may be left out, and from 1.22 a name may hold a range: mlx5_[0-3].
-func deviceMatches(entry string, port facts.Port) bool {
+func (u ucx) deviceMatches(entry string, port facts.Port) bool {
 	before, rest, _ := strings.Cut(entry, "[")
 	span, after, isRange := strings.Cut(rest, "]")
 	low, high, _ := strings.Cut(span, "-")
-	return slices.ContainsFunc([]string{port.Name(), port.Device.Name}, func(name string) bool {
-		if !isRange {
+	names := []string{port.Name()}
+	if u.minor >= LooseNamesSince {
+		names = append(names, port.Device.Name)
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		if !isRange || u.minor < rangesSince {
 			return name == entry
 		}
 		middle, starts := strings.CutPrefix(name, before)
@@ -85,14 +95,16 @@ func deviceMatches(entry string, port facts.Port) bool {
 }
 
 func (s *Settings) ucxPorts(usable []facts.Port) []Choice {
-	devices, overRDMA := s.Devices(), s.HasTransport("ib")
-	return lists.Map(lists.Filter(usable, func(port facts.Port) bool {
-		return overRDMA && devices.allows(func(entry string) bool { return deviceMatches(entry, port) })
-	}), s.ucxChoice)
+	u, overRDMA := s.ucx(s.ucxVersions()[0]), s.HasTransport("ib")
+	return lists.Map(lists.Filter(usable, func(port facts.Port) bool { return overRDMA && u.takes(port) }), s.ucxChoice)
+}
+
+func (u ucx) takes(port facts.Port) bool {
+	return !port.Device.IWARP && u.devices.allows(func(entry string) bool { return u.deviceMatches(entry, port) })
 }
 
 func (s *Settings) ucxChoice(port facts.Port) Choice {
-	if index, err := strconv.Atoi(strings.TrimSpace(s.Text("UCX_IB_GID_INDEX"))); err == nil && index >= 0 {
+	if index, err := strconv.Atoi(strings.TrimSpace(s.Text(UCXGID))); err == nil && index >= 0 {
 		return Choice{Port: port, GIDIndex: index, Forced: true}
 	}
 	if !port.IsEthernet() || len(port.GIDs) == 0 {

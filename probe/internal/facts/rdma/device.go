@@ -2,6 +2,7 @@
 package rdma
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -36,6 +37,12 @@ type Device struct {
 	// Unread is the first failure met while reading the device.
 	Unread string `json:"unread,omitempty"`
 }
+
+// IsMLX5 reports whether NVIDIA's current driver runs the device. A pasted listing shows that only by the name.
+func (d *Device) IsMLX5() bool { return strings.HasPrefix(cmp.Or(d.Driver, d.Name), "mlx5_") }
+
+// IsEFA reports whether the device is AWS's, which has no RC transport.
+func (d *Device) IsEFA() bool { return d.Driver == "efa" || strings.HasPrefix(d.Model, "1d0f:efa") }
 
 // Place says where a device sits in the machine. A software device sits where its netdev does.
 type Place struct {

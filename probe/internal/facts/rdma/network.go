@@ -32,10 +32,14 @@ type Netdev struct {
 	AdminDown bool           `json:"admin_down,omitempty"`
 	MTU       int            `json:"mtu,omitempty"`
 	Addresses []netip.Prefix `json:"addresses,omitempty"` // with their host bits
-	Master    string         `json:"master,omitempty"`    // its bond, bridge or VRF
-	Lower     []string       `json:"lower,omitempty"`     // a bond's members, or a VLAN's port
-	BondMode  string         `json:"bond_mode,omitempty"` // empty unless it is a bond
-	VRF       bool           `json:"vrf,omitempty"`
+	// LinkLocal holds the addresses that no router passes, which Addresses leaves out.
+	LinkLocal []netip.Prefix `json:"link_local,omitempty"`
+	// Index is the kernel's number for the interface.
+	Index    int      `json:"index,omitempty"`
+	Master   string   `json:"master,omitempty"`    // its bond, bridge or VRF
+	Lower    []string `json:"lower,omitempty"`     // a bond's members, or a VLAN's port
+	BondMode string   `json:"bond_mode,omitempty"` // empty unless it is a bond
+	VRF      bool     `json:"vrf,omitempty"`
 	// CarrierLosses counts the times the link went down; nil if unknown.
 	CarrierLosses *uint64 `json:"carrier_losses,omitempty"`
 	// ARP holds the effective settings; nil if unknown.

@@ -10,10 +10,10 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"fabricprobe/probe/internal/facts"
-	"fabricprobe/probe/internal/facts/envnames"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/read/launch"
 )
@@ -34,9 +34,12 @@ type Reader struct {
 // Read collects a job's settings.
 func Read(ctx context.Context, options jobenv.Options) (*Reader, error) {
 	version, err := jobenv.ParseVersion(options.NCCLVersion)
+	_, ucxErr := jobenv.ParseUCXVersion(options.UCXVersion)
 	switch {
 	case options.NCCLVersion != "" && err != nil:
 		return nil, fmt.Errorf("--nccl-version: %w", err)
+	case options.UCXVersion != "" && ucxErr != nil:
+		return nil, fmt.Errorf("--ucx-version: %w", ucxErr)
 	case options.PID != 0 && options.Launch != "":
 		return nil, errors.New("--pid and --launch both give the job's settings: choose one")
 	}
@@ -44,7 +47,7 @@ func Read(ctx context.Context, options jobenv.Options) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	job, err := readVariables(options, user.variables)
+	job, err := readVariables(ctx, options, user)
 	if err != nil {
 		return nil, err
 	}
@@ -53,34 +56,39 @@ func Read(ctx context.Context, options jobenv.Options) (*Reader, error) {
 	return r, nil
 }
 
-func readVariables(options jobenv.Options, environment map[string]string) (jobenv.Job, error) {
+func readVariables(ctx context.Context, options jobenv.Options, u *user) (jobenv.Job, error) {
 	job := jobenv.Job{Options: options, Vars: map[string]jobenv.Setting{}}
 	switch {
 	case options.Launch != "":
-		return readLaunch(options, environment)
+		return readLaunch(ctx, options, u)
 	case options.PID != 0:
 		const note = "The settings are those that process %d started with. What it has set since cannot be seen."
 		job.Notes = []string{fmt.Sprintf(note, options.PID)}
 	case os.Getenv("SUDO_UID") != "":
 		job.Notes = []string{"sudo drops NCCL and UCX variables from the environment. Run without it, or with sudo -E."}
 	}
-	for name, value := range environment {
+	for name, value := range u.variables {
 		job.Vars[name] = jobenv.Setting{Name: name, Value: value, Origin: jobenv.FromEnvironment}
 	}
 	return job, nil
 }
 
-func readLaunch(options jobenv.Options, environment map[string]string) (jobenv.Job, error) {
+func readLaunch(ctx context.Context, options jobenv.Options, u *user) (jobenv.Job, error) {
 	if info, err := os.Stat(options.Launch); err == nil && info.Mode().IsRegular() {
 		return jobenv.Job{}, errors.New(`--launch takes the text and not a file's name: write --launch "$(cat FILE)"`)
 	}
-	job, err := launch.Parse(options.Launch, environment)
+	job, err := launch.Parse(options.Launch, u.variables, func(name string) (string, error) {
+		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+			name = path.Join(u.home, rest)
+		}
+		return u.readFile(ctx, name)
+	})
 	if err != nil {
 		return job, fmt.Errorf("--launch: %w", err)
 	}
 	job.Options = options
-	if !job.Sets(envnames.NCCL) && !job.Sets(envnames.UCX) {
-		job.Notes = append(job.Notes, "The launch line sets no NCCL or UCX variable. Scripts that it starts or sources are not read.")
+	if !job.Sets("") && len(job.Lost) == 0 {
+		job.Notes = append(job.Notes, "The launch line sets no NCCL or UCX variable. Scripts that it starts are not read.")
 	}
 	return job, nil
 }
@@ -91,15 +99,17 @@ func (r *Reader) readConfFiles(ctx context.Context) {
 		text, err := r.user.readFile(ctx, name)
 		switch {
 		case err == nil || !named && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotRegular)):
-		case named && !job.Options.Elsewhere:
+		case named && !job.Options.Elsewhere && !job.Shape.Container && errors.Is(err, fs.ErrNotExist):
 			job.Mistakes = append(job.Mistakes, jobenv.Mistake{Kind: jobenv.UnreadableConf, Name: "NCCL_CONF_FILE", Detail: err.Error()})
 		default:
-			job.Notes = append(job.Notes, fmt.Sprintf("Settings may be missing, since a file could not be read: %v.", err))
+			job.Unread = append(job.Unread, err.Error())
 		}
 		return text
 	}
 	if named := job.Vars["NCCL_CONF_FILE"]; named.Value != "" && (r.version.Minor == 0 || r.version.Minor >= jobenv.ConfFileSince) {
-		if !named.Unknown {
+		if named.Unknown {
+			job.Unread = append(job.Unread, "NCCL_CONF_FILE: only a real run could find it")
+		} else {
 			r.userConf = confFile{named.Value, ConfLines(read(named.Value, true))}
 		}
 	} else if name := path.Join(home, ".nccl.conf"); home != "" {
@@ -125,7 +135,16 @@ func (r *Reader) On(ctx context.Context, node *facts.Node, fabric facts.Fabric) 
 	version := r.versionOn(node)
 	own, ownMistakes := r.userConf.parse(version)
 	system, systemMistakes := confFile{jobenv.SystemConf, node.Host.NCCLConf}.parse(version)
+	hidden, _ := confFile{jobenv.SystemConf, node.Host.HiddenNCCLConf}.parse(version)
+	if r.job.Shape.OwnEtc {
+		hidden, system, systemMistakes = system, nil, nil
+	}
 	s := r.job.On(node, fabric, version, slices.Concat(own, system, r.ucxConf))
+	for _, setting := range hidden {
+		if setting.Reach = jobenv.OutsideContainer; !s.Has(setting.Name) {
+			s.Lost = append(s.Lost, setting)
+		}
+	}
 	s.Mistakes = slices.Concat(r.job.Mistakes, ownMistakes, systemMistakes)
 	if name := s.Text("NCCL_TOPO_FILE"); name != "" || !s.Has("NCCL_TOPO_FILE") && !r.job.Options.Elsewhere {
 		if r.topologies[name] == nil {

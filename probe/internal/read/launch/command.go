@@ -10,6 +10,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/envnames"
 	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/launcher"
@@ -37,6 +38,25 @@ type command struct {
 	program string
 	// passed holds the variables that the command names.
 	passed map[string]bool
+	// exportList is the value of Slurm's --export.
+	exportList string
+
+	// These are what settleShape goes by.
+	hosts                                []string
+	hydra, placed, sharesConf, sharesShm bool
+}
+
+// slurmExportVariable is how sbatch hands its --export on to srun.
+const slurmExportVariable = "SLURM_EXPORT_ENV"
+
+func (s *shell) newCommand(line uint) *command {
+	c := &command{shell: s, Job: jobenv.Job{Vars: s.environment(false), Shape: s.batch}, line: line, passed: map[string]bool{}}
+	for name, v := range s.vars {
+		if v.exported {
+			c.noteVariable(name, v.text)
+		}
+	}
+	return c
 }
 
 func (c *command) priority() int {
@@ -48,8 +68,10 @@ func (c *command) priority() int {
 
 // start records a command that runs a program.
 func (s *shell) start(words []string, line uint, hasOwn bool) {
-	c := &command{shell: s, Job: jobenv.Job{Vars: s.environment(false)}, line: line, passed: map[string]bool{}}
+	c := s.newCommand(line)
 	c.scan(words)
+	c.settleShape()
+	c.Unread = lists.AddNew(slices.Clone(s.unread), c.Unread...)
 	if c.Style == jobenv.OpenMPI && !s.underSlurm {
 		for name, value := range c.Vars {
 			if !c.passed[name] && value.Reach == jobenv.EveryRank {
@@ -64,35 +86,74 @@ func (s *shell) start(words []string, line uint, hasOwn bool) {
 }
 
 func (c *command) scan(words []string) {
-	tool := ""
+	// ownOptions is cleared at what must be the tool's program, whose options say nothing of the job.
+	tool, ownOptions := "", false
 	for i := 0; i < len(words); i++ {
 		word, base := words[i], path.Base(words[i])
 		switch {
 		case strings.HasPrefix(word, "-"):
+			if option, argument, joined := strings.Cut(word, "="); ownOptions && joined {
+				c.noteShape(tool, option, argument)
+			} else if ownOptions {
+				c.noteShape(tool, option, strings.Join(words[i+1:min(i+2, len(words))], ""))
+			}
 			i += c.option(tool, word, words[i+1:])
 		case slices.Contains(lineRunners, tool) && strings.ContainsAny(word, " \n"):
 			c.script(word)
 		case strings.Contains(word, "="):
 			c.setting(word)
-		case slices.Contains(lineRunners, base) && c.launcher == "":
-			tool = base
-			if slices.Contains(remoteShells, tool) {
-				clear(c.Vars)
-			}
-		case launcher.SyntaxOf(base) != 0:
-			tool, c.launcher, c.program = base, base, ""
-		case slices.Contains(wrappers, base):
-			tool, c.program = base, ""
-			if base == ":" {
-				tool = c.launcher
-			}
+		case c.startsTool(base):
+			tool, ownOptions = c.enterTool(base, words[i+1:]), true
 		case slices.Contains(containers, tool) && (word == "run" || word == "exec"):
-			c.launcher = tool
-			clear(c.Vars) // A container starts with none of the caller's variables.
-		case isMPI(tool) && c.program == "" && strings.Contains(word, "/") && !strings.HasPrefix(words[i-1], "-"):
-			c.program = strings.ReplaceAll(word, unknownMark, "")
+			c.startContainer(tool, word)
+		case i > 0 && !strings.HasPrefix(words[i-1], "-"):
+			ownOptions = false
+			if isMPI(tool) && c.program == "" && strings.Contains(word, "/") {
+				c.program = strings.ReplaceAll(word, unknownMark, "")
+			}
 		}
 	}
+}
+
+func (c *command) startsTool(name string) bool {
+	return slices.Contains(lineRunners, name) && c.launcher == "" || launcher.SyntaxOf(name) != 0 || slices.Contains(wrappers, name)
+}
+
+// enterTool returns the tool whose options follow.
+func (c *command) enterTool(name string, rest []string) (tool string) {
+	c.program = ""
+	switch syntax := launcher.SyntaxOf(name); {
+	case name == ":":
+		return c.launcher
+	case slices.Contains(remoteShells, name):
+		clear(c.Vars)
+	case name == "singularity" || name == "apptainer" || name == "enroot":
+		c.enterContainer()
+		c.sharesConf = slices.ContainsFunc(rest, func(word string) bool { return strings.Contains(word, jobenv.SystemConf) })
+	case syntax == launcher.MPISyntax:
+		c.launcher, c.Shape.MPI, c.Shape.Slurm, c.Shape.Cores = name, true, false, 0
+		c.hydra = !slices.Contains(launcher.OpenMPI.Commands, name)
+	case syntax != 0:
+		c.launcher, c.Shape.Slurm = name, syntax == launcher.SlurmSyntax
+		ownList := slices.ContainsFunc(rest, func(word string) bool { return strings.HasPrefix(word, "--export") })
+		if list := c.shell.vars[slurmExportVariable].text; name == "srun" && list != "" && !ownList {
+			c.slurmExport(list, true)
+		}
+	}
+	return name
+}
+
+// startContainer drops the caller's variables, with none of which a container starts.
+func (c *command) startContainer(tool, verb string) {
+	c.launcher, c.Style = tool, jobenv.Docker
+	c.enterContainer()
+	if verb == "run" {
+		c.Shape.ShmBytes = dockerShm
+	} else {
+		c.sharesConf = true // It was started elsewhere, with mounts that the line does not show.
+	}
+	clear(c.passed)
+	c.dropUnnamed(jobenv.OutsideContainer)
 }
 
 // option reads one option, and returns how many of the words after it were its own.
@@ -114,9 +175,11 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 	case name == "i" && tool == "env":
 		clear(c.Vars)
 		return 0
+	case name == "env-file":
+		c.envFile(argument)
 	case isMPI(tool):
 		return c.mpiOption(name, argument, rest, taken)
-	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && namesSetting(argument):
+	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && (namesSetting(argument) || strings.HasPrefix(argument, "OMP")):
 		c.setList(argument, tool == "singularity" || tool == "apptainer")
 	default:
 		return 0
@@ -152,18 +215,21 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 		}
 		c.setting(argument)
 	case "genvnone", "envnone":
-		c.dropUnnamed()
+		c.Style = jobenv.Hydra
+		c.dropUnnamed(jobenv.Filtered)
 		return 0
 	case "genvlist", "envlist":
 		for variable := range strings.SplitSeq(argument, ",") {
 			c.setting(variable)
 		}
-		c.dropUnnamed()
+		c.Style = jobenv.Hydra
+		c.dropUnnamed(jobenv.Filtered)
 	case "mca", "gmca", "omca", "pmixmca", "prtemca":
 		c.Style = jobenv.OpenMPI
 		if len(rest) == 0 {
 			return taken
 		}
+		c.noteVariable("OMPI_MCA_"+argument, rest[0])
 		if argument == "mca_base_env_list" {
 			for setting := range strings.SplitSeq(rest[0], ";") {
 				c.setting(setting)
@@ -180,9 +246,13 @@ func (c *command) mpiOption(name, argument string, rest []string, taken int) int
 func (c *command) setting(word string) {
 	name, text, hasValue := strings.Cut(word, "=")
 	if !isSetting(name) {
+		if hasValue {
+			c.noteVariable(name, text)
+		}
 		return
 	}
 	c.passed[name] = true
+	c.Lost = slices.DeleteFunc(c.Lost, func(lost jobenv.Setting) bool { return lost.Name == name })
 	v, inShell := c.shell.vars[name]
 	switch _, set := c.Vars[name]; {
 	case hasValue:
@@ -214,8 +284,16 @@ func (c *command) setList(argument string, commas bool) {
 	}
 }
 
-func (c *command) dropUnnamed() {
-	maps.DeleteFunc(c.Vars, func(name string, _ jobenv.Setting) bool { return !c.passed[name] })
+// dropUnnamed keeps a record of the text's own settings, which were surely meant for the ranks.
+func (c *command) dropUnnamed(why jobenv.Reach) {
+	for _, name := range slices.Sorted(maps.Keys(c.Vars)) {
+		if setting := c.Vars[name]; !c.passed[name] {
+			delete(c.Vars, name)
+			if setting.Reach = why; setting.Origin == jobenv.FromLaunch {
+				c.Lost = append(c.Lost, setting)
+			}
+		}
+	}
 }
 
 // slurmExport splits at every comma outside quotes, as Slurm does, even inside what was meant as one value.
@@ -250,8 +328,10 @@ func (c *command) slurmExport(list string, isSrun bool) {
 		}
 		c.setting(item)
 	}
+	c.exportList = list
 	if !all && !strings.Contains(list, unknownMark) {
-		c.dropUnnamed()
+		c.Style = jobenv.SlurmList
+		c.dropUnnamed(jobenv.Filtered)
 	}
 }
 
@@ -267,7 +347,13 @@ func (c *command) script(text string) {
 		c.Notes = append(c.Notes, "The script in quotes could not be parsed, so its settings are left out.")
 		return
 	}
-	inner := &shell{vars: map[string]variable{}, expanded: c.shell.expanded + maxExpanded/256, underSlurm: c.shell.underSlurm}
+	inner := &shell{
+		vars: map[string]variable{}, expanded: c.shell.expanded + maxExpanded/256, underSlurm: c.shell.underSlurm,
+		batch: c.Shape, moved: c.shell.moved, depth: c.shell.depth,
+	}
+	if !c.Shape.Container { // whose files are its own
+		inner.open = c.shell.open
+	}
 	for name, value := range c.Vars {
 		if value.Unknown {
 			value.Value += unknownMark
@@ -288,4 +374,8 @@ func (c *command) script(text string) {
 		}
 	}
 	c.Vars, c.Mistakes, c.Style = job.Vars, append(c.Mistakes, job.Mistakes...), cmp.Or(c.Style, job.Style)
+	c.Lost, c.Unread = append(c.Lost, job.Lost...), append(c.Unread, job.Unread...)
+	if len(inner.launches) > 0 {
+		c.launcher, c.Shape, c.placed = cmp.Or(c.launcher, inner.launches[0].launcher), job.Shape, true
+	}
 }

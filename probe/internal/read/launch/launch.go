@@ -1,5 +1,5 @@
 // Package launch works out which NCCL and UCX variables a pasted launch line or job script gives
-// its ranks. The text is parsed, and nothing in it is ever run or opened.
+// its ranks. The text is parsed, and nothing in it is ever run.
 package launch
 
 import (
@@ -18,8 +18,11 @@ import (
 // maxBytes bounds the text, and the value of any variable in it.
 const maxBytes = 128 << 10
 
-// Parse reads text as if it were typed into a shell whose NCCL and UCX variables are inherited.
-func Parse(text string, inherited map[string]string) (jobenv.Job, error) {
+// Opener reads a file of settings that the text names.
+type Opener func(name string) (string, error)
+
+// Parse reads text as if it were typed into a shell whose NCCL and UCX variables are inherited. With no Opener, no file is read.
+func Parse(text string, inherited map[string]string, open Opener) (jobenv.Job, error) {
 	switch {
 	case len(text) > maxBytes:
 		return jobenv.Job{}, fmt.Errorf("it is longer than the limit of %d KiB", maxBytes>>10)
@@ -34,7 +37,7 @@ func Parse(text string, inherited map[string]string) (jobenv.Job, error) {
 	if err != nil {
 		return jobenv.Job{}, err
 	}
-	s := &shell{vars: map[string]variable{}}
+	s := &shell{vars: map[string]variable{}, open: open}
 	for name, value := range inherited {
 		s.vars[name] = variable{text: value, exported: true, inherited: true}
 	}
@@ -46,7 +49,7 @@ func Parse(text string, inherited map[string]string) (jobenv.Job, error) {
 // choose picks the command that starts the job: the launch with the most settings, and the later of equals.
 func (s *shell) choose() jobenv.Job {
 	if len(s.launches) == 0 {
-		return jobenv.Job{Vars: s.environment(true)}
+		return jobenv.Job{Vars: s.environment(true), Unread: s.unread}
 	}
 	best, differ := s.launches[0], false
 	for _, c := range s.launches[1:] {

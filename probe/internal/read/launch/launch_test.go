@@ -77,7 +77,7 @@ func TestFormsOfOneLaunch(t *testing.T) {
 		"typeset":          "mpirun\u00a0–x “" + hca + "” –x ‘" + class + "’ —bind-to none ./app",
 		"placeholders":     "mpirun -H <host1>,<host2> -x " + hca + " -x " + class + " <your program>",
 	} {
-		if job, err := Parse(text, nil); err != nil || show(job) != want {
+		if job, err := Parse(text, nil, nil); err != nil || show(job) != want {
 			t.Errorf("%s: got %q, %v", name, show(job), err)
 		}
 	}
@@ -112,7 +112,7 @@ func TestWhatReachesTheRanks(t *testing.T) {
 		"Q=1; for Q in 2 4; do NCCL_IB_SL=$Q srun ./app; done":               "DEBUG=WARN IB_SL=?",
 		"NCCL_IB_SL=$((RANK%2)) NCCL_IB_TC=${X##*$} NCCL_NET=`a` srun ./app": "DEBUG=WARN IB_SL=? IB_TC=? NET=?",
 	} {
-		if job, err := Parse(text, inherited); err != nil || show(job) != want {
+		if job, err := Parse(text, inherited, nil); err != nil || show(job) != want {
 			t.Errorf("%s: got %q, %v, want %q", text, show(job), err, want)
 		}
 	}
@@ -123,7 +123,7 @@ func TestNothingIsRunOrReadFromOutside(t *testing.T) {
 	dir := t.TempDir()
 	mark := filepath.Join(dir, "ran")
 	job, err := Parse("touch "+mark+"; NCCL_NET=$(touch "+mark+") NCCL_ALGO=$SITE_PASSWORD "+
-		"mpirun <(touch "+mark+") env NCCL_PROTO=/* >"+mark, nil)
+		"mpirun <(touch "+mark+") env NCCL_PROTO=/* >"+mark, nil, nil)
 	if left, _ := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Fatalf("%v, and the folder holds %v", err, left)
 	}
@@ -141,7 +141,7 @@ func TestRefusals(t *testing.T) {
 		"too much":         "A=xxxxxxxx\n" + strings.Repeat("A=$A$A\n", 40),
 		"much text":        "srun " + strings.Repeat("{1..999}", 4),
 	} {
-		if _, err := Parse(text, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse(text, nil, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30q: got %v, want %q", text, err, want)
 		}
 	}
@@ -152,7 +152,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("#SBATCH --export=ALL,NCCL_NET='a,b'\nif a; then export NCCL_ALGO=$((1+2)); fi\nsrun bash -c 'env -u X docker run -e UCX_TLS=a'")
 	f.Add("mpirun -x NCCL_$NAME")
 	f.Fuzz(func(t *testing.T, text string) {
-		job, _ := Parse(text, map[string]string{"NCCL_DEBUG": "WARN"})
+		job, _ := Parse(text, map[string]string{"NCCL_DEBUG": "WARN"}, nil)
 		for name, value := range job.Vars {
 			if !envnames.IsSetting(name) || strings.Contains(name+value.Value, unknownMark) {
 				t.Errorf("kept %q=%q", name, value.Value)

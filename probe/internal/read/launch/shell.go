@@ -49,6 +49,14 @@ type shell struct {
 	launches []*command
 	// underSlurm is set for a batch script, whose MPI daemons inherit its whole environment.
 	underSlurm, exportAll bool
+	// batch is what sbatch's directives say of the job.
+	batch jobenv.Shape
+
+	open Opener
+	// unread says which sourced files could not be read. moved is set after a cd, and depth counts the files being sourced.
+	unread []string
+	moved  bool
+	depth  int
 	// sawUnknown is set whenever an expansion meets something unknown.
 	sawUnknown bool
 	expanded   int
@@ -59,15 +67,22 @@ type shell struct {
 func (s *shell) readDirectives(text string) {
 	for line := range strings.Lines(text) {
 		options, ok := strings.CutPrefix(line, "#SBATCH")
-		s.underSlurm = s.underSlurm || ok
-		if !ok || !strings.Contains(options, "--export") {
+		if !ok {
 			continue
 		}
-		c := &command{shell: s, Job: jobenv.Job{Vars: s.environment(false)}, passed: map[string]bool{}}
+		s.underSlurm = true
+		c := s.newCommand(0)
 		c.scan(append([]string{"sbatch"}, strings.Fields(options)...))
+		s.batch = c.Shape
+		if c.exportList == "" {
+			continue
+		}
 		clear(s.vars)
 		for name, value := range c.Vars {
 			s.vars[name] = variable{text: value.Value, exported: true, inherited: value.Origin == jobenv.FromEnvironment}
+		}
+		if c.Style == jobenv.SlurmList {
+			s.vars[slurmExportVariable] = variable{text: c.exportList, exported: true}
 		}
 	}
 }
@@ -204,6 +219,12 @@ func (s *shell) call(call *syntax.CallExpr) {
 		if len(words) == 3 {
 			s.vars[words[1]] = variable{text: words[2], exported: true}
 		}
+	case "source", ".":
+		if len(words) > 1 {
+			s.source(words[1])
+		}
+	case "cd", "pushd":
+		s.moved = true
 	case "echo", "printf", "grep", "sed", "cat", "test", "[", ":":
 	default:
 		s.countExpanded(len(s.vars))

@@ -123,9 +123,11 @@ func dumpKernel(handle *netlink.Handle) (dump kernelDump, err error) {
 
 // setAddresses returns the interfaces' names by index.
 func setAddresses(n *rdma.Network, dump kernelDump) map[int]string {
-	addresses := map[int][]netip.Prefix{}
+	addresses, linkLocal := map[int][]netip.Prefix{}, map[int][]netip.Prefix{}
 	for _, address := range dump.addresses {
-		if prefix := toPrefix(address.IPNet); prefix.IsValid() && !prefix.Addr().IsLinkLocalUnicast() {
+		if prefix := toPrefix(address.IPNet); prefix.Addr().IsLinkLocalUnicast() {
+			linkLocal[address.LinkIndex] = append(linkLocal[address.LinkIndex], prefix)
+		} else if prefix.IsValid() {
 			addresses[address.LinkIndex] = append(addresses[address.LinkIndex], prefix)
 		}
 	}
@@ -143,7 +145,7 @@ func setAddresses(n *rdma.Network, dump kernelDump) map[int]string {
 		netdev := n.Netdev(attrs.Name)
 		netdev.MTU = attrs.MTU
 		netdev.VRF = link.Type() == "vrf"
-		netdev.Addresses = addresses[attrs.Index]
+		netdev.Index, netdev.Addresses, netdev.LinkLocal = attrs.Index, addresses[attrs.Index], linkLocal[attrs.Index]
 	}
 	return names
 }

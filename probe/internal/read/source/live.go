@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/read/guardfs"
 	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/read/rdmadev"
@@ -47,10 +49,17 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 		return nil, folder.Explain(err)
 	}
 	job.ShmBytes = ShmBytes(root)
+	environ, _ := folder.Environ()
+	for name := range launcher.RankVariables {
+		job.Rank = job.Rank || slices.ContainsFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	}
 
 	view := guardfs.New(ctx, os.DirFS(root), fileWait(ctx))
 	node := gather(ctx, host, view, libraryPathOf(host, pid))
 	node.Processes = []facts.Process{job.Process}
+	if len(node.Host.NCCLConf) == 0 {
+		node.Host.HiddenNCCLConf = readNCCLConf(host)
+	}
 	node.Access = readAccess(view, node.RDMA, &job)
 	node.Access.Blocked = append(node.Access.Blocked, hiddenDevices(host, node.RDMA)...)
 	finishLive(ctx, node, pid, host, view)
