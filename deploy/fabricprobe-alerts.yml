@@ -8,6 +8,11 @@ groups:
         annotations:
           summary: "{{ $labels.host }}: {{ $labels.rule }} {{ $labels.subject }}"
           description: "For the evidence and the fix, run on the node: fabricprobe node --from /run/fabricprobe/node.json"
+      - alert: FabricprobeLinkFlap
+        expr: max_over_time(fabricprobe_finding{command="node", rule="rdma.link-flap"}[1h]) > 0
+        annotations:
+          summary: "{{ $labels.host }}: the link of {{ $labels.subject }} has dropped in the last hour"
+          description: "Reseat or replace the cable and transceivers, and read the switch port's log."
       # A run that could not judge the node leaves the earlier metrics in place.
       - alert: FabricprobeStale
         expr: time() - fabricprobe_report_timestamp_seconds{command="node"} > 1200

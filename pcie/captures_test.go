@@ -42,7 +42,7 @@ func TestHexDumpsDecodeAsInLspci(t *testing.T) {
 	unset := regexp.MustCompile(`\w+-`)
 	links, acs := 0, 0
 	for _, dump := range dumps {
-		text := slurp(t, dump)
+		text := hexAlone(slurp(t, dump))
 		decoded, inv := lspci(t, text, "-vvv", "-D"), parse(t, text)
 		want, got := map[pcie.Address][]string{}, map[pcie.Address][]string{}
 		for paragraph := range strings.SplitSeq(strings.TrimSpace(decoded), "\n\n") {
@@ -69,10 +69,17 @@ func TestHexDumpsDecodeAsInLspci(t *testing.T) {
 	t.Logf("%d dumps, %d links, %d ACS capabilities", len(dumps), links, acs)
 }
 
-func TestHexCutAt256BytesIsUnknown(t *testing.T) {
-	f := parse(t, slurp(t, harness.Captures(t), "pci-hex", "cap-dpc.txt")).Functions[0]
-	if f.Type != pcie.DownstreamPort || f.ACSState() != pcie.ACSUnknown {
-		t.Errorf("a %s port whose ACS is %s", f.Type, f.ACSState())
+// hexAlone drops the decoded text that some dumps have beside their hex.
+func hexAlone(dump string) string {
+	return regexp.MustCompile(`(?m)^[ \t]+\S.*\n`).ReplaceAllString(dump, "")
+}
+
+func TestHexCutAt256BytesIsUnknownUnlessTheTextGoesOn(t *testing.T) {
+	dump := slurp(t, harness.Captures(t), "pci-hex", "cap-dpc.txt")
+	for text, want := range map[string]pcie.ACSState{hexAlone(dump): pcie.ACSUnknown, dump: pcie.ACSClear} {
+		if f := parse(t, text).Functions[0]; f.Type != pcie.DownstreamPort || f.ACSState() != want {
+			t.Errorf("a %s port whose ACS is %s, not %s", f.Type, f.ACSState(), want)
+		}
 	}
 }
 

@@ -20,8 +20,8 @@ type Inventory struct {
 	Functions []Function `json:"functions,omitempty"`
 	// Total counts the functions found, including any that Trim dropped.
 	Total int `json:"total,omitempty"`
-	// DeadEnds holds the ports whose link is up, and below which lspci output lists nothing. They
-	// show that it was cut short or filtered.
+	// DeadEnds holds the ports whose link is up, and below which lspci output lists nothing, and a function
+	// in which it breaks off. They show that it was cut short or filtered.
 	DeadEnds []Address `json:"dead_ends,omitempty"`
 	// Emulated says that the bridges are a hypervisor's, so that their links
 	// mean nothing. Readers set it on seeing a virtual chipset.

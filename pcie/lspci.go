@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"fabricprobe/internal/decode"
+	"fabricprobe/internal/lists"
 )
 
 // MaxTextBytes is the most lspci output that ParseLspci takes.
@@ -25,7 +26,7 @@ const recapture = `capture it with "sudo lspci -vvv -nn -D"`
 // ParseLspci reads the output of lspci -vvv or lspci -xxxx, with or without
 // -D, -n, -nn and -PP, as it is pasted or saved: in UTF-8, or UTF-16 with a
 // byte order mark, with any line ends and indentation, quoted, coloured, and among
-// other text. Where a function has both text and at least 256 bytes of hex, the hex counts.
+// other text. Where a function has both text and at least 256 bytes of hex, the hex counts as far as it goes.
 //
 // Forms that lack the facts, such as plain lspci and lspci -t, are refused by name.
 func ParseLspci(text []byte) (Inventory, error) {
@@ -47,7 +48,8 @@ func ParseLspci(text []byte) (Inventory, error) {
 		return Inventory{}, p.refusal(clean)
 	}
 	// A paste that stops inside a port's paragraph may have stopped short of its ACS.
-	if last := p.entries[len(p.entries)-1]; last.isBridge() && last.ACS == nil && !strings.HasSuffix(clean, "\n\n") {
+	last, closed := p.entries[len(p.entries)-1], p.closed || p.entries[len(p.entries)-1].Driver != ""
+	if last.isBridge() && last.ACS == nil && !strings.HasSuffix(clean, "\n\n") {
 		last.text.partial = true
 	}
 	entries, err := merge(p.entries)
@@ -59,6 +61,9 @@ func ParseLspci(text []byte) (Inventory, error) {
 	}
 	inv := newInventory(place(entries))
 	inv.DeadEnds = deadEnds(entries)
+	if slices.Contains(entries, last) && endsEarly(entries, last, closed) {
+		inv.DeadEnds = lists.AddNew(inv.DeadEnds, last.Address)
+	}
 	return inv, nil
 }
 
@@ -66,9 +71,10 @@ func ParseLspci(text []byte) (Inventory, error) {
 type entry struct {
 	Function
 	buses busRange
-	line  int
-	hex   []byte
-	text  textState
+	// line is that of its title, and lines counts those that follow.
+	line, lines int
+	hex         []byte
+	text        textState
 }
 
 type lspciParser struct {
@@ -76,6 +82,7 @@ type lspciParser struct {
 	line     int
 	host     string // what pdsh or clush put before each line
 	detailed bool   // some function has more than its title
+	closed   bool   // an empty line has ended the last paragraph
 }
 
 func (p *lspciParser) parse(raw string) error {
@@ -89,7 +96,7 @@ func (p *lspciParser) parse(raw string) error {
 		}
 		e := &entry{Function: Function{Address: address}, line: p.line}
 		e.parseTitle(title)
-		p.entries = append(p.entries, e)
+		p.entries, p.closed = append(p.entries, e), false
 		return nil
 	}
 	if isShortPath(line) {
@@ -99,6 +106,9 @@ func (p *lspciParser) parse(raw string) error {
 		return nil
 	}
 	e, last := p.entries[len(p.entries)-1], !strings.HasSuffix(raw, "\n")
+	if p.closed = p.closed || line == "" && !last; !p.closed {
+		e.lines++
+	}
 	key, value, _ := strings.Cut(line, ":")
 	if len(key) >= 2 && len(key) <= 3 && key[len(key)-1] == '0' && isHex(key) && value != "" && isBlank(value[0]) {
 		p.detailed = true
@@ -229,6 +239,11 @@ func (e *entry) finish() {
 		Name: e.Name, Driver: e.Driver, NUMA: e.NUMA, IOMMU: e.IOMMU,
 	}
 	e.buses = decodeConfig(&f, bytes.NewReader(e.hex))
+	if f.Extent != Full && e.Extent == Full { // lspci -xxx stops before the extended capabilities, which the text has.
+		f.Extent, f.ACS, f.AER, f.ATS, f.VF = e.Extent, e.ACS, e.AER, e.ATS, e.VF
+	} else if f.Extent != Full {
+		f.ACS = e.ACS
+	}
 	e.Function = f
 }
 
@@ -300,56 +315,3 @@ func plainText(data []byte) string {
 	}
 	return text
 }
-
-// place works out each function's parent and root from the bridges' bus numbers.
-func place(entries []*entry) []Function {
-	slices.SortFunc(entries, func(a, b *entry) int { return a.Address.Compare(b.Address) })
-	rootBuses, emulated := map[string]bool{}, false
-	for _, e := range entries {
-		emulated = emulated || e.emulated()
-		if e.Type == RootPort || e.Type == Integrated || e.Class == classHostBridge {
-			rootBuses[e.Address.bus()] = true
-		}
-	}
-	// The bridge directly above each bus, and the lowest one whose range holds it.
-	above, within := map[string]*entry{}, map[string]*entry{}
-	functions := make([]Function, len(entries))
-	for i, e := range entries {
-		bus := e.Address.bus()
-		parent := above[bus]
-		if parent == nil && e.VF {
-			parent = within[bus] // VFs spill over onto the buses after their card's
-		}
-		switch {
-		case parent != nil:
-			e.Parent, e.Root = parent.Address, parent.Root
-		// Any other bus hangs below a bridge that the listing leaves out.
-		case within[bus] == nil && (rootBuses[bus] || emulated || e.Address.busNumber() == 0):
-			e.Root = bus
-		}
-		if e.buses.first > e.Address.busNumber() {
-			above[busName(e, e.buses.first)] = e
-			for n := e.buses.first; n <= e.buses.last && len(within) < MaxFunctions; n++ {
-				within[busName(e, n)] = e
-			}
-		}
-		functions[i] = e.Function
-	}
-	return functions
-}
-
-// deadEnds takes entries that have been placed.
-func deadEnds(entries []*entry) (ports []Address) {
-	parents := map[Address]bool{}
-	for _, e := range entries {
-		parents[e.Parent] = true
-	}
-	for _, e := range entries {
-		if e.facesDown() && e.buses.linkUp && !parents[e.Address] {
-			ports = append(ports, e.Address)
-		}
-	}
-	return ports
-}
-
-func busName(e *entry, number int) string { return fmt.Sprintf("%s:%02x", e.Address.domain(), number) }

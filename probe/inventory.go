@@ -61,6 +61,8 @@ type Port struct {
 	// GIDIndex is that of the GID which a job should use.
 	GIDIndex *int  `json:"gid_index,omitempty"`
 	GIDs     []GID `json:"gids,omitempty"`
+	// Counters holds the totals of the port's error and congestion counters, by the driver's names for them.
+	Counters map[string]uint64 `json:"counters,omitempty"`
 }
 
 // GID is a slot in use in a port's GID table.

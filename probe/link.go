@@ -145,7 +145,8 @@ type Loop struct {
 	PostList int  `json:"post_list"`
 	CQMod    int  `json:"cq_mod"`
 	Inline   bool `json:"inline"`
-	// RelaxedOrdering is set when the receiver's buffer was registered with PCIe relaxed ordering.
+	// RelaxedOrdering is set when the receiver asked for PCIe relaxed ordering, of a driver that has it.
+	// No call says whether the NIC's firmware then uses it.
 	RelaxedOrdering bool `json:"relaxed_ordering"`
 }
 

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
+	"fabricprobe/internal/decode"
 	"fabricprobe/internal/formats"
 )
 
@@ -23,6 +25,9 @@ func ReadReport(from io.Reader) (*Report, error) {
 }
 
 func parseReport(_ context.Context, file formats.File) (*Report, error) {
+	if err := decode.CheckJSON(file.Text); err != nil {
+		return nil, err
+	}
 	// The head is read alone first, so that a later format is named as such and not as a type error.
 	var head struct {
 		Schema  int     `json:"schema"`
@@ -41,6 +46,22 @@ func parseReport(_ context.Context, file formats.File) (*Report, error) {
 	if err := json.Unmarshal(file.Text, &report); err != nil {
 		return nil, fmt.Errorf("the report is damaged: %w", err)
 	}
-	report.Settle()
+	if err := report.settleAsSaved(); err != nil {
+		return nil, fmt.Errorf("the report is damaged: %w", err)
+	}
 	return &report, nil
+}
+
+// settleAsSaved keeps damage from making a verdict better.
+func (r *Report) settleAsSaved() error {
+	for _, f := range slices.Concat(r.Findings, r.Ignored) {
+		if !slices.Contains([]Severity{Info, Warn, Fail}, f.Severity) {
+			return fmt.Errorf("a finding has the severity %.20q, which is none of info, warn and fail", f.Severity)
+		}
+	}
+	worstFirst, saved := []Verdict{VerdictFail, VerdictWarn, VerdictIncomplete, VerdictPass}, r.Verdict
+	if r.Settle(); slices.Index(worstFirst, saved) < slices.Index(worstFirst, r.Verdict) {
+		return fmt.Errorf("its verdict is %.20q, and its findings add up to %s", saved, r.Verdict)
+	}
+	return nil
 }

@@ -11,6 +11,7 @@ enum {
 	// A link this quiet is software, which needs the CPU more than the loop does.
 	QUIET_NS = 2000000,
 	NAP_NS = 100000,
+	AWAY_NS = 100000000,
 };
 
 struct request {
@@ -152,6 +153,20 @@ static uint64_t tick(struct fp_stream *stream)
 	return gap;
 }
 
+// Notes that writes complete, which may end an outage. Those past the last that fits add to its length.
+static void moved(struct fp_stream *stream)
+{
+	uint64_t since = stream->progress.moved_ns, silence = stream->clock_ns - since;
+
+	if (stream->shape.outage_ns && silence > stream->shape.outage_ns + stream->away_ns) {
+		if (stream->outage_count < FP_MAX_OUTAGES)
+			stream->outages[stream->outage_count++].start_ns = since;
+		stream->outages[stream->outage_count - 1].length_ns += silence;
+	}
+	stream->progress.moved_ns = stream->clock_ns;
+	stream->away_ns = 0;
+}
+
 void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 {
 	uint64_t slice_end = fp_now_ns() + slice_ns;
@@ -167,7 +182,10 @@ void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 			return;
 		uint64_t gap = tick(stream);
 
+		if (gap > AWAY_NS)
+			stream->away_ns += gap;
 		if (stream->flows_left == 0) {
+			moved(stream);
 			stream->progress.outcome = FP_DONE;
 			return;
 		}
@@ -179,7 +197,7 @@ void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 			stop_posting(stream);
 		completed = total_completed(stream);
 		if (completed != completed_before)
-			stream->progress.moved_ns = stream->clock_ns;
+			moved(stream);
 		else if (stream->clock_ns - stream->progress.moved_ns > QUIET_NS)
 			nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
 		else if (stream->shape.shares_cpu)

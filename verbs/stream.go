@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"time"
 	"unsafe"
+
+	"fabricprobe/internal/lists"
 )
 
 // Stream describes a run of the bandwidth loop.
@@ -29,7 +31,12 @@ type Stream struct {
 	// Cover is how long a full window keeps the link busy, if that is known. Polite is for a CPU that other loops share.
 	Cover  time.Duration
 	Polite bool
+	// Outage is the shortest time without a completion that counts as one. Zero counts none.
+	Outage time.Duration
 }
+
+// Outage is a time in which no write completed, though the thread was there to see it.
+type Outage struct{ Start, Length time.Duration }
 
 // FlowResult is what one QP did. The times are on the system's monotonic clock, so those of
 // different threads can be compared.
@@ -38,6 +45,8 @@ type FlowResult struct {
 	Start, End time.Duration
 	// Starved is how long the link sat idle because the thread was away for longer than Cover.
 	Starved time.Duration
+	// Outages are those of all the flows together, or nil. A pointer keeps the type comparable.
+	Outages *[]Outage
 }
 
 // Run drives the flows, which share a device, on the calling thread until all their writes have completed.
@@ -50,6 +59,7 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	shape := C.struct_fp_shape{
 		window: C.uint32_t(s.Window), post_list: C.uint32_t(s.PostList), cq_mod: C.uint32_t(s.CQMod),
 		cells: C.uint32_t(s.Cells), cell_stride: C.uint32_t(s.CellStride), cover_ns: C.uint64_t(s.Cover), shares_cpu: C.bool(s.Polite),
+		outage_ns: C.uint64_t(s.Outage),
 	}
 	stream := C.fp_stream_new(&writes[0], C.uint32_t(len(writes)), shape, C.uint64_t(s.Count), C.uint64_t(s.Duration))
 	if stream == nil {
@@ -61,11 +71,17 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	if err != nil {
 		return nil, err
 	}
+	var outages *[]Outage
+	if stream.outage_count > 0 {
+		outages = new(lists.Map(stream.outages[:stream.outage_count], func(o C.struct_fp_outage) Outage {
+			return Outage{time.Duration(o.start_ns), time.Duration(o.length_ns)}
+		}))
+	}
 	results := make([]FlowResult, len(flows))
 	for i, flow := range unsafe.Slice(stream.flows, len(flows)) {
 		results[i] = FlowResult{
 			Writes: uint64(flow.completed), Starved: time.Duration(stream.starved_ns),
-			Start: time.Duration(stream.start_ns), End: time.Duration(flow.done_ns),
+			Start: time.Duration(stream.start_ns), End: time.Duration(flow.done_ns), Outages: outages,
 		}
 	}
 	return results, nil

@@ -10,6 +10,7 @@ struct fp_shape {
 	uint32_t cq_mod;    // writes for one completion; above post_list, a multiple of it
 	uint32_t cells, cell_stride;
 	uint64_t cover_ns; // how long a full window keeps the link busy; 0 if unknown
+	uint64_t outage_ns; // the shortest silence that is an outage; 0 for none
 	bool shares_cpu;   // another loop shares this CPU
 };
 
@@ -21,6 +22,12 @@ struct fp_flow {
 	uint64_t done_ns;
 };
 
+enum { FP_MAX_OUTAGES = 32 };
+
+struct fp_outage {
+	uint64_t start_ns, length_ns;
+};
+
 struct fp_stream {
 	struct fp_progress progress;
 	struct fp_shape shape;
@@ -28,6 +35,9 @@ struct fp_stream {
 	uint64_t clock_ns, starved_ns;
 	uint32_t flow_count, flows_left;
 	struct fp_flow *flows;
+	uint64_t away_ns; // how much of the present silence the thread spent off its CPU
+	uint32_t outage_count;
+	struct fp_outage outages[FP_MAX_OUTAGES];
 };
 
 // Each QP posts count writes, or as many as duration_ns allows. Release the stream with free.

@@ -30,6 +30,7 @@ func newGPUCommand(a *app) *cobra.Command {
 			if cmd.Flags().Changed("gpu") && len(options.GPUs) == 0 {
 				return errors.New("--gpu cannot be empty")
 			}
+			options.ExpectGPUs = a.output.site.Expect.GPUs
 			return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
 				defer wipeProgress()
 				return gpu.Test(ctx, options)

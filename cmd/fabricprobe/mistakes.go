@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"fabricprobe/cmd/fabricprobe/internal/site"
+	"fabricprobe/internal/atomicfile"
 	"fabricprobe/internal/lists"
 )
 
@@ -21,7 +24,26 @@ func refuseMistakes(cmd *cobra.Command, args []string) (err error) {
 			err = fmt.Errorf("--%s needs a value, and is followed by %s", flag.Name, next)
 		}
 	})
+	protectInputs(cmd, args)
 	return cmp.Or(err, refuseOverwrite(namedFiles(cmd, args)))
+}
+
+// protectInputs covers the files that no flag names: standard input, the settings, and a wrapped job's program and arguments.
+func protectInputs(cmd *cobra.Command, args []string) {
+	protect := func(what string, paths ...string) {
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil {
+				atomicfile.Protect(info, what)
+			}
+		}
+	}
+	protect("standard input", "/proc/self/fd/0")
+	protect("the site file", site.DefaultPath)
+	protect("one of the job's files of settings", "/etc/nccl.conf", os.Getenv("NCCL_CONF_FILE"), os.Getenv("NCCL_TOPO_FILE"))
+	if strings.Contains(cmd.Use, "CMD") && len(args) > 0 {
+		program, _ := exec.LookPath(args[0])
+		protect("named in the job's command", append(strings.Fields(strings.Join(args, " ")), append(args, program)...)...)
+	}
 }
 
 func flagValues(flag *pflag.Flag) []string {

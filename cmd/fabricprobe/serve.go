@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/signal"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -74,12 +76,39 @@ func serveNetwork(ctx context.Context, options pair.ServeOptions, secretFile str
 		options.Secret = pair.NewSecret()
 		prefix = secretVariable + "=" + options.Secret + " "
 	}
-	options.Log = func(line string) { fmt.Fprintln(os.Stderr, safetext.Terminal(line)) }
+	var flush func()
+	options.Log, flush = unblockingLog(os.Stderr)
+	defer flush()
 	options.Ready = func(address net.Addr) {
 		fmt.Fprintf(os.Stderr, "Listening on %v. On the other node, run:\n", address)
 		fmt.Printf("%sfabricprobe pair %s\n", prefix, safetext.Shell(dialName(address)))
 	}
 	return pair.Serve(ctx, options)
+}
+
+// unblockingLog drops lines while nobody reads them, so that a full pipe stops no test. flush waits a moment for the rest.
+func unblockingLog(to io.Writer) (log func(string), flush func()) {
+	const backlog, patience = 256, time.Second
+	lines, flushed := make(chan string, backlog), make(chan struct{})
+	go func() {
+		defer close(flushed)
+		for line := <-lines; line != ""; line = <-lines {
+			fmt.Fprint(to, line)
+		}
+	}()
+	send := func(line string) {
+		select {
+		case lines <- line:
+		default:
+		}
+	}
+	return func(line string) { send(safetext.Terminal(line) + "\n") }, func() {
+		send("")
+		select {
+		case <-flushed:
+		case <-time.After(patience):
+		}
+	}
 }
 
 // dialName returns what a caller should type to reach a listener.

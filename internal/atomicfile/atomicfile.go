@@ -9,9 +9,24 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
+	"syscall"
 )
 
-// Write replaces the file at path with data. A new file gets mode 0644 less the umask; an old one keeps its mode.
+// inputs holds the files that Protect was given, each with what it is.
+var inputs sync.Map
+
+type fileID struct{ device, inode uint64 }
+
+func idOf(info fs.FileInfo) fileID {
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	return fileID{stat.Dev, stat.Ino}
+}
+
+// Protect keeps this process from replacing a file that it reads, under any name. what follows "it is".
+func Protect(info fs.FileInfo, what string) { inputs.LoadOrStore(idOf(info), what) }
+
+// Write replaces the file at path with data. A new file gets mode 0644 less the umask; an old one keeps its mode and owner.
 // /dev/null takes anything, for those who want only the exit status.
 func Write(path string, data []byte) error {
 	if path == os.DevNull {
@@ -45,27 +60,49 @@ func Check(path string) error {
 }
 
 func createBeside(path string) (*os.File, error) {
-	mode, keepMode := fs.FileMode(0o644), false
-	switch old, err := os.Lstat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
+	old, err := replaceable(path)
+	if err != nil {
 		return nil, cannotWrite(path, err)
-	case old.Mode()&fs.ModeSymlink != 0:
-		return nil, cannotWrite(path, errors.New("it is a symbolic link"))
-	case !old.Mode().IsRegular():
-		return nil, cannotWrite(path, errors.New("it is not a regular file"))
-	default:
-		mode, keepMode = old.Mode().Perm(), true
+	}
+	mode := fs.FileMode(0o644)
+	if old != nil {
+		mode = old.Mode().Perm()
 	}
 	dir, _ := filepath.Split(path)
 	temp, err := os.OpenFile(dir+".fabricprobe-"+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return nil, cannotWrite(path, err)
 	}
-	if keepMode {
-		_ = temp.Chmod(mode) // Undoes the umask, where the file system has modes.
+	if old == nil {
+		return temp, nil
+	}
+	_ = temp.Chmod(mode) // Undoes the umask, where the file system has modes.
+	if owner, _ := old.Sys().(*syscall.Stat_t); temp.Chown(int(owner.Uid), int(owner.Gid)) != nil {
+		if made, err := temp.Stat(); err != nil || made.Sys().(*syscall.Stat_t).Uid != owner.Uid {
+			_, _ = temp.Close(), os.Remove(temp.Name())
+			return nil, cannotWrite(path, fmt.Errorf("it belongs to user %d", owner.Uid))
+		}
 	}
 	return temp, nil
+}
+
+// replaceable returns the file at path, or nil if there is none.
+func replaceable(path string) (fs.FileInfo, error) {
+	switch old, err := os.Lstat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case old.Mode()&fs.ModeSymlink != 0:
+		return nil, errors.New("it is a symbolic link")
+	case !old.Mode().IsRegular():
+		return nil, errors.New("it is not a regular file")
+	default:
+		if what, read := inputs.Load(idOf(old)); read {
+			return nil, fmt.Errorf("it is %s: name another file", what)
+		}
+		return old, nil
+	}
 }
 
 // cannotWrite names the user's path, and not the temporary file's.

@@ -11,6 +11,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/env"
+	"fabricprobe/probe/internal/check/checktest"
 	"fabricprobe/test/machine"
 )
 
@@ -87,6 +88,9 @@ func fixUntilClean(t *testing.T, from string, settings map[string]string) {
 				}
 			}
 			return
+		}
+		if slices.ContainsFunc(report.Findings, checktest.Drastic) {
+			t.Errorf("a setting is blamed on the node:\n%s", text(report))
 		}
 		if slices.Contains(fixed, fault.Summary) {
 			t.Fatalf("the fix does not work, with %v:\n%s", settings, text(report))

@@ -12,9 +12,11 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	diffcheck "fabricprobe/probe/internal/check/diff"
 	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/gpurun"
+	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/measure/gpuwork"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/nic"
@@ -28,6 +30,8 @@ type Options struct {
 	Force bool
 	// Fabric names the ports that jobs use, where the fastest are not those.
 	Fabric []string
+	// ExpectGPUs is the count of GPUs of a healthy node.
+	ExpectGPUs *int
 	// Progress, if set, is told of each step as it starts.
 	Progress func(step string)
 }
@@ -70,7 +74,8 @@ func (o Options) test(ctx context.Context, node *facts.Node, agent *nic.Agent) (
 	record.Registrations = r.register(ctx, agent, record.Host, record.Peer)
 
 	result, graded := suite.GPUTests(&check.Facts{Node: node, Fabric: r.fabric, GPURun: record, DirectFailures: record.Refusals()})
-	result.AddTo(r.report)
+	expected := &check.Facts{Node: node, Fabric: r.fabric, Profile: profile.New(node, r.fabric), ExpectGPUs: o.ExpectGPUs}
+	result.Append(check.Run(expected, diffcheck.Expected)).AddTo(r.report)
 	r.report.GPUTests = graded
 	r.report.Settle()
 	return r.report, nil

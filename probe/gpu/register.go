@@ -91,6 +91,7 @@ func (r *run) tryPort(ctx context.Context, agent *nic.Agent, gpu pcie.Address, p
 	lane := wire.Lane{Device: port.Device.Name, ID: laneID}
 	reply, err := wire.Open.Ask(ctx, agent, wire.OpenRequest{
 		Lane: lane, Layout: wire.Layout{MaxSize: trialSize, Slots: 1}, Port: port.Number, QPs: 1, Depth: 1, Receives: true, GPU: gpu,
+		ReleaseGPU: facts.Exclusive(r.node.NVIDIA.GPU(gpu)),
 	})
 	if err == nil {
 		_, err = wire.Close.Ask(ctx, agent, lane)

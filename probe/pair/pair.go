@@ -7,6 +7,7 @@ package pair
 import (
 	"cmp"
 	"context"
+	"os"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
@@ -77,9 +78,10 @@ func (p *prepared) run(ctx context.Context, ends ...wire.End) (*probe.Report, er
 	if job := p.job[:len(record.Nodes())]; p.JobOn != nil {
 		var selection check.Selection
 		// The reach test has shown what the routing tables only suggest. An unknown value is still listed as unchecked.
-		if record.Matched && record.WholeFabric() && !job[0].Get("NCCL_CROSS_NIC").Unknown {
+		if record.Matched && record.WholeFabric() && !record.SparedBusy && !job[0].Get("NCCL_CROSS_NIC").Unknown {
 			selection.Without = check.Rules{envcheck.CrossNIC}
 		}
+		record.UCXOverTCP = !job[0].HasTransport("ib")
 		result.Append(envcheck.Judge(selection, job))
 		notes = lists.AddNew(notes, describe.EnvNotes(job)...)
 	}
@@ -97,6 +99,7 @@ type prepared struct {
 
 func prepare(ctx context.Context, o Options) (*prepared, error) {
 	p := &prepared{Options: pairtest.Options{Plan: o.plan(), StallLimit: nic.StallLimit(ctx), Progress: o.Progress}}
+	p.Plan.UCXOverTCP = !(&jobenv.Settings{List: []jobenv.Setting{{Name: jobenv.UCXTLS, Value: os.Getenv(jobenv.UCXTLS)}}}).HasTransport("ib")
 	if !o.FromEnv {
 		return p, nil
 	}
@@ -121,6 +124,7 @@ func ncclChoices(settings *jobenv.Settings) *pairrun.Job {
 	job := &pairrun.Job{
 		Ports: lists.Map(settings.NCCLPorts, jobenv.Choice.Name), GIDIndex: map[string]int{},
 		TrafficClass: link.TrafficClass, SL: link.SL, PKeyIndex: link.PKeyIndex, QPs: link.QPs, CrossNIC: link.CrossNIC,
+		NCCLMinor: settings.Version.Minor,
 	}
 	for _, port := range settings.Ports {
 		job.GIDIndex[port.Name()] = settings.NCCLChoice(port).GIDIndex

@@ -21,7 +21,7 @@ import (
 )
 
 // planted is an end that answers a reach test from a test machine's facts. Ports reach each other within a /24, unless dead.
-func planted(t *testing.T, host *machine.Node, dead string) wire.End {
+func planted(t *testing.T, host *machine.Node, dead string) wire.Handlers {
 	node := checktest.Node(t, host.Tar(t))
 	inventory := facts.VerbsInventory{Host: node.Name, Kernel: node.Name}
 	for _, device := range node.RDMA {
@@ -32,6 +32,7 @@ func planted(t *testing.T, host *machine.Node, dead string) wire.End {
 	answer(end, wire.Survey, inventory)
 	answer(end, wire.Open, wire.OpenReply{})
 	answer(end, wire.Write, wire.WriteReply{Transfer: pairrun.Transfer{Elapsed: 1, Flows: []pairrun.Flow{{Writes: 1, Elapsed: 1}}}})
+	answer(end, wire.Usage, rdma.Usage{})
 	answer(end, wire.Close, wire.Nothing{})
 	wire.Facts.Answer(end, func(context.Context, wire.Nothing) (json.RawMessage, error) { return source.EncodeSnapshot(node) })
 	wire.Connect.Answer(end, func(_ context.Context, request wire.ConnectRequest) (wire.Nothing, error) {
@@ -63,7 +64,7 @@ func reachTest(t *testing.T, options Options, ends ...wire.End) *probe.Report {
 
 func wantSettings(t *testing.T, report *probe.Report, ports ...string) {
 	t.Helper()
-	const form = "[{NCCL_IB_HCA =%[1]s} {NCCL_CROSS_NIC 0} {NCCL_IB_GID_INDEX 3} {UCX_NET_DEVICES %[1]s}]"
+	const form = "[{NCCL_IB_HCA =%[1]s} {NCCL_CROSS_NIC 0} {UCX_NET_DEVICES %[1]s} {UCX_IB_ROCE_LOCAL_SUBNET y}]"
 	got := lists.Map(report.Settings, func(node probe.NodeSettings) string { return fmt.Sprint(node.Variables) })
 	if want := lists.Map(ports, func(list string) string { return fmt.Sprintf(form, list) }); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -110,6 +111,49 @@ func TestTheRailsReport(t *testing.T) {
 	for _, unwanted := range []string{"recabling", "rdma.rate-low", "env.cross-nic"} {
 		if said := fmt.Sprint(report.Findings); strings.Contains(said, unwanted) {
 			t.Errorf("%s is in %s", unwanted, said)
+		}
+	}
+}
+
+func TestSettingsFitTheJob(t *testing.T) {
+	first, second := machine.RailsReport()
+	options := Options{FromEnv: true, Launch: "UCX_TLS=tcp NCCL_IB_GID_INDEX=3 ./train", NCCLVersion: "2.18"}
+	got := fmt.Sprint(reachTest(t, options, planted(t, first, ""), planted(t, second, "")).Settings)
+	if strings.Contains(got, "UCX") || !strings.Contains(got, "{NCCL_IB_GID_INDEX 3}") {
+		t.Error(got)
+	}
+}
+
+func TestABusyPortIsNotProbedAcrossRails(t *testing.T) {
+	first, second := machine.RailsReport()
+	near := planted(t, first, "")
+	answer(near, wire.Usage, rdma.Usage{Holders: []rdma.Holder{{PID: 7}}})
+	report := reachTest(t, Options{}, near, planted(t, second, ""))
+	if len(report.Links) != 4 || slices.ContainsFunc(report.Links, func(l probe.Link) bool { return l.Status != probe.LinkOK }) {
+		t.Errorf("%+v", report.Links)
+	}
+}
+
+func TestWhatIsNotSupportedIsNoFault(t *testing.T) {
+	for phrase, plant := range map[string]func(n *machine.Node, host int){
+		"EFA": func(n *machine.Node, _ int) { n.At(machine.HGXNIC(0)).Driver = "efa" },
+		"iWARP": func(n *machine.Node, _ int) {
+			n.File(n.At(machine.HGXNIC(0)).Dir()+"/infiniband/mlx5_0/node_type", "4: RNIC\n")
+		},
+		"router": func(n *machine.Node, host int) {
+			n.NIC("mlx5_0").InfiniBand, n.NIC("mlx5_0").PKeys = true, []uint16{0xffff}
+			n.File(n.At(machine.HGXNIC(0)).Dir()+"/infiniband/mlx5_0/ports/1/gids/0", fmt.Sprintf("fec0:0:0:%d:1:2:3:4\n", host))
+		},
+	} {
+		var ends []wire.End
+		for host := 1; host <= 2; host++ {
+			n := machine.RoCEHGX(host)
+			plant(n, host)
+			ends = append(ends, planted(t, n, ""))
+		}
+		report := reachTest(t, Options{Fabric: []string{"mlx5_0"}}, ends...)
+		if said := fmt.Sprint(report.Unchecked); report.Count(probe.Fail) > 0 || !strings.Contains(said, phrase) {
+			t.Errorf("%s: %+v %s", phrase, report.Findings, said)
 		}
 	}
 }

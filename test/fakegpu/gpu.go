@@ -16,6 +16,7 @@ const (
 // NVML's numbers for the fields of a GPU.
 const (
 	Prohibited = 2 // ComputeMode
+	Exclusive  = 3
 
 	FabricInProgress = 2 // FabricState
 	FabricCompleted  = 3

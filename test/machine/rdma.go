@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -58,6 +59,10 @@ type NIC struct {
 
 	PKeys    []uint16
 	Counters map[string]uint64
+	// OwnCounters names the counters that the driver has beside the usual ones.
+	OwnCounters []string
+	// NetdevGbps is the interface's speed, if it shows one.
+	NetdevGbps int
 }
 
 // AddRoCE gives the function at a PCI address an active Ethernet RDMA device.
@@ -170,6 +175,9 @@ func (nic *NIC) renderPort(attribute attributeWriter, index int) {
 	for _, name := range []string{"out_of_sequence", "packet_seq_err", "np_cnp_sent"} {
 		attribute("hw_counters/"+name, "%d", nic.Counters[name])
 	}
+	for _, name := range nic.OwnCounters {
+		attribute("hw_counters/"+name, "%d", nic.Counters[name])
+	}
 	attribute("hw_counters/lifespan", "12")
 }
 
@@ -199,6 +207,7 @@ func (nic *NIC) renderNetdev(m *Machine, function *Function) {
 	netdev := func(dir, name string, up bool) {
 		m.Symlink("sys/class/net/"+name, dir)
 		m.File(dir+"/mtu", fmt.Sprintln(nic.MTU))
+		m.File(dir+"/speed", fmt.Sprintln(cmp.Or(1000*nic.NetdevGbps, -1)))
 		m.File(dir+"/operstate", map[bool]string{true: "up\n", false: "down\n"}[up])
 		m.File(dir+"/flags", map[bool]string{true: "0x1002\n", false: "0x1003\n"}[nic.State == SwitchedOff])
 		m.File(dir+"/carrier_down_count", fmt.Sprintln(nic.CarrierLosses))

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 
 	"fabricprobe/internal/lists"
@@ -98,8 +99,13 @@ func (r *Result) OnHost(host string) *Result {
 	return r
 }
 
-// AddTo puts the result in a report.
+// AddTo puts the result in a report. What two runs of checks say alike, as of two ends on one node, is said once.
 func (r *Result) AddTo(report *probe.Report) {
-	report.Findings = append(report.Findings, lists.Map(r.Findings, func(f Finding) probe.Finding { return f.Finding })...)
+	for _, same := range lists.GroupBy(r.Findings, func(f Finding) string { return fmt.Sprint(f.Rule, f.Host, f.Subjects, f.Summary) }) {
+		for _, f := range same[1:] {
+			same[0].Evidence = lists.AddNew(slices.Clip(same[0].Evidence), f.Evidence...)
+		}
+		report.Findings = append(report.Findings, same[0].Finding)
+	}
 	report.Unchecked, report.Notes = append(report.Unchecked, r.Unchecked...), append(report.Notes, r.Notes...)
 }

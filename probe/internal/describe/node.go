@@ -4,6 +4,7 @@ package describe
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"fabricprobe/cuda/gpuinfo"
@@ -69,6 +70,9 @@ func describePort(node *facts.Node, port facts.Port, fabric bool) probe.Port {
 	if netdev := node.Network.Netdev(port.Netdev); netdev != nil {
 		described.NetdevMTU = netdev.MTU
 	}
+	described.Counters = maps.Clone(port.Counters)
+	trouble := lists.Map(rdma.CountersOf(rdma.TroubleKinds), func(c rdma.Counter) string { return c.Name })
+	maps.DeleteFunc(described.Counters, func(name string, _ uint64) bool { return !slices.Contains(trouble, name) })
 	if best, ok := port.BestGID(); ok {
 		described.GIDIndex = new(best.Index)
 	}

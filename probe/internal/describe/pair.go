@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -101,48 +100,6 @@ func bothWays(total, other probe.Bandwidth) probe.Bandwidth {
 	return total
 }
 
-func jobSettings(run *pairrun.Run) (settings []probe.NodeSettings) {
-	works := func(t *pairrun.Trial) bool {
-		return t.Carries && t.Failure == nil && !t.SharesPort || t.Alternative != nil
-	}
-	rails := lists.Filter(run.Rails(), works)
-	if !run.WholeFabric() || len(rails) == 0 {
-		return nil
-	}
-	rails = pairrun.Fastest(rails)
-	crossNIC := "2"
-	if isolated, broken := run.Crossings(); len(isolated)+len(broken) > 0 {
-		crossNIC = "0"
-		if pairrun.KnownOutOfOrder(rails) {
-			return nil // No setting lines such rails up.
-		}
-	}
-	paths := lists.Map(rails, func(t *pairrun.Trial) *pairrun.Path { return cmp.Or(t.Alternative, &t.Path) })
-	for at, e := range run.Ends {
-		var ports []string
-		var gids, pkeys []int
-		for _, path := range paths {
-			side := path.Sides[at]
-			ports, gids, pkeys = lists.AddNew(ports, side.Name()), lists.AddNew(gids, side.GID.Index), lists.AddNew(pkeys, side.PKeyIndex)
-		}
-		list := strings.Join(ports, ",")
-		variables := []probe.Variable{{Name: "NCCL_IB_HCA", Value: "=" + list}, {Name: "NCCL_CROSS_NIC", Value: crossNIC}}
-		setIf := func(needed bool, name string, value int) {
-			if needed {
-				variables = append(variables, probe.Variable{Name: name, Value: strconv.Itoa(value)})
-			}
-		}
-		// Each of these holds for all of a node's NICs, so where they differ the library must be left to choose.
-		setIf(len(gids) == 1 && paths[0].Sides[at].IsEthernet(), "NCCL_IB_GID_INDEX", gids[0])
-		setIf(len(pkeys) == 1 && pkeys[0] != 0, "NCCL_IB_PKEY", pkeys[0])
-		setIf(paths[0].TrafficClass != 0, "NCCL_IB_TC", paths[0].TrafficClass)
-		setIf(paths[0].SL != 0, "NCCL_IB_SL", paths[0].SL)
-		variables = append(variables, probe.Variable{Name: "UCX_NET_DEVICES", Value: list})
-		settings = append(settings, probe.NodeSettings{Host: e.Host, Variables: variables})
-	}
-	return settings
-}
-
 // PairNotes say what was picked and assumed in a pair test.
 func PairNotes(run *pairrun.Run) (notes []string) {
 	noteIf := func(holds bool, format string, args ...any) {
@@ -162,11 +119,21 @@ func PairNotes(run *pairrun.Run) (notes []string) {
 			prose.Bytes(int64(t.ShrunkSize)), t.ShrunkDepth)
 		noteIf(slices.ContainsFunc(t.Judged(false), unfair),
 			"Speed is held against the ceiling only for writes of 64 KiB or more, with 1 MiB in flight, for 20 ms or longer.")
+		for at, side := range t.Sides {
+			path, _ := t.PCIePath(at, probe.GPUMemory)
+			unsure := t.GPUs[at] != nil && !facts.Beside(path.Distance)
+			noteIf(unsure, "GPU memory has no pass mark where its way to the NIC leads through a CPU, or is not known.")
+			noteIf(unsure && run.GPU == "" && len(side.End.Tree.GPUs()) > 1,
+				"On %s no GPU is seen to be beside the NIC, so the choice of GPU is a guess. --gpu names one.", side.End.Host)
+		}
 		for _, usage := range t.Usage {
 			noteIf(usage.Unlisted != "" && usage.Gbps == nil && len(t.Readings) > 0,
 				"Whether a job was using a port could not be told: %s.", usage.Unlisted)
 		}
 	}
+	isolated, _ := run.Crossings()
+	noteIf(len(isolated) > 0, "The probes between rails that are apart have raised the ports' retry and time-out counters.")
+	noteIf(run.SparedBusy, "A port that a job is using was not tried against the other rails, which would raise its error counters.")
 	noteIf(run.SkipVerify, "Payloads were not checked.")
 	if run.Ends[pairrun.Local].Job == nil {
 		return notes

@@ -95,6 +95,11 @@ func countNVLinks(gpu *gpuinfo.GPU, counts func(gpuinfo.NVLink) bool) int {
 // InMIGMode reports whether a GPU is known to be split into instances.
 func InMIGMode(gpu *gpuinfo.GPU) bool { return gpu.MIG != nil && *gpu.MIG }
 
+// Exclusive reports whether a GPU, which may be nil, takes only one process at a time.
+func Exclusive(gpu *gpuinfo.GPU) bool {
+	return gpu != nil && strings.HasPrefix(gpu.ComputeMode, "exclusive")
+}
+
 // AnyInMIGMode reports whether a GPU is split into instances. CUDA may then show no whole GPU.
 func (n *NVIDIA) AnyInMIGMode() bool {
 	return slices.ContainsFunc(n.GPUs, func(gpu gpuinfo.GPU) bool { return InMIGMode(&gpu) })

@@ -140,6 +140,15 @@ func NearestGPU(tree *pcie.Tree, gpus []*pcie.Function, function *pcie.Function)
 	return rank, nearest
 }
 
+// Remoteness is the distance to choose by. Where the source lacks the bridges, one NUMA node still beats two.
+func Remoteness(tree *pcie.Tree, a, b *pcie.Function) pcie.Distance {
+	distance := tree.Distance(a, b)
+	if distance == pcie.Unplaced && a.NUMA != nil && b.NUMA != nil {
+		return pcie.NODE
+	}
+	return distance
+}
+
 // PortNames returns each port's name.
 func PortNames(ports []Port) []string { return lists.Map(ports, Port.Name) }
 

@@ -48,7 +48,7 @@ func TestHealthCheckDrainsOnStatus1Only(t *testing.T) {
 		write(t, filepath.Join(dir, "fabricprobe"), fmt.Sprintf("#!/bin/sh\ncat <<'END'\n%s\nEND\nexit %d\n", line, c.status))
 
 		result := harness.Command{Path: deployed(t, "fabricprobe-health-check"), Dir: dir,
-			Env: []string{"PATH=" + dir, "SLURMD_NODENAME=n7"}}.Run(t)
+			Env: []string{"PATH=" + dir, "SLURMD_NODENAME=n7", "FABRICPROBE_STATE=" + dir + "/state"}}.Run(t)
 		data, err := os.ReadFile(filepath.Join(dir, "calls"))
 		calls := string(data)
 		if err != nil || result != (harness.Result{}) || strings.Contains(calls, "scontrol|update") != c.drains ||
@@ -96,5 +96,18 @@ tests:
 `, deployed(t, "fabricprobe-alerts.yml"), &series))
 	if result := (harness.Command{Path: "promtool", Args: []string{"test", "rules", test}}).Run(t); result.Status != 0 {
 		t.Error(result)
+	}
+}
+
+func TestHealthCheckFindsSlurmBesideItsDaemonAndJudgesGrowth(t *testing.T) {
+	dir := t.TempDir()
+	const script = `mkdir bin sbin tools && cp /bin/sh sbin/slurmd && cp record bin/scontrol && cp record tools/fabricprobe &&
+ln -s /bin/true tools/logger && PATH=$PWD/tools FABRICPROBE_STATE=$PWD/run/state sbin/slurmd -c '"$0"; :' "$0" && cat calls`
+	write(t, filepath.Join(dir, "record"), "#!/bin/sh\necho $0 \"$@\" >>calls\n[ $1 != node ]\n")
+	result := harness.Command{Path: "sh", Args: []string{"-c", script, deployed(t, "fabricprobe-health-check")}, Dir: dir}.Run(t)
+	for _, want := range []string{"sbin/../bin/scontrol update nodename=", "--since " + dir + "/run/state --save " + dir + "/run/state"} {
+		if !strings.Contains(result.Stdout, want) {
+			t.Errorf("%q is not in %v", want, result)
+		}
 	}
 }

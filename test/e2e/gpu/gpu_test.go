@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -278,5 +279,29 @@ func TestEnvAndTrafficLeaveNVMLAlone(t *testing.T) {
 		if result := fabricprobe(t, driver.Env(), strings.Fields(command)...); result.Status == 2 || driver.StartedNVML() != starts {
 			t.Errorf("%s: NVML started: %v\n%s", command, driver.StartedNVML(), result)
 		}
+	}
+}
+
+func TestNICsTakeTurnsWithAGPUInExclusiveMode(t *testing.T) {
+	t.Parallel()
+	one := func(c *fakegpu.Config) {
+		c.GPUs = c.GPUs[:1]
+		c.GPUs[0].ComputeMode = fakegpu.Exclusive
+	}
+	got := report(t, slices.Concat(standIns(t, one).Env(), simdev.NewFabric(t).Env(simulatedNICs())), "gpu", "--fabric", "mlx5_0,mlx5_1")
+	if expectFaults(t, got); len(got.Registrations) != 2 || got.Registrations[1].Route == "" {
+		t.Errorf("%+v", got.Registrations)
+	}
+}
+
+func TestTheSitesCountOfGPUsHolds(t *testing.T) {
+	t.Parallel()
+	site := filepath.Join(t.TempDir(), "site.toml")
+	if err := os.WriteFile(site, []byte("expect.gpus = 99\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	result := harness.Command{Args: []string{"gpu", "--config", site}, Env: standIns(t).Env()}.Run(t)
+	if result.Status != 1 || !strings.Contains(result.Stdout, "diff.gpu-count") {
+		t.Error(result)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"fabricprobe/probe"
 	"fabricprobe/test/simdev"
@@ -242,4 +243,10 @@ func TestTextFitsAndShowsTheResult(t *testing.T) {
 			t.Errorf("too wide, or coloured: %q", line)
 		}
 	}
+}
+
+func TestALinkThatOneQPCannotFillIsARemark(t *testing.T) {
+	r := newRig(t, 1).paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
+	r.b.Faults = []simdev.Fault{simdev.SlowQP{Gbps: 4.9}}
+	wantText(t, wantFindings(t, r.pair("--test", "bw"), "info pair.slow mlx5_0:1")[0], "on one QP")
 }

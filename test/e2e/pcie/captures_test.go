@@ -85,3 +85,18 @@ func TestNoHexDumpRaisesAnAlarm(t *testing.T) {
 		}
 	}
 }
+
+func TestRealListingsThatAreCutOrPartial(t *testing.T) {
+	firstLines := strings.Join(strings.SplitAfter(capture(t, hgxCapture), "\n")[:1000], "")
+	for _, text := range []string{firstLines, capture(t, "bad-input/lspci-cut-in-switch.txt")} {
+		if r := report(t, "node", text, 0); r.Verdict != probe.VerdictIncomplete {
+			t.Errorf("the verdict is %s", r.Verdict)
+		}
+	}
+	if r := report(t, "topo", capture(t, "tickets/vvvxxx-acs/lspci-nnDvvvxxx.txt"), 1); r.Findings[0].Rule != "pcie.acs-redirect" {
+		t.Errorf("%+v", r.Findings)
+	}
+	if best := bestNICs(report(t, "topo", capture(t, "tickets/best-nic/lspci.txt"), 0)); best[0] != "0000:31:00.0" {
+		t.Errorf("the best NICs are %q", best)
+	}
+}

@@ -1,8 +1,10 @@
 // The stand-in CUDA driver: devices, contexts and events.
 #ifndef NO_CUDA
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 
 #include "cuda.h"
 
@@ -88,14 +90,29 @@ EXPORT int cuDeviceCanAccessPeer(int *can, int ordinal, int peer)
 	return 0;
 }
 
+static int turns[MAX_GPUS];
+
+// A GPU in exclusive mode belongs to the process that has its file locked.
+static int take_turn(int gpu)
+{
+	char name[4096];
+
+	snprintf(name, sizeof name, "%s.turn%d", getenv("FAKEGPU_LOG"), gpu);
+	if (!turns[gpu])
+		turns[gpu] = open(name, O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+	return flock(turns[gpu], LOCK_EX | LOCK_NB) == 0;
+}
+
 EXPORT int cuDevicePrimaryCtxRetain(struct context **context, int ordinal)
 {
-	enum { PROHIBITED = 2 };
+	enum { PROHIBITED = 2, EXCLUSIVE = 3 };
 	int gpu = gpu_of(ordinal), failure = planted(__func__, gpu, NO_GPU);
 
 	if (failure)
 		return failure;
 	if (gpus[gpu].compute_mode == PROHIBITED)
+		return UNAVAILABLE;
+	if (gpus[gpu].compute_mode == EXCLUSIVE && contexts[gpu].users == 0 && !take_turn(gpu))
 		return UNAVAILABLE;
 	record("open", gpu);
 	*context = &contexts[gpu];
@@ -109,7 +126,8 @@ EXPORT int cuDevicePrimaryCtxRelease_v2(int ordinal)
 
 	if (context->users == 0)
 		return INVALID_CONTEXT;
-	context->users--;
+	if (--context->users == 0 && turns[gpu_of(ordinal)])
+		flock(turns[gpu_of(ordinal)], LOCK_UN);
 	return 0;
 }
 

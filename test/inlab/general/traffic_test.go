@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"fabricprobe/probe"
@@ -16,9 +17,11 @@ var trafficCases = []labCase{
 	{"the idle rail is named", testIdleRail},
 	{"two busy rails pass", testBothRails},
 	{"a TCP job sends no RDMA", testNoRDMA},
+	{"a receiver that has stopped", testStoppedReceiver},
 	{"live on a terminal", testLive},
 	{"a process's own limits and settings", testProcess},
 	{"real UCX does what env predicts", testUCXDoesWhatEnvPredicts},
+	{"real UCX works with the settings that pair prints", testUCXWorksWithPairsSettings},
 }
 
 // serveWrites starts ib_write_bw on n2, and returns the command for its client.
@@ -73,6 +76,18 @@ func testNoRDMA(t *testing.T, l *lab.Lab) {
 	report := run(t, l, wrapped("head -c 8M /dev/zero >/dev/tcp/"+l.Node(2).Address(0)+"/7000"), "traffic.no-rdma rxe0:1,rxe1:1")
 	if len(report.Findings) == 0 || !strings.HasPrefix(report.Findings[0].Evidence[0], lab.Netdev(0)+" carried") {
 		t.Errorf("the interface is not named: %+v", report.Findings)
+	}
+}
+
+func testStoppedReceiver(t *testing.T, l *lab.Lab) {
+	const command = "exec stdbuf -oL ib_send_bw -x 1 -F -D 600 -s 4096 -r 16 -t 8 -u 18 -p 18520 -d rxe0"
+	receiver := l.Node(2).Start(t, command)
+	l.Node(2).WaitListening(t, 18520)
+	l.Node(1).Start(t, command+" n2").WaitOutput(t, "#bytes")
+	receiver.Signal(t, syscall.SIGSTOP)
+	if result := l.Node(1).Run(t, "fabricprobe traffic -D 2"); !strings.Contains(result.Stdout, "not ready") ||
+		strings.Contains(result.Stdout, "carried the traffic") {
+		t.Error(result)
 	}
 }
 

@@ -63,3 +63,18 @@ func testUCXDoesWhatEnvPredicts(t *testing.T, l *lab.Lab) {
 		}
 	}
 }
+
+func testUCXWorksWithPairsSettings(t *testing.T, l *lab.Lab) {
+	const swap = "rdma dev set rxe0 name spare; rdma dev set rxe1 name rxe0; rdma dev set spare name rxe1"
+	const token = "FABRICPROBE_TOKEN=a-secret-that-is-long-enough-to-be-taken "
+	l.Node(2).MustRun(t, swap)
+	defer l.Node(2).MustRun(t, swap)
+	l.Node(2).Start(t, token+"exec fabricprobe serve --once").WaitOutput(t, "fabricprobe pair")
+	settings := "UCX_IB_ROCE_LOCAL_SUBNET=n"
+	for _, v := range l.Node(1).Run(t, token+"fabricprobe pair n2 --test reach --json").Report(t).Settings[0].Variables {
+		settings += " " + v.Name + "=" + v.Value
+	}
+	if outcome, client := runUCX(t, l, 13399, settings); outcome != "rdma" {
+		t.Errorf("with %s: %v", settings, client)
+	}
+}

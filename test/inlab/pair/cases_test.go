@@ -5,6 +5,7 @@ package pair_test
 import (
 	"fmt"
 	"syscall"
+	"time"
 
 	"fabricprobe/test/lab"
 )
@@ -59,7 +60,7 @@ var diagnoses = []struct {
 		f.RunAll(f.t, "ip -6 neigh flush all")
 		report := f.pair("--from-env --launch 'mpirun -x NCCL_IB_GID_INDEX=0 -x NCCL_CROSS_NIC=0 ./train'")
 		f.wantFindings(report, "fail pair.unreachable rxe0:1,rxe1:1", "warn env.gid-index NCCL_IB_GID_INDEX,rxe0:1,rxe1:1")
-		f.wantText(report, "with the link-local GID that was given", "GID index 1 on n1 and 1 on n2", "export NCCL_IB_GID_INDEX=1")
+		f.wantText(report, "with the link-local GID that was given", "GID index 1 on n1 and 1 on n2", "Remove NCCL_IB_GID_INDEX")
 	}},
 	{"UDP 4791 dropped", reach, func(f *fabric) {
 		f.Drop(f.t, lab.All(lab.OnRail(1), lab.RoCE))
@@ -94,6 +95,23 @@ var diagnoses = []struct {
 		f.wantFindings(report, "warn pair.slow rxe1:1")
 		f.wantRails(report, "rxe0-rxe0 ok", "rxe1-rxe1 slow")
 		f.wantText(report, "n2 rxe1:1 to n1 rxe1:1", "on its sibling rails")
+	}},
+	{"outages that retries hide", bandwidth, func(f *fabric) {
+		wait := f.start("-d rxe1 --remote-device rxe1 -D 8 -t 16")
+		f.awaitLoad(1)
+		time.Sleep(3 * time.Second) // past the warm-up
+		f.Drop(f.t, lab.OnRail(1))
+		time.Sleep(3 * time.Second)
+		f.Drop(f.t, nil)
+		report := wait()
+		f.wantFindings(report, "warn pair.intermittent rxe1:1")
+		f.wantText(report, "nothing got through for", "completer_retry_err +")
+	}},
+	{"a job whose QPs are not listed", fewWrites, func(f *fabric) {
+		f.Node(2).Start(f.t, "exec </dev/infiniband/uverbs1; echo open; exec sleep 600").WaitOutput(f.t, "open")
+		report := f.pair("")
+		f.wantFindings(report, "info pair.port-busy rxe1:1")
+		f.wantText(report, "(sleep) has the device of n2 rxe1:1 open", "not tried against the other rails")
 	}},
 	{"a link taken down", wholeTest, func(f *fabric) {
 		wait := f.start("")

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 
 	"github.com/BurntSushi/toml"
 
@@ -17,7 +18,12 @@ import (
 // DefaultPath is read when no file is named. It need not exist.
 const DefaultPath = "/etc/fabricprobe.toml"
 
-const maxBytes = 1 << 20
+const maxBytes, maxNesting = 1 << 20, 64
+
+var (
+	stringsAndComments = regexp.MustCompile(`(?s)""".*?"""|'''.*?'''|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#[^\n]*`)
+	nesting            = regexp.MustCompile(`[.[{]`)
+)
 
 // File is the content of a site file.
 type File struct {
@@ -58,6 +64,10 @@ func parse(from io.Reader) (File, error) {
 	}
 	if err != nil {
 		return File{}, err
+	}
+	// The parser's time and memory grow with the square of a key's depth.
+	if syntax := stringsAndComments.ReplaceAllString(string(data), ""); len(nesting.FindAllString(syntax, maxNesting+1)) > maxNesting {
+		return File{}, fmt.Errorf("it has more than the limit of %d dots and brackets outside its strings", maxNesting)
 	}
 	var file File
 	meta, err := toml.Decode(string(data), &file)

@@ -105,6 +105,8 @@ func names(members []*member) string {
 		one, many = "process ", "processes"
 	}
 	switch {
+	case len(all) == 1 && len(members) > 1:
+		return fmt.Sprintf("the %d instances of %s", len(members), all[0])
 	case len(all) == 1:
 		return all[0]
 	case len(all) <= 4:

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +22,16 @@ import (
 // fired and silent hold the names of the rules that a call of Want has shown to do so.
 var fired, silent sync.Map
 
+var (
+	drastic = regexp.MustCompile(`(?i)\b(drain|reboot|power-cycle|replace (the|it)|out of service)\b`)
+	// pointsAtHardware finds the rules whose evidence is of a node's own devices, firmware or cables.
+	pointsAtHardware = regexp.MustCompile(`^((pcie|gpu|node|verbs|diff|fleet)\.|rdma\.(port-down|rate-low|link-flap|counter-errors)|` +
+		`pair\.(corrupt|link-lost|packet-loss))`)
+)
+
+// Drastic reports whether a finding's fix costs the use of a node, or a part.
+func Drastic(f probe.Finding) bool { return slices.ContainsFunc(f.Fix, drastic.MatchString) }
+
 // Want fails the test on a missing and on a surplus entry. A finding is "SEVERITY RULE SUBJECT,SUBJECT", with * for
 // any subjects, and findings go in order. An unchecked rule is "unchecked RULE", which may go on to list its subjects.
 func Want(t testing.TB, result *check.Result, want ...string) {
@@ -32,6 +43,9 @@ func Want(t testing.TB, result *check.Result, want ...string) {
 			f.Subjects = []string{"*"}
 		}
 		got = append(got, strings.TrimSpace(line+strings.Join(f.Subjects, ",")))
+		if Drastic(f.Finding) && !pointsAtHardware.MatchString(f.Rule) {
+			t.Errorf("%s is no evidence against a node, and its fix is %q", f.Rule, f.Fix)
+		}
 		if !result.Ran.Has(f.Rule) {
 			t.Errorf("%s is raised by a check that does not list it", f.Rule)
 		}

@@ -15,7 +15,8 @@ var (
 	PortBusy = check.Define(check.Rule{
 		Name:  "pair.port-busy",
 		Title: "a job is using the port, so it was not loaded",
-		Checks: "Before a load, looks for connected QPs of other processes on both ports, and for traffic in their counters. A busy port " +
+		Checks: "Before a load, looks for other processes that have connected QPs on either port or its device open, " +
+			"and for traffic in its counters. A busy port " +
 			"gets the reach test only; the finding is an info, and the measurements are unchecked.",
 		Why: "A bandwidth test would slow the job down, and would itself read low.",
 		Fix: "Test when the job has ended, or pass --force.",
@@ -53,7 +54,11 @@ func (j *rail) busy() {
 			if holder.PID == 0 {
 				who = "A process of another container"
 			}
-			f.Notef("%s has %s on %v.", who, prose.Count(holder.QPs, "connected QP"), side)
+			if holder.QPs == 0 {
+				f.Notef("%s has the device of %v open, and may have QPs that the kernel does not list.", who, side)
+			} else {
+				f.Notef("%s has %s on %v.", who, prose.Count(holder.QPs, "connected QP"), side)
+			}
 		}
 		if gbps := t.Usage[at].Gbps; gbps != nil {
 			f.Notef("%v carries %s.", side, prose.Rate(*gbps))

@@ -2,6 +2,7 @@ package paircheck
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -20,7 +21,8 @@ var (
 		Checks: "Fails if, after warm-up and in two runs, writes of 64 KiB or more carry under 80% of the path's ceiling, or under " +
 			"--min-gbps. Where a PCIe link on the way cannot be read, that is only a warning. A path with no ceiling gets a warning " +
 			"under 40% of its sibling rails. So does a rail that loses a fifth of its speed when all run at once, unless a shared " +
-			"PCIe link accounts for it. A reading taken while the test's own loop was starved of CPU is unchecked.",
+			"PCIe link accounts for it. If one QP is slow and several are not, that is a remark. " +
+			"A reading taken while the test's own loop was starved of CPU is unchecked.",
 		Why: "A collective runs at the pace of its slowest link.",
 		Fix: "Run `fabricprobe node` on both ends for a degraded PCIe link or port rate, then check the cable and the switch port.",
 	})
@@ -56,7 +58,7 @@ func (j *rail) speed() {
 		switch mark := j.PairRun.PassMark(t, r).Gbps; {
 		case mark == 0 && r.Size >= pairrun.JudgedSize && r.Gbps() < pairrun.CeilingShare*t.Ceiling(r.Memory).Gbps:
 			unfair = true
-		case r.Gbps() >= mark:
+		case r.GbpsWhileUp() >= mark:
 		case r.UnstarvedGbps() >= mark:
 			starved = true
 		case r.Other == nil && !t.Lossy():
@@ -85,6 +87,26 @@ func (j *rail) speed() {
 		j.skipSpeed("the reading is low, but the run was too short or too shallow to judge: it takes 20 ms, with 1 MiB in flight")
 	}
 	j.Unjudged = cmp.Or(j.Unjudged, whyUnfinished(j.PairRun.Stop, t))
+	if judged := t.Judged(false); len(judged) > 0 && j.PairRun.MinGbps == 0 && !slices.ContainsFunc(judged, j.PairRun.Fair) {
+		j.Unjudged = cmp.Or(j.Unjudged, "speed is judged only for writes of 64 KiB or more, with 1 MiB in flight, for 20 ms or longer")
+	}
+	if len(slow) == 0 {
+		j.needsSeveralQPs()
+	}
+}
+
+func (j *rail) needsSeveralQPs() {
+	t := j.Rail
+	f := Slow.Between(t, probe.Info).Is("one-qp", "one QP does not fill the link, and several do")
+	for _, best := range t.Judged(false) {
+		one, _ := t.Like(best, false)
+		if len(one.Flows) < len(best.Flows) && best.GbpsWhileUp() >= j.PairRun.PassMark(t, best).Gbps {
+			f.Notef("%s: %s on one QP, and %s on %d.", t.Describe(best), prose.Rate(one.Gbps()), prose.Rate(best.Gbps()), len(best.Flows))
+		}
+	}
+	if len(f.Evidence) > 0 {
+		j.Report(f.Advise("That is how some NICs are. Give each connection several QPs:").Run("export NCCL_IB_QPS_PER_CONNECTION=4").Finding)
+	}
 }
 
 func packetLoss(t *trial, severity probe.Severity) *finding {
@@ -108,6 +130,9 @@ func tooSlow(run *pairrun.Run, t *trial, slow []*pairrun.Reading, severity probe
 	f := Slow.Between(t, severity).Is("slow", "the link is slower than it should be")
 	for _, r := range slow {
 		rates := prose.Rate(r.Gbps())
+		if len(r.Flows) > 1 {
+			rates += fmt.Sprintf(" on %d QPs", len(r.Flows))
+		}
 		if r.Other != nil {
 			rates += ", and " + prose.Rate(*r.Other) + " in another run"
 		}
@@ -128,7 +153,12 @@ func tooSlow(run *pairrun.Run, t *trial, slow []*pairrun.Reading, severity probe
 			Advise("Other traffic crowds a link on the path, or ECN marks too early. Test again while the fabric is quiet; " +
 				"if it stays slow, raise the switches' ECN thresholds.")
 	}
-	f.Advise("No error or congestion was counted. These causes remain:")
+	if blind := slices.IndexFunc(t.After[:], func(s pairrun.PortState) bool { return len(s.Counters) == 0 }); blind >= 0 {
+		f.Advise("The counters of %v could not be read, as in a pod, so errors and congestion are not ruled out. "+
+			"Run `fabricprobe traffic` on its host during the test. Other causes:", t.Sides[blind])
+	} else {
+		f.Advise("No error or congestion was counted. These causes remain:")
+	}
 	f.Advise("One NIC, its cable, or a rate limit on its port: test %v and %v each against a third node.",
 		t.Sides[sender], t.Sides[1-sender])
 	f.Advise("One slow path between the switches: with --qps 16, only some QPs are slow.")

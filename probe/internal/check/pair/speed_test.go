@@ -2,13 +2,16 @@ package paircheck_test
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check/suite"
 	"fabricprobe/probe/internal/facts/pairrun"
+	"fabricprobe/probe/internal/facts/rdma"
 )
 
 const host, gpu = probe.HostMemory, probe.GPUMemory
@@ -39,6 +42,29 @@ func together(gbps float64) func(record) {
 			read(rail, host, 195)
 			read(rail, host, gbps).AllRails = true
 		}
+	}
+}
+
+// bonded puts the first rail on two links of 100 Gb/s at each end, and has it carry what one does.
+func bonded(second string, qps int) func(record) {
+	return func(r record) {
+		for _, side := range r.first.Sides {
+			side.Netdev, side.RateGbps = "bond0", 100
+			side.End.Node.Network.Netdevs = []rdma.Netdev{
+				{Name: "bond0", BondMode: "802.3ad", Lower: []string{"p0", "p1"}}, {Name: "p0", OperState: "up"}, {Name: "p1", OperState: second},
+			}
+		}
+		reading := read(r.first, host, 97/float64(qps))
+		reading.Flows = slices.Repeat(reading.Flows, qps)
+	}
+}
+
+func TestSmallWritesAreNotJudged(t *testing.T) {
+	r := switchedPair()
+	read(r.first, host, 1).Size = 4096
+	read(r.second, host, 195)
+	if _, grades := suite.PairLinks(r.Run); grades[r.first].Unjudged == "" || grades[r.second].Unjudged != "" {
+		t.Errorf("%+v", grades)
 	}
 }
 
@@ -74,6 +100,28 @@ func TestSpeed(t *testing.T) {
 		}},
 		{name: "together they fill the uplink", plant: together(110), want: "info pcie.shared-uplink mlx5_0:1," + switchUp + ",mlx5_1:1"},
 		{name: "together they are slower than any link accounts for", plant: together(50), want: "warn pair.slow mlx5_0:1,mlx5_1:1"},
+		{name: "outages", want: "warn pair.intermittent mlx5_0:1", says: []string{"for 3.0 s, from 2.0 s"}, plant: func(r record) {
+			reading := read(r.first, host, 195)
+			reading.Elapsed, reading.Outages = 4*time.Second, []pairrun.Outage{{At: 2 * time.Second, Length: 3 * time.Second}}
+			r.first.Interrupted = []pairrun.Reading{*reading}
+			count(r.first, "local_ack_timeout_err", 0, 3)
+		}},
+		{name: "slow, in a pod", want: slow, says: []string{"could not be read", "!No error"}, plant: func(r record) { read(r.first, host, 90) }},
+		{name: "one QP cannot fill it", want: "info pair.slow mlx5_0:1", says: []string{"on one QP"}, plant: func(r record) {
+			read(r.first, host, 96)
+			several := read(r.first, host, 195.0/8)
+			several.Flows = slices.Repeat(several.Flows, 8)
+		}},
+		{name: "a GPU beyond the CPU", plant: func(r record) {
+			node := r.Ends[local].Node
+			node.PCI.Functions[len(node.PCI.Functions)-1].Parent = ""
+			r.Ends[local].Tree = node.Tree()
+			read(r.first, host, 195)
+			read(r.first, gpu, 60)
+		}},
+		{name: "a bond with one link's worth", want: slow, says: []string{"2 bonded"}, plant: bonded("up", 16)},
+		{name: "a bond with one link up", plant: bonded("down", 16)},
+		{name: "a bond with one QP", plant: bonded("up", 1)},
 		{name: "one QP of three lags", want: "info pair.uneven-qps mlx5_0:1", says: []string{"QP 2 fell"}, plant: func(r record) {
 			reading := read(r.first, host, 90)
 			reading.Flows = append(reading.Flows, reading.Flows[0], pairrun.Flow{Writes: 1000, Elapsed: time.Second})

@@ -3,6 +3,7 @@ package paircheck
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -45,9 +46,14 @@ const positionOfIsolation, positionOfUnpaired = -2, -1
 func withoutPartner(p *check.Pass) {
 	run, anyWanted := p.PairRun, false
 	for at, e := range run.Ends {
+		for _, name := range slices.Sorted(maps.Keys(e.Unsupported)) {
+			anyWanted = true
+			p.Skip(Unreachable, e.Unsupported[name], name)
+		}
 		for _, port := range e.Ports {
 			anyWanted = anyWanted || run.Wanted(at)
-			if run.Wanted(at) && !slices.ContainsFunc(run.Trials, func(t *trial) bool {
+			supported := e.Unsupported[port.Name()] == "" && (len(run.Ends[1-at].Unsupported) == 0 || len(run.Ends[1-at].Ports) > 0)
+			if supported && run.Wanted(at) && !slices.ContainsFunc(run.Trials, func(t *trial) bool {
 				return t.Sides[at].Port == port || run.Self && t.Sides[1-at].Name() == port.Name()
 			}) {
 				f, other := Unreachable.AtPort(pairrun.Side{Port: port}, probe.Fail), run.Ends[1-at].Host
@@ -75,6 +81,9 @@ func railsIsolated(p *check.Pass) {
 	apart := prose.Count(len(isolated), "pair") + " of ports on different rails cannot reach each other"
 	f := RailsIsolated.Finding(probe.Info, "Each rail works, but "+apart+". That is a valid design, if jobs are told.").
 		WithFix(prose.Advice("Keep each ring on one rail, or else route between the rails:"), "export NCCL_CROSS_NIC=0")
+	if run.Ends[local].Ports[0].IsEthernet() && run.RailsShareSubnets() {
+		f = f.WithFix("export UCX_IB_ROCE_LOCAL_SUBNET=y")
+	}
 	switch {
 	case run.Self:
 		f.Summary = "This node's NICs do not all reach each other. That is normal where each rail is a network of its own."

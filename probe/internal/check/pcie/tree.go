@@ -46,7 +46,7 @@ func (j *judge) unseen() {
 			}
 		}
 		if len(ports) > 0 {
-			const reason = "the listing has nothing below these ports, though their links are up; it may be cut short"
+			const reason = "the listing breaks off here, or has nothing below ports whose links are up; it may be cut short"
 			j.SkipApart(rule.Unchecked(reason, ports...))
 		}
 	}

@@ -26,7 +26,8 @@ var (
 		Name:  "rdma.counter-errors",
 		Title: "a fabric port's error counters are growing",
 		Checks: "Runs with --since, because totals say nothing of when. Warns if damaged packets grew by one in a billion packets or " +
-			"more, or lost and resent ones by one in 100,000; less is a remark. Congestion counters are not errors.",
+			"more, or lost and resent ones by one in 100,000; less is a remark. It also warns if one in 1,000 " +
+			"found its receiver not ready. Congestion counters are not errors.",
 		Why: "Each lost packet makes RC resend all that followed it, so a little loss costs much bandwidth.",
 		Fix: "For damage, clean or replace the cable and transceivers. For loss on RoCE, check that the job's traffic class is the " +
 			"lossless one on every hop.",
@@ -119,12 +120,8 @@ func (j judge) saturated(port facts.Port, before rdma.Counters) {
 }
 
 func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period string) {
-	packets := 0.0
-	for _, counter := range rdma.CountersOf(rdma.PacketsSent | rdma.PacketsReceived) {
-		if counter.Driver == "" || counter.Driver == rdma.SoftRoCE { // Other drivers' may repeat InfiniBand's.
-			packets += float64(growth[counter.Name])
-		}
-	}
+	packets := float64(growth.Packets())
+	j.receiverNotReady(port, growth, period)
 	for _, kind := range errorKinds {
 		descriptions, events := growth.Describe(kind.counters), growth.Largest(kind.counters)
 		if events == 0 {
@@ -139,8 +136,24 @@ func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period strin
 			evidence += fmt.Sprintf(", in %.0f packets", packets)
 		}
 		summary := fmt.Sprintf("%s has counted %s%s packets %s.", port.Name(), amount, kind.noun, period)
-		j.add(CounterErrors.Finding(severity, summary, port.Name()), []string{evidence + "."}, cableFix(port, kind.advice)...)
+		finding := CounterErrors.Finding(severity, summary, port.Name()).WithEvidence(evidence + ".")
+		if kind.counters&rdma.Resent != 0 {
+			finding = finding.WithEvidence("`fabricprobe pair` and `fleet` raise the retry counters too, when they try rails that are apart.")
+		}
+		j.Report(finding.WithFix(cableFix(port, kind.advice)...))
 	}
+}
+
+func (j judge) receiverNotReady(port facts.Port, growth rdma.Counters, period string) {
+	events := growth.Largest(rdma.NotReady)
+	if events < pairrun.FewestErrors || float64(events) < rdma.NotReadyShare*float64(growth.Packets()) {
+		return
+	}
+	summary := fmt.Sprintf("%s has counted messages that their receiver was not ready for (RNR) %s.", port.Name(), period)
+	j.add(CounterErrors.Finding(probe.Warn, summary, port.Name()),
+		[]string{fmt.Sprintf("%s, in %d packets.", strings.Join(growth.Describe(rdma.NotReady), ", "), growth.Packets()),
+			"The sender repeats such a message, so the port looks busy while no data moves."},
+		prose.Advice("The fabric is not at fault. Look for a receiving process that is stopped, stuck or short of CPU."))
 }
 
 func carrierLosses(node, earlier *facts.Node, port facts.Port) uint64 {

@@ -265,3 +265,28 @@ func TestRoCEBesideContainers(t *testing.T) {
 		{name: "--fabric pasted from NCCL_IB_HCA", fabric: list("=mlx5_0:1", " mlx5_1", ""), says: list("mlx5_0:1 and mlx5_1:1, as named")},
 	})
 }
+
+func TestEachDriversCounters(t *testing.T) {
+	for name, says := range map[string]string{
+		"to_retransmits": "lost", "seq_err_naks_rcvd": "lost", "max_retry_exceeded": "lost", "oos_drop_count": "lost", "RetransSegs": "lost",
+		"cnpHandled": "", "out_of_buffer": "not ready", "rcvd_rnr_err": "not ready",
+	} {
+		n := machine.RoCEHGX(1)
+		n.NIC("mlx5_1").OwnCounters = []string{name}
+		earlier := read(t, n)
+		n.NIC("mlx5_1").Counters[name], n.NIC("mlx5_1").Counters["port_rcv_packets"] = 500, 50_000
+		if result := judge(read(t, n), earlier); says == "" {
+			expect(t, result)
+		} else {
+			expect(t, result, "warn rdma.counter-errors mlx5_1:1")
+			checktest.Says(t, result, name+" +500", says)
+		}
+	}
+}
+
+func TestARoCEPortHasItsInterfacesSpeed(t *testing.T) {
+	n := machine.RoCEHGX(1)
+	eachRail(n, func(nic *machine.NIC) { nic.NetdevGbps = 400 })
+	n.NIC("mlx5_1").Gbps, n.NIC("mlx5_2").NetdevGbps = 100, 200
+	expect(t, judge(read(t, n), nil), "warn rdma.rate-low mlx5_2:1")
+}

@@ -2,6 +2,7 @@
 package trafficcheck
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -92,7 +93,10 @@ func (t traffic) showsRDMA(p *meter.Port) bool {
 
 func (t traffic) ranJob() bool { return t.Job != nil }
 
-func wasBusy(p *meter.Port) bool { return p.WasBusy }
+// wasBusy leaves out a port that only repeats what its receiver refuses.
+func wasBusy(p *meter.Port) bool {
+	return p.WasBusy && float64(p.Growth.Largest(rdma.NotReady)) <= rdma.NotReadyShare*float64(p.Growth.Packets())
+}
 
 func names(ports []*meter.Port) []string { return lists.Map(ports, (*meter.Port).Name) }
 
@@ -104,6 +108,7 @@ func (t traffic) mostCarried(ports ...*meter.Port) (most uint64) {
 }
 
 func (t traffic) idlePorts() {
+	t.skipUnread()
 	if len(t.uncounted) > 0 {
 		t.Skip(IdlePorts, noCounters, names(t.uncounted)...)
 	}
@@ -116,6 +121,19 @@ func (t traffic) idlePorts() {
 		t.Notef("The ports carried only IP over InfiniBand, so none is called idle.")
 	default:
 		t.compareRails()
+	}
+}
+
+// skipUnread is for the ports of which not even the state is known, and which so are in no list.
+func (t traffic) skipUnread() {
+	if t.Node == nil {
+		return
+	}
+	for _, device := range t.Node.RDMA {
+		stateless := slices.ContainsFunc(device.Ports, func(p rdma.Port) bool { return p.State == "" })
+		if stateless || len(device.Ports) == 0 && device.Unread != "" {
+			t.Skip(IdlePorts, cmp.Or(device.Unread, "the source has no port state"), device.Name)
+		}
 	}
 }
 

@@ -32,10 +32,28 @@ type Transfer struct {
 	Flows   []Flow        `json:"flows"`
 	// Starved is how much of it the link sat idle for want of CPU.
 	Starved time.Duration `json:"starved_ns,omitempty"`
+	Outages []Outage      `json:"outages,omitempty"`
 	// Cells is how many places of each slot were written.
 	Cells  int  `json:"cells"`
 	Inline bool `json:"inline"`
 	Pinning
+}
+
+// ShortestOutage is under the time after which a loaded QP first sends again.
+const ShortestOutage = time.Second
+
+// Outage is a time in which no write completed. At counts from the start of the run.
+type Outage struct {
+	At     time.Duration `json:"at_ns"`
+	Length time.Duration `json:"length_ns"`
+}
+
+// Down returns the length of all outages.
+func (t Transfer) Down() (total time.Duration) {
+	for _, outage := range t.Outages {
+		total += outage.Length
+	}
+	return min(total, t.Elapsed-1)
 }
 
 // Flow is what one QP did.

@@ -28,6 +28,8 @@ type Run struct {
 	Trials []*Trial
 	// Matched is set once the reach test is over and the rails are known.
 	Matched bool
+	// SparedBusy is set if a busy port was not tried against the other rails.
+	SparedBusy bool
 	// Stop is nil for a run that got to its end.
 	Stop *Stop
 }
@@ -47,6 +49,8 @@ type Plan struct {
 	GPU                                             string
 	MinGbps                                         float64
 	Bandwidth, Latency, AllSizes, SkipVerify, Force bool
+	// UCXOverTCP is set if the caller keeps UCX from RDMA, so that a list of ports would leave it nothing.
+	UCXOverTCP bool
 }
 
 // Addressing is what a user or a job may set about a path. Nil and zero are left to be picked.
@@ -77,6 +81,8 @@ type End struct {
 	Named  bool
 	// Ports are those of them that can be tested, by PCI address as NCCL orders them.
 	Ports []Port
+	// Unsupported says of each other one that is active why it cannot be.
+	Unsupported map[string]string
 }
 
 // Job is how NCCL would connect from one end.
@@ -85,6 +91,7 @@ type Job struct {
 	Ports                                      []string
 	GIDIndex                                   map[string]int
 	TrafficClass, SL, PKeyIndex, QPs, CrossNIC int
+	NCCLMinor                                  int
 }
 
 // Port is an active port that libibverbs can open.
@@ -104,6 +111,30 @@ func (p Port) Function() *pcie.Function { return p.End.Tree.Function(pcie.Addres
 
 // Software reports whether the CPU does the NIC's work, so that the port's rate means nothing.
 func (p Port) Software() bool { return p.Device.Parent != "" }
+
+// MayRelax reports whether the port's driver acts on a request for relaxed ordering. The others drop it in silence.
+func (p Port) MayRelax() bool {
+	device, _ := lists.Find(p.End.Node.RDMA, func(d rdma.Device) bool { return d.Name == p.Device.Name })
+	device.Name = p.Device.Name
+	return !p.Software() && device.IsMLX5()
+}
+
+// BondedLinks returns how many links carry the port's traffic. Where each member of a bond keeps a port of its own, that is one.
+func (p Port) BondedLinks() int {
+	node := p.End.Node
+	bond := node.Network.Netdev(p.Netdev)
+	if bond != nil && bond.BondMode == "" && len(bond.Lower) == 1 { // a VLAN
+		bond = node.Network.Netdev(bond.Lower[0])
+	}
+	sharing := lists.Filter(node.Ports(p.End.Tree), func(other facts.Port) bool { return other.Netdev == p.Netdev })
+	if bond == nil || bond.BondMode == "" || bond.BondMode == "active-backup" || len(sharing) > 1 {
+		return 1
+	}
+	return max(1, len(lists.Filter(bond.Lower, func(name string) bool {
+		member := node.Network.Netdev(name)
+		return member != nil && member.OperState == "up"
+	})))
+}
 
 // Position is the port's place among those of its end.
 func (p Port) Position() int { return slices.Index(p.End.Ports, p) }
@@ -205,6 +236,11 @@ func (r *Run) Crossings() (isolated, broken []*Trial) {
 		}
 	}
 	return isolated, broken
+}
+
+// RailsShareSubnets reports whether the two ports of each working rail are in one subnet.
+func (r *Run) RailsShareSubnets() bool {
+	return !slices.ContainsFunc(r.Rails(), func(t *Trial) bool { return t.Reached && t.Sides[Local].Subnet() != t.Sides[Remote].Subnet() })
 }
 
 // Fastest returns the rails that a job should use. It must not mix link layers, and a slow rail would hold the others back.

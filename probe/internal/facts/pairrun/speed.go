@@ -11,6 +11,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -40,9 +41,12 @@ type Reading struct {
 // Gbps returns the rate of the payload.
 func (r *Reading) Gbps() float64 { return r.Transfer.Gbps(r.Size) }
 
-// UnstarvedGbps is what the run would have read, had the loop always had a CPU.
+// GbpsWhileUp is what the run would have read without its outages, which are a finding of their own.
+func (r *Reading) GbpsWhileUp() float64 { return Flow{r.Writes(), r.Elapsed - r.Down()}.Gbps(r.Size) }
+
+// UnstarvedGbps is what the run would have read, had the loop always had a CPU too.
 func (r *Reading) UnstarvedGbps() float64 {
-	return Flow{r.Writes(), r.Elapsed - r.Starved}.Gbps(r.Size)
+	return Flow{r.Writes(), max(r.Elapsed-r.Starved-r.Down(), 1)}.Gbps(r.Size)
 }
 
 // PerQPGbps gives each QP its own time, so that in a run of a set count the one that ends last shows as slow.
@@ -98,7 +102,7 @@ type Ceiling struct {
 }
 
 // Ceiling is the lowest of both ports and every PCIe hop at both ends. Software has none, nor has
-// traffic that never meets a port, nor a GPU across sockets, where the CPU sets the pace.
+// traffic that never meets a port, nor a GPU whose way to the NIC leads, or may lead, through a CPU, which then sets the pace.
 func (t *Trial) Ceiling(memory probe.Memory) (lowest Ceiling) {
 	lower := func(gbps float64, format string, args ...any) {
 		if gbps > 0 && (lowest.Gbps == 0 || gbps < lowest.Gbps) {
@@ -108,9 +112,13 @@ func (t *Trial) Ceiling(memory probe.Memory) (lowest Ceiling) {
 	none := t.Loopback()
 	for at, side := range t.Sides {
 		path, placed := t.PCIePath(at, memory)
-		none = none || side.Software() || side.RateGbps == 0 || memory == probe.GPUMemory && path.Distance == pcie.SYS
+		none = none || side.Software() || side.RateGbps == 0 || memory == probe.GPUMemory && !facts.Beside(path.Distance)
 		payload := side.dataGbps() * float64(t.MTU) / float64(t.MTU+t.packetOverhead())
-		lower(payload, "the %g Gb/s port %v, less headers at MTU %d", side.RateGbps, side, t.MTU)
+		if links := t.linksInReach(side); links > 1 {
+			lower(payload*float64(links), "the %d bonded %g Gb/s links of %v, less headers at MTU %d", links, side.RateGbps, side, t.MTU)
+		} else {
+			lower(payload, "the %g Gb/s port %v, less headers at MTU %d", side.RateGbps, side, t.MTU)
+		}
 		if gbps, hop := path.Ceiling(); placed && gbps > 0 {
 			lower(gbps, "the PCIe %v link of %s on %s", hop.Working(), hop.Device.Address, side.End.Host)
 		} else if placed && !side.Software() {
@@ -121,6 +129,16 @@ func (t *Trial) Ceiling(memory probe.Memory) (lowest Ceiling) {
 		return Ceiling{Unread: lowest.Unread}
 	}
 	return lowest
+}
+
+// linksInReach counts a bond's links only if there are QPs enough to be hashed onto every one.
+func (t *Trial) linksInReach(side Side) int {
+	const qpsPerLink = 4
+	links := side.BondedLinks()
+	if len(t.Readings) > 0 && len(t.Readings[0].Flows) < qpsPerLink*links {
+		return 1
+	}
+	return links
 }
 
 // packetOverhead returns the bytes on the wire beside each packet's payload.
@@ -212,7 +230,8 @@ func (t *Trial) resembles(other *Trial, memory probe.Memory) bool {
 	for at, side := range t.Sides {
 		ours, _ := t.PCIePath(at, memory)
 		theirs, _ := other.PCIePath(at, memory)
-		if side.RateGbps != other.Sides[at].RateGbps || (ours.Distance == pcie.SYS) != (theirs.Distance == pcie.SYS) {
+		if side.RateGbps != other.Sides[at].RateGbps || (ours.Distance == pcie.SYS) != (theirs.Distance == pcie.SYS) ||
+			facts.Beside(ours.Distance) != facts.Beside(theirs.Distance) {
 			return false
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
@@ -103,10 +104,12 @@ type Trial struct {
 	GPUs                     [2]*pcie.Function
 	GPUSkipped, Registration [2]string
 
-	Readings   []*Reading
-	Latencies  []probe.Latency
-	Pinning    [2]Pinning
-	MemoryNode [2]*int
+	// Interrupted holds the runs that had outages, whether or not they are among the readings that were kept.
+	Interrupted []Reading
+	Readings    []*Reading
+	Latencies   []probe.Latency
+	Pinning     [2]Pinning
+	MemoryNode  [2]*int
 	// ShrunkSize and ShrunkDepth are set if writes were cut down to fit the memory that could be had.
 	ShrunkSize, ShrunkDepth int
 }
@@ -187,7 +190,13 @@ func (t *Trial) Lossy() bool {
 	for _, r := range t.Readings {
 		packets += r.Writes() * uint64((r.Size+t.MTU-1)/t.MTU)
 	}
-	return t.Grew(rdma.Resent) >= max(FewestErrors, packets/oneIn)
+	// The end of an outage causes some errors too. Steady loss seldom stops a link for more than two time-outs.
+	const afterOutage, longOutage = 8, 2500 * time.Millisecond
+	enough := max(FewestErrors, packets/oneIn)
+	for _, r := range t.Interrupted {
+		enough += afterOutage * uint64(len(r.Flows)*len(lists.Filter(r.Outages, func(o Outage) bool { return o.Length > longOutage })))
+	}
+	return t.Grew(rdma.Resent) >= enough
 }
 
 // DownEnd returns the end whose port went down during the tests, or -1.

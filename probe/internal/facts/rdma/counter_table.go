@@ -30,6 +30,8 @@ const (
 	Barred
 	Flap
 	Congestion
+	// NotReady counters grow when a message finds no receive posted, which is the receiving program's doing.
+	NotReady
 )
 
 // Counter is one of a port's counter files.
@@ -86,11 +88,33 @@ var counterTable = []Counter{
 	{Name: "completer_retry_err", Kind: Dropped, Driver: SoftRoCE},
 	{Name: "retry_exceeded_err", Kind: Dropped, Driver: SoftRoCE},
 
+	{Name: "to_retransmits", Kind: Resent, Driver: "bnxt_re"},
+	{Name: "seq_err_naks_rcvd", Kind: Resent, Driver: "bnxt_re"},
+	{Name: "oos_drop_count", Kind: Resent, Driver: "bnxt_re"},
+	{Name: "res_oos_drop_count", Kind: Resent, Driver: "bnxt_re"},
+	{Name: "max_retry_exceeded", Kind: Dropped, Driver: "bnxt_re"},
+	{Name: "rx_roce_discards", Kind: Dropped, Driver: "bnxt_re"},
+	{Name: "tx_roce_discards", Kind: Dropped, Driver: "bnxt_re"},
+	{Name: "RetransSegs", Kind: Resent, Driver: "irdma"},
+	{Name: "tcpRetransSegs", Kind: Resent, Driver: "irdma"}, // its name up to Linux 6.1
+
+	{Name: "out_of_buffer", Kind: NotReady},
+	{Name: "rnr_nak_retry_err", Kind: NotReady},
+	{Name: "rnr_naks_rcvd", Kind: NotReady, Driver: "bnxt_re"},
+	{Name: "rcvd_rnr_err", Kind: NotReady, Driver: SoftRoCE},
+	{Name: "send_rnr_err", Kind: NotReady, Driver: SoftRoCE},
+
 	{Name: "link_downed", Kind: Flap, Ceiling: math.MaxUint8},
 	{Name: "link_error_recovery", Kind: Flap, Ceiling: math.MaxUint8},
 	{Name: "np_ecn_marked_roce_packets", Kind: Congestion},
 	{Name: "np_cnp_sent", Kind: Congestion},
 	{Name: "rp_cnp_handled", Kind: Congestion},
+	{Name: "rx_cnp_pkts", Kind: Congestion, Driver: "bnxt_re"},
+	{Name: "tx_cnp_pkts", Kind: Congestion, Driver: "bnxt_re"},
+	{Name: "cnpSent", Kind: Congestion, Driver: "irdma"},
+	{Name: "cnpHandled", Kind: Congestion, Driver: "irdma"},
+	{Name: "cnpIgnored", Kind: Congestion, Driver: "irdma"},
+	{Name: "RxECNMrkd", Kind: Congestion, Driver: "irdma"},
 }
 
 // CountersOf returns the known counters of those kinds.
@@ -119,6 +143,21 @@ func (c Counters) Gauge(kind CounterKind) (Counter, bool) {
 		return has && value != math.MaxUint32
 	})
 }
+
+// Packets returns the packets sent and received, where c is how much the counters grew. Drivers repeat each other's counts.
+func (c Counters) Packets() (total uint64) {
+	for _, kind := range []CounterKind{PacketsSent, PacketsReceived} {
+		gauge, _ := c.Gauge(kind)
+		total += gauge.In(c)
+	}
+	return total
+}
+
+// NotReadyShare is the share of packets from which a receiver has stopped, and is not just late at times.
+const NotReadyShare = 1e-3
+
+// TroubleKinds are those that count something other than traffic.
+const TroubleKinds = ^(BytesSent | BytesReceived | PacketsSent | PacketsReceived)
 
 // troubleWords are in the names that drivers give their error and congestion counters.
 var troubleWords = []string{

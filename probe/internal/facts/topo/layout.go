@@ -119,7 +119,7 @@ func (l *Layout) BestNICs() []*Device {
 	best, uses := make([]*Device, len(l.GPUs)), map[*pcie.Function]int{}
 	card := func(nic *Device) *pcie.Function { return l.Tree.Card(nic.Function) }
 	for i, gpu := range l.GPUs {
-		distance := func(nic *Device) pcie.Distance { return l.Tree.Distance(gpu.Function, nic.Function) }
+		distance := func(nic *Device) pcie.Distance { return facts.Remoteness(l.Tree, gpu.Function, nic.Function) }
 		least, bestGbps := slices.Min(append(lists.Map(working, distance), pcie.SYS)), 0.0
 		for _, nic := range lists.Filter(working, func(nic *Device) bool { return distance(nic) == least }) {
 			gbps, _ := l.Tree.Path(gpu.Function, nic.Function).Ceiling()

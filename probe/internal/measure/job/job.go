@@ -13,12 +13,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"fabricprobe/verbs/startup"
 )
 
 // killDelay is how long a job has between SIGTERM and SIGKILL when its time is up.
 const killDelay = 5 * time.Second
 
-var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
+var forwarded = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
 
 // Job is a command to run.
 type Job struct {
@@ -64,8 +66,13 @@ func cannotRun(cmd *exec.Cmd, cause error) error {
 
 // Start starts the job, and passes signals on to it until Release.
 func (j *Job) Start() error {
+	// What nohup or a trap ignores stays so, for the job to inherit.
+	for _, s := range append([]unix.Signal{unix.SIGPIPE, unix.SIGTSTP, unix.SIGXFSZ, unix.SIGVTALRM, unix.SIGIO, unix.SIGPWR}, forwarded...) {
+		if startup.Ignored(s) {
+			signal.Ignore(s)
+		}
+	}
 	for _, s := range forwarded {
-		// What nohup ignores stays so, for the job to inherit.
 		if !signal.Ignored(s) {
 			signal.Notify(j.signals, s)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
@@ -30,6 +31,9 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 		Cells: int(min(uint64(min(wire.Cells(run.Size), loop.PostList)), run.Count)), CellStride: wire.CellStride,
 		Count: run.Count, Duration: run.Duration, Patience: run.StallLimit,
 		Cover: max(pace, 0) * time.Duration(loop.Window), Polite: l.threads.oversubscribed,
+	}
+	if pace > 0 {
+		stream.Outage = pairrun.ShortestOutage + 2*pace*time.Duration(max(loop.PostList, loop.CQMod))
 	}
 	threads := min(loop.Threads, len(l.qps))
 	flows := make([][]verbs.Flow, threads)
@@ -60,6 +64,12 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 		start, end = min(start, result.Start), max(end, result.End)
 		reply.Starved = max(reply.Starved, result.Starved)
 		reply.Flows = append(reply.Flows, pairrun.Flow{Writes: result.Writes, Elapsed: max(result.End-result.Start, 1)})
+	}
+	// The QPs of one thread stand for all: an outage of the link stops every one.
+	if outages := results[0][0].Outages; outages != nil {
+		reply.Outages = lists.Map(*outages, func(o verbs.Outage) pairrun.Outage {
+			return pairrun.Outage{At: max(o.Start-start, 0), Length: o.Length}
+		})
 	}
 	reply.Elapsed = max(end-start, 1)
 	reply.Starved = min(reply.Starved, reply.Elapsed-1)

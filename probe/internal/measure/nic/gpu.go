@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"fabricprobe/cuda"
-	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
@@ -36,18 +35,21 @@ func GPUPong(grace time.Duration) wire.Pong {
 	return pong
 }
 
-// openGPU returns nil for no address. A GPU stays open for the worker's life, since opening one is slow.
-func (w *workerState) openGPU(address pcie.Address) (*cuda.Device, error) {
+// openGPU returns nil for a lane in host memory. Unless the lane is to release it, a GPU stays open for the
+// worker's life, since opening one is slow.
+func (w *workerState) openGPU(request wire.OpenRequest) (gpu *cuda.Device, err error) {
 	w.opening.Lock()
 	defer w.opening.Unlock()
-	if address != "" && w.gpus[address] == nil {
-		gpu, err := cuda.Open(string(address))
-		if err != nil {
-			return nil, gpuFault(err)
-		}
-		w.gpus[address] = gpu
+	if gpu = w.gpus[request.GPU]; request.GPU == "" || gpu != nil && !request.ReleaseGPU {
+		return gpu, nil
 	}
-	return w.gpus[address], nil
+	if gpu, err = cuda.Open(string(request.GPU)); err != nil {
+		return nil, gpuFault(err)
+	}
+	if !request.ReleaseGPU {
+		w.gpus[request.GPU] = gpu
+	}
+	return gpu, nil
 }
 
 func gpuFault(err error) *facts.Fault {

@@ -127,5 +127,9 @@ func (l *lane) close() error {
 			errs = append(errs, buffer.Close())
 		}
 	}
-	return errors.Join(append(errs, lists.Map(l.gpu.memories, (*cuda.Memory).Close)...)...)
+	errs = append(errs, lists.Map(l.gpu.memories, (*cuda.Memory).Close)...)
+	if l.onGPU() && l.spec.ReleaseGPU {
+		errs = append(errs, l.gpu.device.Close())
+	}
+	return errors.Join(errs...)
 }

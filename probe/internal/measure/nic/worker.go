@@ -108,7 +108,7 @@ func (w *workerState) open(_ context.Context, request wire.OpenRequest) (wire.Op
 	if err != nil {
 		return wire.OpenReply{}, toFault(err, nil)
 	}
-	gpu, err := w.openGPU(request.GPU)
+	gpu, err := w.openGPU(request)
 	if err != nil {
 		return wire.OpenReply{}, err
 	}

@@ -10,7 +10,6 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
-	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
@@ -68,10 +67,14 @@ func (s *session) choosePorts(at int, flag string, number int) error {
 func allPorts(e *pairrun.End) []string { return facts.PortNames(e.Node.Ports(e.Tree)) }
 
 func usePorts(e *pairrun.End, names []string) error {
-	e.Chosen, e.Ports = names, nil
+	e.Chosen, e.Ports, e.Unsupported = names, nil, map[string]string{}
 	for i, device := range e.Devices {
 		for j := range device.Ports {
-			if p := (port{VerbsPort: &device.Ports[j], End: e, Device: &e.Devices[i]}); p.Active() && slices.Contains(names, p.Name()) {
+			switch p := (port{VerbsPort: &device.Ports[j], End: e, Device: &e.Devices[i]}); {
+			case !p.Active() || !slices.Contains(names, p.Name()):
+			case whyUnsupported(p) != "":
+				e.Unsupported[p.Name()] = whyUnsupported(p)
+			default:
 				e.Ports = append(e.Ports, p)
 			}
 		}
@@ -82,6 +85,16 @@ func usePorts(e *pairrun.End, names []string) error {
 	}
 	slices.SortStableFunc(e.Ports, func(a, b port) int { return pcie.Address(a.Device.PCI).Compare(pcie.Address(b.Device.PCI)) })
 	return nil
+}
+
+func whyUnsupported(p port) string {
+	switch device, _ := lists.Find(p.End.Node.RDMA, func(d rdma.Device) bool { return d.Name == p.Device.Name }); {
+	case device.IsEFA():
+		return "EFA is not supported: it has no RC transport"
+	case device.IWARP:
+		return "iWARP is not supported: it connects only through the RDMA connection manager"
+	}
+	return ""
 }
 
 // offersPartners reports whether each of the other end's ports has one of its own rate here.
@@ -149,57 +162,4 @@ func (s *session) checkPKeyIndex() error {
 		return fmt.Errorf("--pkey-index: %v has no partition key at index %d", ports[0], *index)
 	}
 	return nil
-}
-
-func (s *session) asksForGPU() bool { return s.Memory == probe.GPUMemory || s.GPU != "" }
-
-// chooseGPUs gives a rail each NIC's nearest GPU, if both are free.
-func (s *session) chooseGPUs(t *trial) {
-	gpus := [2]*pcie.Function{s.gpuFor(t.Sides[local].Port), s.gpuFor(t.Sides[remote].Port)}
-	if slices.Contains(gpus[:], nil) {
-		return
-	}
-	for at, e := range s.Ends {
-		if obstacle := s.gpuObstacle(&e.Node.NVIDIA, gpus[at].Address); obstacle != "" {
-			t.GPUSkipped[at] = fmt.Sprintf("GPU %s %s", gpus[at].Address, obstacle)
-			return
-		}
-	}
-	t.GPUs = gpus
-}
-
-// gpuFor shares equally near GPUs out among the NICs, as a job's ranks would.
-func (s *session) gpuFor(p port) *pcie.Function {
-	tree, nvidia, gpus := p.End.Tree, &p.End.Node.NVIDIA, p.End.Tree.GPUs()
-	if len(gpus) == 0 || p.Software() && !s.asksForGPU() { // Software cannot reach a GPU, so there is nothing to find out.
-		return nil
-	}
-	if s.GPU != "" {
-		named, _ := nvidia.Find(tree, s.GPU) // checkFlags has found it.
-		return tree.Function(pcie.Address(named.Address))
-	}
-	// A container has only some of the node's GPUs.
-	if ours := lists.Filter(gpus, func(gpu *pcie.Function) bool { return nvidia.GPU(gpu.Address) != nil }); len(ours) > 0 {
-		gpus = ours
-	}
-	if nic := p.Function(); nic != nil {
-		nearest := slices.Min(lists.Map(gpus, func(gpu *pcie.Function) pcie.Distance { return tree.Distance(nic, gpu) }))
-		gpus = lists.Filter(gpus, func(gpu *pcie.Function) bool { return tree.Distance(nic, gpu) == nearest })
-	}
-	return gpus[p.Position()%len(gpus)]
-}
-
-// gpuObstacle returns words that follow the GPU's name, or "" if it may be tested.
-func (s *session) gpuObstacle(nvidia *facts.NVIDIA, address pcie.Address) string {
-	switch gpu := nvidia.GPU(address); {
-	case gpu == nil:
-		return "is not one that NVIDIA's driver offers this process"
-	case facts.Unusable(gpu) != "":
-		return facts.Unusable(gpu)
-	case nvidia.AnyInMIGMode() && !s.Force:
-		return "may be hidden from CUDA while another is split into MIG instances; --force tries it anyway"
-	case facts.InUse(gpu) != "" && !s.Force:
-		return facts.InUse(gpu) + "; --force tests it anyway"
-	}
-	return ""
 }

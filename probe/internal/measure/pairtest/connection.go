@@ -77,7 +77,7 @@ func (c *connection) open(ctx context.Context) error {
 		request.Lane, request.Port, request.PKeyIndex = c.lanes[at], t.Sides[at].Number, t.Sides[at].PKeyIndex
 		request.Sends, request.Receives, request.CPUs = c.sends[at], c.sends[1-at], c.shares[at]
 		if c.memory == probe.GPUMemory {
-			request.GPU = t.GPUs[at].Address
+			request.GPU, request.ReleaseGPU = t.GPUs[at].Address, exclusive(t, at, t.GPUs[at])
 		}
 		c.opened[at], err = wire.Open.Ask(ctx, c.peers[at], request)
 		if err == nil && c.memory == probe.GPUMemory && c.opened[at].Registration == "" {

@@ -34,6 +34,8 @@ type load struct {
 	memory probe.Memory
 	sends  [2]bool
 	sizes  []int
+	// qps is 0 for the usual count.
+	qps int
 	// repeats is set for the second run of what looked slow.
 	allRails, repeats bool
 }
@@ -84,7 +86,7 @@ func (s *session) qps(t *trial) int {
 }
 
 func (s *session) loadConnection(t *trial, l load) *connection {
-	qps := s.qps(t)
+	qps := cmp.Or(l.qps, s.qps(t))
 	forBursts := min(2*max(s.PostList, s.CQMod), wire.MaxQueued/qps, wire.MaxDepth)
 	spec := wire.OpenRequest{QPs: qps, Depth: cmp.Or(s.TxDepth, max(min(defaultDepth, queuedByDefault/qps), forBursts))}
 	spec.MaxSize = slices.Max(l.sizes)
@@ -193,7 +195,13 @@ func (s *session) measureSize(ctx context.Context, connections []*connection, l 
 // keep adds a reading to its trial. Of a repeated one and its first run, the better stays.
 func (l load) keep(t *trial, r *pairrun.Reading) {
 	r.Duplex, r.AllRails = l.sends[local] && l.sends[remote], l.allRails
-	if !l.repeats {
+	if len(r.Outages) > 0 {
+		t.Interrupted = append(t.Interrupted, *r)
+	}
+	if first, found := t.Like(r, false); found && l.qps > 0 {
+		r.Other = new(first.Gbps())
+		t.Readings = append(t.Readings, r)
+	} else if !l.repeats {
 		t.Readings = append(t.Readings, r)
 	} else if first, found := t.Like(r, r.AllRails); found {
 		worse := min(first.Gbps(), r.Gbps())
@@ -226,7 +234,7 @@ func (c *connection) write(ctx context.Context, at int, run wire.Run) (*pairrun.
 	err = c.verify(ctx, 1-at, run, reply.Cells)
 	return &pairrun.Reading{
 		Transfer: reply.Transfer, Memory: c.memory, Sender: at, Size: run.Size, Loop: loop,
-		Relaxed: c.opened[1-at].Relaxed, Counted: c.Iterations != 0, Verified: err == nil && run.Seed != 0,
+		Relaxed: c.opened[1-at].Relaxed && c.trial.Sides[1-at].MayRelax(), Counted: c.Iterations != 0, Verified: err == nil && run.Seed != 0,
 	}, err
 }
 

@@ -21,18 +21,66 @@ const (
 	reachStallLimit = 5 * time.Second
 )
 
-// reachAll tries every path at the same time.
+// reachAll tries every path at the same time. A probe that goes unanswered raises a port's error counters, so
+// a port that a job is using is tried against its likeliest partner, and against the rest only if that fails.
 func (s *session) reachAll(ctx context.Context) {
 	if !s.stopped() {
 		s.progressf("reach test")
-		each(ctx, s.Trials, s.reach)
+		spare := s.acrossBusyPorts()
+		s.reachEach(ctx, lists.Filter(s.Trials, func(t *trial) bool { return !slices.Contains(spare, t) }))
+		needed := lists.Filter(spare, func(t *trial) bool { return !s.reachesAny(t, local) || !s.reachesAny(t, remote) })
+		s.reachEach(ctx, needed)
+		s.Trials = slices.DeleteFunc(s.Trials, func(t *trial) bool { return slices.Contains(spare, t) && !slices.Contains(needed, t) })
+		s.SparedBusy = len(needed) < len(spare)
 	}
-	for _, t := range s.Trials {
-		if len(s.Trials) > 1 && t.Failure.Of(facts.FaultNoMemory) { // Memory that many lanes exhaust may do for one.
+}
+
+func (s *session) reachEach(ctx context.Context, trials []*trial) {
+	each(ctx, trials, s.reach)
+	for _, t := range trials {
+		if len(trials) > 1 && t.Failure.Of(facts.FaultNoMemory) { // Memory that many lanes exhaust may do for one.
 			t.Failure = nil
 			s.reach(ctx, t)
 		}
 	}
+}
+
+// sharing returns the trials that have the same port at one end.
+func (s *session) sharing(t *trial, at int) []*trial {
+	return lists.Filter(s.Trials, func(other *trial) bool { return slices.Contains(new(s.Keys(other))[:], s.Keys(t)[at]) })
+}
+
+func (s *session) reachesAny(t *trial, at int) bool {
+	return slices.ContainsFunc(s.sharing(t, at), func(other *trial) bool { return other.Reached })
+}
+
+// acrossBusyPorts returns the trials with a busy port that are the likeliest of neither of their ports.
+func (s *session) acrossBusyPorts() []*trial {
+	likeliest := func(t *trial, at int) bool {
+		return t == slices.MaxFunc(s.sharing(t, at), func(a, b *trial) int { return slices.Compare(railScore(a), railScore(b)) })
+	}
+	return lists.Filter(s.Trials, func(t *trial) bool {
+		return (t.Busy(local) || t.Busy(remote)) && !likeliest(t, local) && !likeliest(t, remote)
+	})
+}
+
+// setRoutedAside takes out the InfiniBand ports whose only partners are in another subnet, and that reach none of them by LID.
+func (s *session) setRoutedAside() {
+	const why = "the far end is in another InfiniBand subnet, and tests across a router are not supported"
+	routed := func(t *trial, at int) bool {
+		return !slices.ContainsFunc(s.sharing(t, at), func(other *trial) bool {
+			return !other.Unreachable() || !other.Sides[at].IsInfiniBand() || other.Obstacle.Kind != 0 || sameSubnet(&other.Path)
+		})
+	}
+	var aside []*trial
+	for _, t := range s.Trials {
+		for at, side := range t.Sides {
+			if routed(t, at) {
+				side.End.Unsupported[side.Name()], aside = why, append(aside, t)
+			}
+		}
+	}
+	s.Trials = slices.DeleteFunc(s.Trials, func(t *trial) bool { return slices.Contains(aside, t) })
 }
 
 // reach sends a small write and then a full packet each way, and has the receiver confirm them.

@@ -120,13 +120,19 @@ func (s *session) readEnds(ctx context.Context, ends []wire.End) error {
 // test runs every step, and leaves the results in the trials.
 func (s *session) test(ctx context.Context) {
 	loads := s.Bandwidth || s.Latency
-	if loads && !s.Force {
+	if !s.Force {
 		s.askUsage(ctx) // First, since our own QPs would look like a job's.
 	}
 	s.reachAll(ctx)
 	if s.stopped() {
 		return
 	}
+	for _, t := range s.Trials {
+		if !loads {
+			t.Usage = [2]rdma.Usage{}
+		}
+	}
+	s.setRoutedAside()
 	s.matchRails()
 	each(ctx, s.Rails(), s.narrowDown)
 	rails := lists.Filter(s.Rails(), func(t *trial) bool {
@@ -223,11 +229,20 @@ func (s *session) testRail(ctx context.Context, t *trial) {
 	}
 }
 
+// repeatSlow runs what looked slow again. If one QP stays slow, it tries several, since not every NIC fills its link with one.
 func (s *session) repeatSlow(ctx context.Context, t *trial) {
+	const several = 8
+	slow := func(r *pairrun.Reading) bool {
+		return s.canTest(t, r.Memory) && r.GbpsWhileUp() < s.PassMark(t, r).Gbps
+	}
 	for _, first := range t.Judged(false) {
-		if first.Other == nil && s.canTest(t, first.Memory) && first.Gbps() < s.PassMark(t, first).Gbps {
-			again := load{memory: first.Memory, sizes: []int{first.Size}, sends: [2]bool{first.Duplex, first.Duplex}, repeats: true}
-			again.sends[first.Sender] = true
+		again := load{memory: first.Memory, sizes: []int{first.Size}, sends: [2]bool{first.Duplex, first.Duplex}, repeats: true}
+		again.sends[first.Sender] = true
+		if first.Other == nil && slow(first) {
+			s.measure(ctx, []*trial{t}, again)
+		}
+		again.qps = min(several, wire.MaxQueued/max(s.TxDepth, s.PostList, 1))
+		if len(first.Flows) == 1 && again.qps > 1 && s.MinGbps == 0 && slices.Contains(t.Judged(false), first) && slow(first) {
 			s.measure(ctx, []*trial{t}, again)
 		}
 	}
@@ -235,6 +250,9 @@ func (s *session) repeatSlow(ctx context.Context, t *trial) {
 
 // testTogether loads every rail at once, which shows what they share.
 func (s *session) testTogether(ctx context.Context, rails []*trial, memory probe.Memory) {
+	if memory == probe.GPUMemory {
+		rails = s.oneForEachExclusiveGPU(rails)
+	}
 	if len(rails) < 2 || !s.Bandwidth {
 		return
 	}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"fabricprobe/internal/atomicfile"
 	"fabricprobe/probe/internal/facts/envnames"
 	"fabricprobe/probe/internal/read/proc"
 )
@@ -178,6 +179,9 @@ func readRegular(dir int, name string) (string, error) {
 	regular := unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG
 	if !regular || unix.Fstatfs(fd, &where) != nil || slices.Contains(kernelFileSystems, where.Type) {
 		return "", errNotRegular
+	}
+	if info, err := file.Stat(); err == nil {
+		atomicfile.Protect(info, "one of the job's files of settings")
 	}
 	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if len(text) > maxFileBytes {

@@ -109,8 +109,9 @@ func Numbers(text string) (list []int) {
 
 // Status is a process's name, parent and credentials.
 type Status struct {
-	Name   string
-	Parent int
+	Name string
+	// Process is the one that a thread belongs to.
+	Process, Parent int
 	// UID and GID are the IDs that file access goes by.
 	UID, GID, RealUID, RealGID int
 	Groups                     []int
@@ -129,6 +130,7 @@ func (p Process) Status() (s Status, err error) {
 		return value
 	}
 	s.Name, s.Groups = field("Name"), Numbers(field("Groups"))
+	s.Process, _ = strconv.Atoi(field("Tgid"))
 	s.Parent, _ = strconv.Atoi(field("PPid"))
 	s.Capabilities, _ = strconv.ParseUint(field("CapEff"), 16, 64)
 	users, groups := Numbers(field("Uid")), Numbers(field("Gid"))

@@ -6,6 +6,7 @@
 package rdmadev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts/rdma"
@@ -39,20 +42,30 @@ func Read(fsys fs.FS) ([]rdma.Device, error) {
 	}
 	verbsFiles := readVerbsFiles(fsys)
 	devices := make([]rdma.Device, len(names))
-	slots := make(chan struct{}, parallelReads)
-	var readers sync.WaitGroup
-	for i, name := range names {
-		slots <- struct{}{}
-		readers.Go(func() {
-			defer func() { <-slots }()
-			devices[i] = readDevice(fsys, name)
-			devices[i].VerbsFile = verbsFiles[name]
-		})
-	}
-	readers.Wait()
+	eachAtOnce(devices, func(i int, device *rdma.Device) {
+		*device = readDevice(fsys, names[i])
+		device.VerbsFile = verbsFiles[names[i]]
+	})
 	markWholeBridges(devices)
 	markPlanes(devices)
+	// The counters come last, since each read of a bridge's logs an error in the kernel.
+	eachAtOnce(devices, func(_ int, device *rdma.Device) {
+		for i := 0; i < len(device.Ports) && !device.SwitchManagement; i++ {
+			dir := openPort(fsys, device.Name, device.Ports[i].Number)
+			device.Ports[i].Counters = readCounters(dir)
+			device.Unread = cmp.Or(device.Unread, dir.failure())
+		}
+	})
 	return devices, nil
+}
+
+func eachAtOnce(devices []rdma.Device, read func(int, *rdma.Device)) {
+	var readers errgroup.Group
+	readers.SetLimit(parallelReads)
+	for i := range devices {
+		readers.Go(func() error { read(i, &devices[i]); return nil })
+	}
+	_ = readers.Wait()
 }
 
 // markWholeBridges spreads the mark, which only some of a bridge's functions carry.
@@ -132,7 +145,6 @@ func readDevice(fsys fs.FS, name string) rdma.Device {
 			continue
 		}
 		port := readPort(portDir, number)
-		port.Counters = readCounters(portDir)
 		if port.Netdev == "" {
 			port.Netdev = portNetdev(dir, device.Place, number)
 		}

@@ -1,10 +1,12 @@
 package rdmadev
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"syscall"
 	"time"
@@ -43,14 +45,35 @@ func ReadUsage(fsys fs.FS, device string, port int) rdma.Usage {
 		usage.Unlisted = "the device has no sysfs entry"
 		return usage
 	}
-	counts, err := connectedQPs(device, port)
+	byThread, err := connectedQPs(device, port)
 	if err != nil {
 		usage.Unlisted = fmt.Sprintf("the kernel does not list its QPs: %v", err)
+	}
+	counts := map[int]int{}
+	for _, pid := range openers(fsys, device) {
+		counts[pid] = 0
+	}
+	for thread, qps := range byThread {
+		status, _ := proc.Of(fsys, thread).Status()
+		counts[cmp.Or(status.Process, thread)] += qps
 	}
 	for _, pid := range slices.Sorted(maps.Keys(counts)) {
 		usage.Holders = append(usage.Holders, rdma.Holder{PID: pid, Command: proc.Of(fsys, pid).Command(), QPs: counts[pid]})
 	}
 	return usage
+}
+
+// residents keep a device open for as long as the node is up. Their names are cut to 15 bytes, as the kernel has them.
+var residents = regexp.MustCompile(`^(fabricprobe|ibacm|srp_daemon|opensm|rdma-ndd|iwpmd|nvlsm|nv-fabricmanage|nv-hostengine|` +
+	`dcgm-exporter|sharp(d|_am)|clx|gpud)$`)
+
+// openers lists the processes that have a device's file open. The kernel does not list the QPs that UCX makes through DevX.
+func openers(fsys fs.FS, device string) []int {
+	file, own := "/dev/infiniband/"+readVerbsFiles(fsys)[device], proc.Self(fsys).Program()
+	return lists.Filter(proc.PIDs(fsys), func(pid int) bool {
+		process := proc.Of(fsys, pid)
+		return slices.Contains(process.OpenFiles(), file) && process.Program() != own && !residents.MatchString(process.Command())
+	})
 }
 
 func trafficGbps(fsys fs.FS, device string, port int) *float64 {

@@ -44,7 +44,28 @@ func readPort(dir directory, number int) rdma.Port {
 		port.Netdev = port.GIDs[0].Netdev
 	}
 	port.NoRoCE = port.GIDSlots == 0 && lacksRoCE(dir)
+	// A RoCE driver maps its speed onto the nearest of InfiniBand's, and some give one fixed rate.
+	if port.IsEthernet() && port.LinkUp() && port.Netdev != "" && dir.optional("../../parent") == "" {
+		if gbps := linkGbps(dir.fsys, port.Netdev, maxStack); gbps > 0 && gbps != port.RateGbps {
+			port.RateGbps, port.Lanes, port.Speed = gbps, 0, ""
+		}
+	}
 	return port
+}
+
+// linkGbps returns the speed of an interface, or of the fastest one below it, since a bond's own is their sum. It is 0 if unknown.
+func linkGbps(fsys fs.FS, netdev string, depth int) (gbps float64) {
+	dir := openDir(fsys, path.Join(netClass, netdev))
+	lower := lowerNetdevs(dir)
+	if len(lower) == 0 && dir.optional("bonding/mode") == "" {
+		mbps, _ := strconv.ParseInt(dir.optional("speed"), 10, 32)
+		return float64(max(mbps, 0)) / 1000
+	}
+	const mostMembers = 8
+	for i := 0; depth > 0 && i < min(len(lower), mostMembers); i++ {
+		gbps = max(gbps, linkGbps(fsys, lower[i], depth/2))
+	}
+	return gbps
 }
 
 // lacksRoCE looks for an Ethernet port with a GID table of no slots. A capture that left the table

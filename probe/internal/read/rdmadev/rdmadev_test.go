@@ -186,3 +186,26 @@ func FuzzAttribute(f *testing.F) {
 		}
 	})
 }
+
+// watchedFS fails the test when a file with a word in its name is opened.
+type watchedFS struct {
+	fstest.MapFS
+	t    *testing.T
+	word string
+}
+
+func (w watchedFS) ReadFile(name string) ([]byte, error) {
+	if strings.Contains(name, w.word) {
+		w.t.Errorf("%s was read", name)
+	}
+	return w.MapFS.ReadFile(name)
+}
+
+func TestTheCountersOfAnNVSwitchBridgeAreLeftAlone(t *testing.T) {
+	n := machine.Boot(machine.TwoPortsReport())
+	n.AddInfiniBand("mlx5_0", "0000:41:00.0", 100).VPD = "SMDL=SW_MNG"
+	n.AddInfiniBand("mlx5_1", "0000:41:00.1", 100)
+	if devices, err := Read(watchedFS{n.FS(), t, "counters/"}); err != nil || len(devices) != 2 {
+		t.Errorf("%v, %v", devices, err)
+	}
+}

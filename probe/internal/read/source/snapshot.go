@@ -10,6 +10,7 @@ import (
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/atomicfile"
+	"fabricprobe/internal/decode"
 	"fabricprobe/internal/formats"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
@@ -66,6 +67,9 @@ func parseSnapshot(_ context.Context, file formats.File) (*facts.Node, error) {
 
 // decodeSnapshot trusts nothing in the data.
 func decodeSnapshot(data []byte) (*facts.Node, error) {
+	if err := decode.CheckJSON(data); err != nil {
+		return nil, err
+	}
 	var stored snapshot
 	err := json.Unmarshal(data, &stored)
 	if err != nil || stored.Version != SnapshotVersion {
@@ -73,6 +77,9 @@ func decodeSnapshot(data []byte) (*facts.Node, error) {
 	}
 	if err := checkLimits(&stored.Node); err != nil {
 		return nil, fmt.Errorf("the snapshot %w", err)
+	}
+	if n := &stored.Node; len(n.PCI.Functions)+len(n.RDMA)+len(n.PCIUnread)+len(n.RDMAUnread) == 0 && !n.Has(facts.PartHost) {
+		return nil, errors.New("the snapshot holds no facts of a node")
 	}
 	return &stored.Node, nil
 }

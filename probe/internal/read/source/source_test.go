@@ -36,7 +36,7 @@ func smallNode() *machine.Node {
 	return n
 }
 
-func decode(tb testing.TB, data []byte) *facts.Node {
+func decodeFacts(tb testing.TB, data []byte) *facts.Node {
 	tb.Helper()
 	node, err := Decode(tb.Context(), bytes.NewReader(data))
 	if err != nil {
@@ -67,7 +67,7 @@ func padded(files fstest.MapFS) fstest.MapFS {
 
 func TestEveryFormGivesTheSameFacts(t *testing.T) {
 	n := smallNode()
-	want := encode(t, decode(t, n.Tar(t)))
+	want := encode(t, decodeFacts(t, n.Tar(t)))
 	if !bytes.Contains(want, []byte(`"10.0.0.1/24"`)) || !bytes.Contains(want, []byte(`"slurmd"`)) {
 		t.Fatalf("the facts lack what the machine has:\n%s", want)
 	}
@@ -81,7 +81,7 @@ func TestEveryFormGivesTheSameFacts(t *testing.T) {
 		"snapshot, with a BOM": append([]byte("\ufeff\n"), want...),
 		"snapshot, UTF-16":     encoded.UTF16(want),
 	} {
-		if got := encode(t, decode(t, data)); !bytes.Equal(got, want) {
+		if got := encode(t, decodeFacts(t, data)); !bytes.Equal(got, want) {
 			t.Errorf("%s gives other facts:\n%s", name, got)
 		}
 	}
@@ -97,7 +97,7 @@ func TestEveryFormGivesTheSameFacts(t *testing.T) {
 func TestPaddedHeaderIsNotReadAsConfigSpace(t *testing.T) {
 	n := machine.Boot(machine.ACSReport())
 	n.ConfigBytes = 64
-	port := decode(t, machine.Tar(t, padded(n.FS()), "")).Tree().Function("0000:8d:10.0")
+	port := decodeFacts(t, machine.Tar(t, padded(n.FS()), "")).Tree().Function("0000:8d:10.0")
 	if port.ACSState() != pcie.ACSUnknown {
 		t.Errorf("ACS is %s, want unknown", port.ACSState())
 	}
@@ -110,7 +110,7 @@ func TestSosreportTakesPCIFromItsLspci(t *testing.T) {
 		"var/log/messages":                          {Data: []byte("noise")},
 		sosLspci:                                    {Data: []byte(lspciText)},
 	}
-	node := decode(t, machine.Tar(t, files, "sosreport-gpu7/"))
+	node := decodeFacts(t, machine.Tar(t, files, "sosreport-gpu7/"))
 	if node.Name != "gpu7" || len(node.Tree().NICs()) != 1 || len(node.RDMA) != 1 || node.PCIUnread != "" {
 		t.Errorf("got %+v", node)
 	}
@@ -156,7 +156,7 @@ func TestEachPartKnowsItsSource(t *testing.T) {
 }
 
 func TestDevicesWithoutTheirPortsAreUnread(t *testing.T) {
-	if node := decode(t, machine.Tar(t, fstest.MapFS{"sys/class/infiniband/mlx5_0/fw_ver": {}}, "")); node.RDMAUnread == "" {
+	if node := decodeFacts(t, machine.Tar(t, fstest.MapFS{"sys/class/infiniband/mlx5_0/fw_ver": {}}, "")); node.RDMAUnread == "" {
 		t.Errorf("got %+v", node)
 	}
 }
@@ -262,8 +262,8 @@ func TestPartialCapturesSurviveASnapshot(t *testing.T) {
 			}
 			return rand.New(rand.NewPCG(seed, sum)).Uint64N(100) < seed
 		})
-		first := encode(t, decode(t, machine.Tar(t, files, "")))
-		if second := encode(t, decode(t, first)); !bytes.Equal(first, second) {
+		first := encode(t, decodeFacts(t, machine.Tar(t, files, "")))
+		if second := encode(t, decodeFacts(t, first)); !bytes.Equal(first, second) {
 			t.Fatalf("seed %d: the snapshot changed:\n%s\n%s", seed, first, second)
 		}
 	}

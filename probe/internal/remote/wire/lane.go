@@ -56,6 +56,8 @@ type OpenRequest struct {
 	CPUs     Share `json:"cpus"`
 	// GPU is the PCI address of the GPU that holds the buffers. Without one they are in host memory.
 	GPU pcie.Address `json:"gpu,omitempty"`
+	// ReleaseGPU has the worker let go of the GPU when the lane closes, so that another can have its turn.
+	ReleaseGPU bool `json:"release_gpu,omitempty"`
 }
 
 // Validate holds the request to its limits.

@@ -27,6 +27,10 @@ func addNode(s *set, r *probe.Report) {
 			s.flag(gauge{"port_active", "Whether an RDMA port is active."}, l, p.State == "ACTIVE")
 		}
 		s.rate(gauge{"port_rate_bytes_per_second", "The rate of an RDMA port's link."}, l, p.RateGbps)
+		for _, name := range slices.Sorted(maps.Keys(p.Counters)) {
+			s.put(gauge{"port_events", "The total of a port's error or congestion counter, which a reboot resets."},
+				l.and("counter", name), float64(p.Counters[name]))
+		}
 	}
 	for _, gpu := range node.GPUs {
 		if gpu.GPUState != nil && gpu.NVLinks != nil {
