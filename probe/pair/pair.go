@@ -99,7 +99,8 @@ type prepared struct {
 
 func prepare(ctx context.Context, o Options) (*prepared, error) {
 	p := &prepared{Options: pairtest.Options{Plan: o.plan(), StallLimit: nic.StallLimit(ctx), Progress: o.Progress}}
-	p.Plan.UCXOverTCP = !(&jobenv.Settings{List: []jobenv.Setting{{Name: jobenv.UCXTLS, Value: os.Getenv(jobenv.UCXTLS)}}}).HasTransport("ib")
+	own := jobenv.Settings{List: []jobenv.Setting{{Name: jobenv.UCXTLS, Value: os.Getenv(jobenv.UCXTLS)}}}
+	p.Plan.UCXOverTCP = !own.HasTransport("ib")
 	if !o.FromEnv {
 		return p, nil
 	}

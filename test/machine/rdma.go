@@ -239,7 +239,8 @@ func (nic *NIC) routes() string {
 		var mask [4]byte
 		binary.BigEndian.PutUint32(mask[:], ^uint32(0)<<(32-to.Bits()))
 		hex := binary.LittleEndian.Uint32
-		return fmt.Sprintf("%s\t%08X\t%08X\t0001\t0\t0\t0\t%08X\t0\t0\t0\n", nic.Netdev, hex(to.Addr().AsSlice()), hex(gateway.AsSlice()), hex(mask[:]))
+		return fmt.Sprintf("%s\t%08X\t%08X\t0001\t0\t0\t0\t%08X\t0\t0\t0\n", nic.Netdev, hex(to.Addr().AsSlice()), hex(gateway.AsSlice()),
+			hex(mask[:]))
 	}
 	lines := line(prefix.Masked(), netip.IPv4Unspecified())
 	if nic.Gateway != "" {

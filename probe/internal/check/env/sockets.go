@@ -19,7 +19,8 @@ var (
 		Name:  "env.socket-ifname",
 		Title: "NCCL would start up over the wrong interface",
 		Checks: "Fails if NCCL_SOCKET_IFNAME matches no interface with an address. Warns if it leads to the loopback, a " +
-			"container bridge or an address of 169.254.0.0/16, which is often a BMC's. Unset, with several interfaces to choose from, it is a remark.",
+			"container bridge or an address of 169.254.0.0/16, which is often a BMC's. Unset, with several interfaces to choose from, it " +
+			"is a remark.",
 		Why: "Ranks find each other over TCP first. A list such as ^docker0 replaces NCCL's own exclusions, which lets the loopback in.",
 		Fix: "Name the interface over which all nodes reach each other: NCCL_SOCKET_IFNAME==eth0.",
 	})

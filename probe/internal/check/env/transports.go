@@ -59,7 +59,8 @@ func (j judge) transports() {
 		gpu = "rocm"
 	}
 	if len(j.Rails) > 0 && j.UCX.Cause == variable && !j.onOneNode() {
-		lacks, evidence = []string{"rc"}, []string{"Without an RDMA transport that the NICs have, traffic between nodes goes over TCP or nowhere."}
+		lacks, evidence = []string{"rc"}, []string{"Without an RDMA transport that the NICs have, traffic between nodes goes over TCP " +
+			"or nowhere."}
 	}
 	need(true, "mm", "sm", "Without shared memory, ranks of one node talk through the NICs.")
 	need(len(j.GPUs) > 0, gpu+"_copy", gpu, "Without "+gpu+"_copy, UCX takes GPU buffers for host memory, and crashes on them.")

@@ -13,7 +13,11 @@ import (
 )
 
 // The variables that decide whether UCX can reach another node.
-const UCXTLS, UCXDevices, UCXGID = "UCX_TLS", "UCX_NET_DEVICES", "UCX_IB_GID_INDEX"
+const (
+	UCXTLS     = "UCX_TLS"
+	UCXDevices = "UCX_NET_DEVICES"
+	UCXGID     = "UCX_IB_GID_INDEX"
+)
 
 // ucxAliases gives the transports that each name in UCX_TLS stands for, beside any of its own name.
 var ucxAliases = map[string]string{

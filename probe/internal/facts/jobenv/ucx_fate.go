@@ -137,7 +137,8 @@ func (s *Settings) connect(u ucx, usable []facts.Port) Fate {
 		return Fate{Outcome: OverRDMA}
 	case u.carries("tcp") && s.hasTCPDevice(u):
 		return Fate{Outcome: OverTCP}
-	case !u.carries("tcp") && !s.HasTransport("ib") && !slices.ContainsFunc(u.transports.Names, func(n string) bool { return !IsTransport(n) }):
+	case !u.carries("tcp") && !s.HasTransport("ib") &&
+		!slices.ContainsFunc(u.transports.Names, func(n string) bool { return !IsTransport(n) }):
 		return Fate{Outcome: Dies, Death: OnlyLocal}
 	}
 	return Fate{Outcome: Dies, Death: NoSuchTransport}

@@ -124,7 +124,8 @@ type Usage struct {
 	Unlisted string `json:"unlisted,omitempty"`
 }
 
-// Holder is a process with connected QPs on a port, or with none that are listed and the device open. PID is 0 for one in another pid namespace.
+// Holder is a process with connected QPs on a port, or with none that are listed and the device open. PID is 0 for one in
+// another pid namespace.
 type Holder struct {
 	PID     int    `json:"pid"`
 	Command string `json:"command,omitempty"`

@@ -179,7 +179,8 @@ func (c *command) option(tool, word string, rest []string) (taken int) {
 		c.envFile(argument)
 	case isMPI(tool):
 		return c.mpiOption(name, argument, rest, taken)
-	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) && (namesSetting(argument) || strings.HasPrefix(argument, "OMP")):
+	case (name == "e" || name == "env" || name == "E" || name == "x" && !isSlurm) &&
+		(namesSetting(argument) || strings.HasPrefix(argument, "OMP")):
 		c.setList(argument, tool == "singularity" || tool == "apptainer")
 	default:
 		return 0
