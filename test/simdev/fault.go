@@ -56,6 +56,22 @@ type DeadPath struct {
 	Silent bool
 }
 
+// Outage loses every write to or from a port for a while, from After the process first connected a QP on the device.
+type Outage struct {
+	Device     string
+	After, For time.Duration
+}
+
+// BadRoute loses the connections whose flow label, or else QP number, is a multiple of OneIn. With Gbps it only slows them.
+type BadRoute struct {
+	Device string
+	OneIn  int
+	Gbps   float64
+}
+
+// NoReads loses every read to or from a port.
+type NoReads struct{ Device string }
+
 // DropAbove loses the writes to or from a port that are longer than Bytes.
 type DropAbove struct {
 	Device string
@@ -112,6 +128,16 @@ func (f DeadPath) record() faultRecord {
 	}
 	return record
 }
+
+func (f Outage) record() faultRecord {
+	return faultRecord{kind: "outage", device: f.Device, after: f.After.Nanoseconds(), value: f.For.Seconds()}
+}
+
+func (f BadRoute) record() faultRecord {
+	return faultRecord{kind: "route", device: f.Device, after: int64(max(f.OneIn, 1)), value: f.Gbps}
+}
+
+func (f NoReads) record() faultRecord { return faultRecord{kind: "no-reads", device: f.Device} }
 
 func (f DropAbove) record() faultRecord {
 	return faultRecord{kind: "drop", device: f.Device, port: f.Port, value: float64(f.Bytes)}

@@ -16,6 +16,9 @@ func TestGPUMemory(t *testing.T) {
 	}{
 		{outcome: outcome{args: "gpu", prints: "status 0"}, memory: simdev.StandInDMABuf},
 		{outcome: outcome{args: "gpu peermem=1", prints: "status 0"}, memory: simdev.PeerMemory},
+		{outcome: outcome{args: "gpu opcode=4 qp_access=4", prints: "status 0"}, memory: simdev.StandInDMABuf},
+		{outcome{args: "gpu opcode=4 qp_access=4", prints: "status 0; byte 1500000 is wrong"},
+			[]simdev.Fault{simdev.FlipByte{Offset: 1500000}}, simdev.StandInDMABuf},
 		{outcome{args: "gpu", prints: "status 0; byte 1500000 is wrong"},
 			[]simdev.Fault{simdev.FlipByte{Offset: 1500000}}, simdev.StandInDMABuf},
 		{outcome: outcome{args: "gpu send_inline=1", prints: "errno 14 from ibv_post_send", refusal: "not in host memory"},

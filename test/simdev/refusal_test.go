@@ -41,7 +41,7 @@ func TestEveryModeRefusesABadSetUp(t *testing.T) {
 		{args: "dmabuf", prints: "errno 9 from ibv_reg_dmabuf_mr"},
 		{args: "free-parent free_pd=1", prints: "errno 16 from ibv_dealloc_pd", refusal: "still has QPs or MRs"},
 		{args: "free-parent free_cq=1", prints: "errno 16 from ibv_destroy_cq", refusal: "still has QPs"},
-		{args: "free-parent", prints: "errno 16 from ibv_close_device", refusal: "still has PDs or CQs"},
+		{args: "free-parent", prints: "errno 16 from ibv_close_device", refusal: "still has PDs"},
 	} {
 		o.check(t, roceNode(simdev.Strict))
 		o.check(t, roceNode(simdev.Instant))
@@ -56,7 +56,17 @@ func TestBadWorkIsRefused(t *testing.T) {
 		{args: "write size=64 flags=8", prints: "delivered"},
 		{args: "write size=65 flags=8", prints: "errno 12 from ibv_post_send", refusal: "inline data exceed"},
 		{args: "write last_state=2", prints: "errno 22 from ibv_post_send", refusal: "not ready to send"},
-		{args: "write opcode=4", prints: "errno 22 from ibv_post_send", refusal: "only RDMA writes"},
+		{args: "write opcode=5", prints: "errno 22 from ibv_post_send", refusal: "only writes, sends and reads"},
+		{args: "write opcode=4 qp_access=4 mr_access=5 size=100000", prints: "delivered"},
+		{args: "write opcode=4 qp_access=4", prints: accessError, refusal: "MR does not allow remote reads"},
+		{args: "write opcode=4 mr_access=5", prints: accessError, refusal: "QP does not allow remote reads"},
+		{args: "write opcode=4 qp_access=4 mr_access=4", prints: "status 4", refusal: "does not allow local writes"},
+		{args: "write opcode=4 qp_access=4 mr_access=5 near.reads=2", prints: "status 9; far event 2", refusal: "more than its peer serves"},
+		{args: "write opcode=4 size=8 flags=8", prints: "errno 22 from ibv_post_send", refusal: "cannot be inline"},
+		{args: "write opcode=2 rnr_retries=2", prints: "status 13", refusal: "no receive"},
+		{args: "send opcode=2 depth=600", prints: "received"},
+		{args: "send opcode=2 depth=600 size=129", prints: "status 9", refusal: "longer than the receive"},
+		{args: "send opcode=2 depth=600 lkey_error=1", prints: "status 11", refusal: "receive is not within an MR"},
 		{args: "fill-send-queue", prints: "8 accepted, errno 12", refusal: "send queue of 8 is full"},
 		{args: "write size=0x40000001", prints: "status 1", refusal: "longer than"},
 		{args: "write lkey_error=1", prints: "status 4", refusal: "local key"},

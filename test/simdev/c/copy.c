@@ -8,11 +8,16 @@ static int outcome(ssize_t copied, size_t length)
 	return copied < 0 ? errno : (size_t)copied == length ? 0 : EFAULT;
 }
 
+int copy_from_process(const struct process *owner, uint64_t address, void *to, size_t length)
+{
+	struct iovec local = {to, length}, remote = {(void *)address, length};
+	return outcome(process_vm_readv(owner->pid, &local, 1, &remote, 1, 0), length);
+}
+
 // copy_from_host returns EFAULT for memory that the CPU cannot read, such as a GPU's.
 int copy_from_host(void *to, uint64_t from, size_t length)
 {
-	struct iovec local = {to, length}, remote = {(void *)from, length};
-	return outcome(process_vm_readv(self->pid, &local, 1, &remote, 1, 0), length);
+	return copy_from_process(self, from, to, length);
 }
 
 int copy_from(void *to, struct source from, size_t length)
@@ -46,4 +51,16 @@ int copy_to_region(struct process *owner, const struct region *region, uint64_t 
 	}
 	free(chunk);
 	return error;
+}
+
+int copy_to(struct source to, void *from, size_t length)
+{
+	return to.on_gpu ? gpu_copy(to.address, from, length, true) : copy_to_process(self, to.address, (uintptr_t)from, length);
+}
+
+// copy_from_region takes at most STAGING_SIZE bytes.
+int copy_from_region(struct process *owner, const struct region *region, uint64_t iova, void *to, size_t length)
+{
+	return (region->on_gpu ? mailbox_fetch(owner, region->address + (iova - region->iova), to, length)
+			       : copy_from_process(owner, region->address + (iova - region->iova), to, length));
 }

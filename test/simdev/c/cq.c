@@ -18,7 +18,6 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *ibv, int depth, void *cq
 	cq->ibv = (struct ibv_cq){.context = ibv, .cq_context = cq_context, .cqe = depth};
 	cq->ring = allocate(size, sizeof *cq->ring);
 	cq->mask = size - 1;
-	context->children++;
 	log_count(context->device, "cqs", 1);
 	return &cq->ibv;
 }
@@ -36,7 +35,6 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	pthread_mutex_lock(&context->lock);
 	forget_events(context, cq);
 	pthread_mutex_unlock(&context->lock);
-	context->children--;
 	log_count(context->device, "cqs", -1);
 	free(cq->ring);
 	free(cq);
@@ -77,16 +75,10 @@ static struct ibv_wc take(struct cq *cq)
 		if (qp->freed == qp->posted)
 			backlog_deliver(qp);
 	}
-	if (wc.status != IBV_WC_SUCCESS) {
-		wc.opcode = 0xff; // undefined after an error, so make it useless
-	} else if (completion->frees) {
-		wc.opcode = IBV_WC_RDMA_WRITE;
-	} else {
-		wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-		wc.wc_flags = IBV_WC_WITH_IMM;
-		wc.imm_data = completion->immediate;
-		wc.byte_len = completion->length;
-	}
+	wc.opcode = wc.status == IBV_WC_SUCCESS ? completion->opcode : 0xff; // undefined after an error, so make it useless
+	wc.wc_flags = completion->has_immediate ? IBV_WC_WITH_IMM : 0;
+	wc.imm_data = completion->immediate;
+	wc.byte_len = completion->length;
 	return wc;
 }
 

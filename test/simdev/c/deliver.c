@@ -37,6 +37,22 @@ static int copy_bytes(struct qp *qp, const struct region *target, uint64_t iova,
 	return error ?: copy_part(qp, target, iova + flip + 1, source_at(source, flip + 1), to - flip - 1);
 }
 
+static int fetch_bytes(struct qp *qp, const struct region *far, uint64_t iova, struct source near, uint32_t length)
+{
+	uint64_t flip = MIN(qp->end->damage.flip_offset, qp->peer->damage.flip_offset);
+	uint8_t *chunk = allocate(1, MIN(length, STAGING_SIZE));
+	int error = 0;
+	for (uint32_t done = 0, size; done < length && !error; done += size) {
+		size = MIN(length - done, STAGING_SIZE);
+		error = copy_from_region(qp->peer_process, far, iova + done, chunk, size);
+		if (flip >= done && flip - done < size)
+			chunk[flip - done] ^= 0xff;
+		error = error ?: copy_to(source_at(near, done), chunk, size);
+	}
+	free(chunk);
+	return error;
+}
+
 // deliver copies bytes [from, to) of a write that has passed its checks, unless an MR has gone since.
 void deliver(struct qp *qp, const struct write *write, uint32_t from, uint32_t to)
 {
@@ -47,9 +63,13 @@ void deliver(struct qp *qp, const struct write *write, uint32_t from, uint32_t t
 	struct source source = {.address = write->local};
 	if (origin)
 		source = (struct source){origin->address + (write->local - origin->iova), origin->on_gpu};
-	qp->peer->landings++; // before the bytes, so that whoever sees them sees this too
+	if (!write->is_read)
+		qp->peer->landings++; // before the bytes, so that whoever sees them sees this too
 	target->copies++;
-	int error = target->key == write->rkey ? copy_bytes(qp, target, write->remote, source, from, to) : 0;
+	int error = 0;
+	if (target->key == write->rkey)
+		error = write->is_read ? fetch_bytes(qp, target, write->remote, source, to)
+				       : copy_bytes(qp, target, write->remote, source, from, to);
 	target->copies--;
 	if (error == EFAULT && process_alive(qp->peer_process))
 		refuse(qp->context->device, "ibv_post_send", error, "registered memory was unmapped or is read-only");
@@ -83,7 +103,8 @@ static int backlog_slot(struct qp *qp, const struct write *write)
 	for (int i = 1; i <= backlog->count; i++) {
 		int slot = (backlog->last_hit + i) % backlog->count;
 		const struct write *old = &backlog->owed[slot].write;
-		if (old->remote == write->remote && old->length == write->length && old->rkey == write->rkey)
+		bool same_place = write->is_read ? old->local == write->local : old->remote == write->remote && old->rkey == write->rkey;
+		if (same_place && old->length == write->length && old->is_read == write->is_read)
 			return slot;
 	}
 	if (backlog->count == BACKLOG_SIZE)
@@ -106,7 +127,7 @@ void backlog_add(struct qp *qp, const struct write *write, sim_time now)
 	// Somebody may be waiting for a small write that ends a burst, if it answers the peer or follows a pause.
 	bool ends_burst = write->length <= SMALL_WRITE && qp->finished + 1 == qp->posted;
 	bool answers = qp->end->landings != backlog->landings_seen;
-	if (write->has_immediate || (ends_burst && (answers || now > backlog->delivered_at + STREAM_INTERVAL)))
+	if (write->has_immediate || (ends_burst && (answers || write->is_read || now > backlog->delivered_at + STREAM_INTERVAL)))
 		backlog_deliver(qp);
 }
 

@@ -39,9 +39,12 @@ static sim_time ready_at(struct qp *qp)
 	return MAX(qp->due, send_slot(qp, qp->finished)->posted_at);
 }
 
-static sim_time book_path(struct qp *qp, uint32_t length, sim_time start)
+static sim_time book_path(struct qp *qp, const struct write *write, sim_time start)
 {
 	const struct endpoint *near = qp->end, *far = qp->peer;
+	if (write->is_read)
+		near = qp->peer, far = qp->end;
+	uint32_t length = write->length;
 	sim_time sent = book(&fabric->wires[near->wire].send_free, start, wire_time(length, near->damage.port_gbps));
 	sim_time received = book(&fabric->wires[far->wire].receive_free, start, wire_time(length, far->damage.port_gbps));
 	sim_time slowest = MAX(wire_time(length, near->damage.qp_gbps), wire_time(length, far->damage.qp_gbps));
@@ -55,7 +58,8 @@ static void finish(struct qp *qp, enum ibv_wc_status status)
 	qp->attempts = qp->rnr_attempts = 0;
 	if (write->signaled || status != IBV_WC_SUCCESS)
 		cq_add(qp->ibv.send_cq,
-		       (struct completion){.wr_id = write->wr_id, .qp = qp, .frees = qp->finished, .status = status});
+		       (struct completion){.wr_id = write->wr_id, .qp = qp, .frees = qp->finished, .status = status,
+					   .opcode = write->completes_as, .length = write->is_read ? write->length : 0});
 }
 
 static void log_obstacle(const struct qp *qp, struct obstacle obstacle)
@@ -100,34 +104,41 @@ static void obstructed(struct qp *qp, struct obstacle obstacle, sim_time start)
 static bool lands_out_of_order(struct qp *qp, const struct write *write)
 {
 	const struct region *target = find_region(qp->peer_process, write->rkey);
-	return target && (target->access & IBV_ACCESS_RELAXED_ORDERING) && write->length > 1 && !write->has_immediate &&
+	return target && (target->access & IBV_ACCESS_RELAXED_ORDERING) && write->length > 1 && !takes_receive(write) && !write->is_read &&
 	       qp->finished + 1 == qp->posted;
 }
 
-static void announce(struct endpoint *far, const struct write *write)
+// announce turns the peer's oldest receive into an arrival.
+static void announce(struct qp *qp, const struct write *write)
 {
-	far->arrivals[far->arrived % MAX_ARRIVALS].immediate = write->immediate;
-	far->arrivals[far->arrived % MAX_ARRIVALS].length = write->length;
-	far->arrived++;
+	*inbox_slot(qp->peer_process, qp->peer, qp->peer->arrived) = (struct arrival){
+		.length = write->length, .immediate = write->immediate, .is_send = write->is_send, .has_immediate = write->has_immediate};
+	qp->peer->arrived++;
 }
 
 // Bytes land when a write starts and it completes when it ends, so a ping-pong waits for no thread.
 static void transmit(struct qp *qp, sim_time start, sim_time now)
 {
-	const struct write *write = send_slot(qp, qp->finished);
+	struct write *write = send_slot(qp, qp->finished);
+	bool shown = qp->peer->arrived != qp->peer->receives_shown;
+	if (write->is_send && shown) {
+		const struct arrival *receive = inbox_slot(qp->peer_process, qp->peer, qp->peer->arrived);
+		write->remote = receive->address;
+		write->rkey = receive->lkey;
+	}
 	struct obstacle obstacle = find_obstacle(qp, write, now);
 	if (obstacle.reason) {
 		obstructed(qp, obstacle, start);
 		return;
 	}
 	sim_time held = lateness(qp);
-	if (write->has_immediate && qp->peer->arrived - qp->peer->collected == MAX_ARRIVALS)
+	if (takes_receive(write) && !shown)
 		held = 20 * MICROSECOND;
 	if (held) {
 		qp->due = now + held;
 		return;
 	}
-	qp->due = book_path(qp, write->length, start);
+	qp->due = book_path(qp, write, start);
 	qp->stage = WAITING_FOR_ACK;
 	if (config.mode == PACED) {
 		backlog_add(qp, write, now);
@@ -138,8 +149,8 @@ static void transmit(struct qp *qp, sim_time start, sim_time now)
 	} else {
 		deliver(qp, write, 0, write->length);
 	}
-	if (write->has_immediate)
-		announce(qp->peer, write);
+	if (takes_receive(write))
+		announce(qp, write);
 	if ((held = lateness(qp)))
 		qp->due = MAX(qp->due, now) + held;
 }
@@ -157,7 +168,9 @@ static sim_time next_step(struct qp *qp, sim_time now)
 	}
 	if (qp->finished == qp->posted)
 		return NEVER;
-	sim_time sender = fabric->wires[qp->end->wire].send_free, receiver = fabric->wires[qp->peer->wire].receive_free;
+	bool reads = send_slot(qp, qp->finished)->is_read;
+	sim_time sender = fabric->wires[(reads ? qp->peer : qp->end)->wire].send_free;
+	sim_time receiver = fabric->wires[(reads ? qp->end : qp->peer)->wire].receive_free;
 	return MAX(ready_at(qp), MAX(sender, receiver));
 }
 

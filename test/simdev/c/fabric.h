@@ -21,7 +21,7 @@ enum {
 	MAX_OBJECTS = 1 << INDEX_BITS, // QPs, and MRs, of one process
 	MAX_PROCESSES = 2048,          // alive at once
 	MAX_WIRES = 4096,
-	MAX_ARRIVALS = 16,
+	INBOX_SIZE = 512,
 	WRITE_COUNTERS = 1 << 18, // observe.go knows this, and the size of a counter
 };
 
@@ -34,8 +34,8 @@ struct wire {
 
 // Faults on one end of a connection. They hit writes in both directions.
 struct damage {
-	sim_time dies_at;
-	bool silent;
+	sim_time dies_at, revives_at;
+	bool silent, no_reads;
 	uint64_t drop_above, flip_offset; // UINT64_MAX for none
 	double port_gbps, qp_gbps;        // qp_gbps is 0 for no limit
 };
@@ -44,7 +44,7 @@ struct damage {
 struct endpoint {
 	_Alignas(64) _Atomic uint32_t qpn; // 0 when free
 	_Atomic int state;
-	uint32_t pd, access, wire, dest_qpn, rq_psn, mtu;
+	uint32_t pd, access, wire, dest_qpn, rq_psn, mtu, reads_served;
 	uint64_t segment;
 	uint16_t lid, dlid, pkey;
 	uint8_t link_layer, gid_type, min_rnr_timer;
@@ -55,11 +55,15 @@ struct endpoint {
 	_Atomic int violation;     // the async event that the peer's bad write raises here, plus 1
 	_Atomic uint32_t landings; // counts copies into this end
 
-	// Writes with immediate data: the peer adds to arrivals, the owner turns them into completions.
-	_Atomic uint32_t receives_posted, arrived, collected;
-	struct {
-		uint32_t immediate, length;
-	} arrivals[MAX_ARRIVALS];
+	// The owner posts receives and shows the oldest in its inbox. The peer fills them, and the owner collects them.
+	_Atomic uint32_t receives_posted, receives_shown, arrived, collected;
+};
+
+// A receive in an inbox. The peer replaces its length with the message's, and fills in the rest.
+struct arrival {
+	uint64_t address;
+	uint32_t lkey, length, immediate;
+	bool is_send, has_immediate;
 };
 
 struct region {
@@ -73,12 +77,13 @@ struct region {
 
 enum { STAGING_SIZE = 1 << 20 };
 
-// A mailbox is how a peer has a process copy into its own GPU memory.
+// A mailbox is how a peer has a process copy into or out of its own GPU memory.
 struct mailbox {
 	pthread_mutex_t lock; // held by the sender
 	_Atomic uint32_t asked, served;
 	uint64_t staging; // where the bytes wait, in the owner's host memory
 	uint64_t address, length;
+	bool to_gpu;
 	int error;
 };
 
@@ -89,6 +94,7 @@ struct process {
 	struct mailbox mailbox;
 	struct endpoint endpoints[MAX_OBJECTS];
 	struct region regions[MAX_OBJECTS];
+	struct arrival inboxes[MAX_OBJECTS][INBOX_SIZE];
 };
 
 struct write_counter {

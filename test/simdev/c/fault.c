@@ -53,12 +53,16 @@ const struct fault *find_fault(const struct device *device, const char *kind, in
 	return NULL;
 }
 
-// damage_for gives the faults of the device's next connection.
-struct damage damage_for(struct device *device, int port)
+// damage_for gives the faults of the device's next connection, whose flow picks its route.
+struct damage damage_for(struct device *device, int port, uint32_t flow)
 {
 	int qp = ++device->qps_connected;
+	if (qp == 1)
+		device->first_connected = sim_now();
 	struct damage damage = {
 		.dies_at = NEVER,
+		.revives_at = NEVER,
+		.no_reads = find_fault(device, "no-reads", port, qp),
 		.drop_above = UINT64_MAX,
 		.flip_offset = UINT64_MAX,
 		.port_gbps = find_port(device, port)->gbps,
@@ -76,5 +80,13 @@ struct damage damage_for(struct device *device, int port)
 		damage.port_gbps = fault->value;
 	if ((fault = find_fault(device, "slow-qp", port, qp)))
 		damage.qp_gbps = fault->value;
+	if ((fault = find_fault(device, "outage", port, qp))) {
+		damage.dies_at = device->first_connected + fault->after * NANOSECOND;
+		damage.revives_at = damage.dies_at + (sim_time)(fault->value * 1000) * MILLISECOND;
+	}
+	if ((fault = find_fault(device, "route", port, qp)) && flow % fault->after == 0) {
+		damage.qp_gbps = fault->value;
+		damage.dies_at = fault->value ? NEVER : 0;
+	}
 	return damage;
 }

@@ -1,5 +1,5 @@
 // GPU memory, reached through whichever libcuda the program has loaded: the real one, or a stand-in.
-// Only a region's owner can copy into it, so each owner runs a thread that does this for its peers.
+// Only a region's owner can copy into or out of it, so each owner runs a thread that does this for its peers.
 #include <dlfcn.h>
 #include <linux/futex.h>
 #include <linux/magic.h>
@@ -105,7 +105,7 @@ static void *serve(void *unused)
 		uint32_t asked = box->asked;
 		if (asked == box->served)
 			continue;
-		box->error = gpu_copy(box->address, (void *)box->staging, box->length, true);
+		box->error = gpu_copy(box->address, (void *)box->staging, box->length, box->to_gpu);
 		set_and_wake(&box->served, asked);
 	}
 	return unused;
@@ -139,20 +139,34 @@ static int await_owner(struct process *owner)
 	return 0;
 }
 
-// mailbox_send returns once the bytes are on the owner's GPU.
-int mailbox_send(struct process *owner, uint64_t address, uint64_t from, size_t length)
+static int ask_owner(struct process *owner, uint64_t address, void *host, size_t length, bool to_gpu)
 {
 	struct mailbox *box = &owner->mailbox;
 	if (pthread_mutex_lock(&box->lock) == EOWNERDEAD)
 		pthread_mutex_consistent(&box->lock);
 	int error = await_owner(owner); // A sender that was killed may have left a request behind.
-	error = error ?: copy_to_process(owner, box->staging, from, length);
+	if (!error && to_gpu)
+		error = copy_to_process(owner, box->staging, (uintptr_t)host, length);
 	if (!error) {
 		box->address = address;
 		box->length = length;
+		box->to_gpu = to_gpu;
 		set_and_wake(&box->asked, box->asked + 1);
 		error = await_owner(owner) ?: box->error;
 	}
+	if (!error && !to_gpu)
+		error = copy_from_process(owner, box->staging, host, length);
 	pthread_mutex_unlock(&box->lock);
 	return error;
+}
+
+// mailbox_send returns once the bytes are on the owner's GPU.
+int mailbox_send(struct process *owner, uint64_t address, uint64_t from, size_t length)
+{
+	return ask_owner(owner, address, (void *)from, length, true);
+}
+
+int mailbox_fetch(struct process *owner, uint64_t address, void *to, size_t length)
+{
+	return ask_owner(owner, address, to, length, false);
 }

@@ -127,7 +127,8 @@ static void connect_endpoint(struct qp *qp, const struct port *port)
 	end->dest_qpn = attr->dest_qp_num;
 	end->rq_psn = attr->rq_psn;
 	end->mtu = 128u << attr->path_mtu;
-	end->damage = damage_for(qp->context->device, attr->port_num);
+	end->reads_served = attr->max_dest_rd_atomic;
+	end->damage = damage_for(qp->context->device, attr->port_num, attr->ah_attr.grh.flow_label ?: end->qpn);
 	qp->peer_process = &fabric->processes[(attr->dest_qp_num >> INDEX_BITS) % MAX_PROCESSES];
 	qp->peer = &qp->peer_process->endpoints[attr->dest_qp_num % MAX_OBJECTS];
 	qp->peer_checked_at = 0;

@@ -8,8 +8,10 @@ static int check_send(const struct qp *qp, const struct ibv_send_wr *wr, uint32_
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
 	if (qp->end->state != IBV_QPS_RTS && qp->end->state != IBV_QPS_ERR)
 		return refuse(device, verb, EINVAL, "the QP is not ready to send");
-	if (wr->opcode != IBV_WR_RDMA_WRITE && wr->opcode != IBV_WR_RDMA_WRITE_WITH_IMM)
-		return refuse(device, verb, EINVAL, "only RDMA writes are simulated");
+	if (wr->opcode > IBV_WR_RDMA_READ)
+		return refuse(device, verb, EINVAL, "only writes, sends and reads are simulated");
+	if (wr->opcode == IBV_WR_RDMA_READ && (wr->send_flags & IBV_SEND_INLINE))
+		return refuse(device, verb, EINVAL, "a read cannot be inline");
 	if ((uint32_t)wr->num_sge > cap->max_send_sge)
 		return refuse(device, verb, EINVAL, "%d scatter entries exceed the QP's %u", wr->num_sge, cap->max_send_sge);
 	if (qp->posted - qp->freed >= cap->max_send_wr)
@@ -48,7 +50,10 @@ static int enqueue(struct qp *qp, const struct ibv_send_wr *wr, sim_time posted_
 		.immediate = wr->imm_data,
 		.signaled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED),
 		.is_inline = source.length && (wr->send_flags & IBV_SEND_INLINE),
-		.has_immediate = wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM,
+		.has_immediate = wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM || wr->opcode == IBV_WR_SEND_WITH_IMM,
+		.is_send = wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM,
+		.is_read = wr->opcode == IBV_WR_RDMA_READ,
+		.completes_as = completion_opcode(wr->opcode),
 	};
 	if (write->is_inline && (error = take_inline_data(qp, write)))
 		return error;
@@ -84,6 +89,18 @@ int engine_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 	return error;
 }
 
+// show_receives copies as many as fit into the inbox, where the peer can see them.
+static void show_receives(struct qp *qp)
+{
+	struct endpoint *end = qp->end;
+	uint32_t shown = end->receives_shown;
+	for (; shown != end->receives_posted && shown - end->collected < INBOX_SIZE; shown++) {
+		const struct ibv_sge *target = &receive_slot(qp, shown)->target;
+		*inbox_slot(self, end, shown) = (struct arrival){.address = target->addr, .lkey = target->lkey, .length = target->length};
+	}
+	end->receives_shown = shown;
+}
+
 static int enqueue_receive(struct qp *qp, const struct ibv_recv_wr *wr)
 {
 	static const char verb[] = "ibv_post_recv";
@@ -97,7 +114,7 @@ static int enqueue_receive(struct qp *qp, const struct ibv_recv_wr *wr)
 		return refuse(device, verb, EINVAL, "too many scatter entries");
 	if (qp->end->receives_posted - qp->receives_finished >= depth)
 		return refuse(device, verb, ENOMEM, "the receive queue of %u is full", depth);
-	qp->receives[qp->end->receives_posted % depth] = wr->wr_id;
+	*receive_slot(qp, qp->end->receives_posted) = (struct receive){wr->wr_id, wr->num_sge ? wr->sg_list[0] : (struct ibv_sge){0}};
 	qp->end->receives_posted++;
 	return 0;
 }
@@ -114,23 +131,30 @@ int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **b
 		*bad = wr;
 	if (qp->end->state == IBV_QPS_ERR)
 		qp_fail(qp);
+	else
+		show_receives(qp);
 	pthread_mutex_unlock(&qp->context->lock);
 	return error;
 }
 
-// collect_inbound acts on what the peer left in the endpoint: immediate data, or the news of a bad write.
+// collect_inbound acts on what the peer left in the endpoint: arrivals, or the news of a bad write.
 void collect_inbound(struct qp *qp)
 {
 	struct endpoint *end = qp->end;
 	for (; end->collected != end->arrived && end->state != IBV_QPS_ERR; end->collected++) {
+		const struct arrival *arrival = inbox_slot(self, end, end->collected);
 		struct completion received = {
-			.wr_id = qp->receives[qp->receives_finished++ % qp->attr.cap.max_recv_wr],
+			.wr_id = receive_slot(qp, qp->receives_finished++)->wr_id,
 			.qp = qp,
-			.length = end->arrivals[end->collected % MAX_ARRIVALS].length,
-			.immediate = end->arrivals[end->collected % MAX_ARRIVALS].immediate,
+			.opcode = arrival->is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+			.length = arrival->length,
+			.immediate = arrival->immediate,
+			.has_immediate = arrival->has_immediate,
 		};
 		cq_add(qp->ibv.recv_cq, received);
 	}
+	if (end->receives_shown != end->receives_posted && end->state != IBV_QPS_ERR)
+		show_receives(qp);
 	if (end->violation && end->state != IBV_QPS_ERR) {
 		raise_event(qp->context, end->violation - 1, qp);
 		qp_fail(qp);

@@ -93,7 +93,7 @@ void qp_fail(struct qp *qp)
 	qp->stage = WAITING_FOR_WIRE;
 	struct completion flushed = {.qp = qp, .status = IBV_WC_WR_FLUSH_ERR};
 	while (qp->receives_finished != qp->end->receives_posted) {
-		flushed.wr_id = qp->receives[qp->receives_finished++ % qp->attr.cap.max_recv_wr];
+		flushed.wr_id = receive_slot(qp, qp->receives_finished++)->wr_id;
 		cq_add(qp->ibv.recv_cq, flushed);
 	}
 	while (qp->finished != qp->posted) {
@@ -114,7 +114,7 @@ void qp_reset(struct qp *qp)
 	qp->posted = qp->finished = qp->freed = qp->due = 0;
 	qp->attempts = qp->rnr_attempts = qp->receives_finished = 0;
 	qp->stage = WAITING_FOR_WIRE;
-	end->receives_posted = end->arrived = end->collected = end->violation = 0;
+	end->receives_posted = end->receives_shown = end->arrived = end->collected = end->violation = 0;
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)

@@ -20,6 +20,8 @@ static const char *bad_source(const struct qp *qp, const struct write *write)
 	const struct region *region = find_region(self, write->lkey);
 	if (!region || region->pd != qp->end->pd)
 		return "the local key is unknown in this PD";
+	if (write->is_read && !(region->access & IBV_ACCESS_LOCAL_WRITE))
+		return "the MR to read into does not allow local writes";
 	return region_covers(region, write->local, write->length) ? NULL : "the source is outside its MR";
 }
 
@@ -33,6 +35,11 @@ static bool peer_alive(struct qp *qp, sim_time now)
 	return qp->peer_alive;
 }
 
+static bool is_dead(const struct endpoint *end, sim_time now)
+{
+	return now >= end->damage.dies_at && now < end->damage.revives_at;
+}
+
 static const char *no_path(struct qp *qp, const struct write *write, sim_time now)
 {
 	const struct endpoint *near = qp->end, *far = qp->peer;
@@ -44,8 +51,10 @@ static const char *no_path(struct qp *qp, const struct write *write, sim_time no
 		return "a port is not active";
 	if (near->segment != far->segment || near->link_layer != far->link_layer)
 		return "the ports are on different segments";
-	if (now >= far->damage.dies_at)
+	if (is_dead(far, now))
 		return "the path is dead";
+	if (write->is_read && (near->damage.no_reads || far->damage.no_reads))
+		return "the path drops reads";
 	if (write->length > MIN(near->damage.drop_above, far->damage.drop_above))
 		return "the path drops writes of this size";
 	return NULL;
@@ -86,16 +95,29 @@ static const char *misaddressed(const struct qp *qp)
 
 static const char *bad_target(const struct qp *qp, const struct write *write)
 {
-	if (!(qp->peer->access & IBV_ACCESS_REMOTE_WRITE))
-		return "the destination QP does not allow remote writes";
+	unsigned access = write->is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	if (!(qp->peer->access & access))
+		return write->is_read ? "the destination QP does not allow remote reads" : "the destination QP does not allow remote writes";
 	if (write->length == 0)
 		return NULL;
 	const struct region *region = find_region(qp->peer_process, write->rkey);
 	if (!region || region->pd != qp->peer->pd)
 		return "the remote key is unknown in the peer's PD";
-	if (!(region->access & IBV_ACCESS_REMOTE_WRITE))
-		return "the target MR does not allow remote writes";
+	if (!(region->access & access))
+		return write->is_read ? "the target MR does not allow remote reads" : "the target MR does not allow remote writes";
 	return region_covers(region, write->remote, write->length) ? NULL : "the target is outside its MR";
+}
+
+static struct obstacle bad_receive(const struct qp *qp, const struct write *write)
+{
+	const struct arrival *receive = inbox_slot(qp->peer_process, qp->peer, qp->peer->arrived);
+	const struct region *region = find_region(qp->peer_process, receive->lkey);
+	if (write->length > receive->length)
+		return mistake(IBV_WC_REM_INV_REQ_ERR, "the message is longer than the receive");
+	if (write->length && (!region || region->pd != qp->peer->pd || !(region->access & IBV_ACCESS_LOCAL_WRITE) ||
+			      !region_covers(region, receive->address, write->length)))
+		return mistake(IBV_WC_REM_OP_ERR, "the receive is not within an MR that allows local writes");
+	return (struct obstacle){0};
 }
 
 struct obstacle find_obstacle(struct qp *qp, const struct write *write, sim_time now)
@@ -108,7 +130,7 @@ struct obstacle find_obstacle(struct qp *qp, const struct write *write, sim_time
 		return mistake(IBV_WC_LOC_PROT_ERR, reason);
 	if ((near->damage.silent && now >= near->damage.dies_at) || (far->damage.silent && now >= far->damage.dies_at))
 		return (struct obstacle){.reason = "the path is dead, and no timer runs", .silent = true};
-	if (now >= near->damage.dies_at)
+	if (is_dead(near, now))
 		return loss("the path is dead");
 	if ((reason = no_path(qp, write, now)))
 		return loss(reason);
@@ -116,9 +138,11 @@ struct obstacle find_obstacle(struct qp *qp, const struct write *write, sim_time
 		return mistake(IBV_WC_RETRY_EXC_ERR, reason);
 	if (near->mtu != far->mtu && write->length > MIN(near->mtu, far->mtu))
 		return mistake(IBV_WC_REM_INV_REQ_ERR, "the two ends use different path MTUs");
-	if ((reason = bad_target(qp, write)))
+	if (write->is_read && (!qp->attr.max_rd_atomic || qp->attr.max_rd_atomic > far->reads_served))
+		return mistake(IBV_WC_REM_INV_REQ_ERR, "the QP may have no reads outstanding, or more than its peer serves");
+	if (!write->is_send && (reason = bad_target(qp, write)))
 		return mistake(IBV_WC_REM_ACCESS_ERR, reason);
-	if (write->has_immediate && far->arrived == far->receives_posted)
+	if (takes_receive(write) && far->arrived == far->receives_posted)
 		return mistake(IBV_WC_RNR_RETRY_EXC_ERR, "the peer has posted no receive");
-	return (struct obstacle){0};
+	return write->is_send && far->arrived != far->receives_shown ? bad_receive(qp, write) : (struct obstacle){0};
 }

@@ -46,6 +46,7 @@ struct device {
 	int port_count;
 	struct port *ports[MAX_PORTS];
 	atomic_int qps_connected;
+	_Atomic sim_time first_connected;
 };
 
 struct fault {
@@ -99,6 +100,8 @@ struct completion {
 	struct qp *qp;
 	uint64_t frees; // polling it frees the send queue up to here; 0 for a receive
 	uint32_t status, length, immediate;
+	uint8_t opcode; // an ibv_wc_opcode
+	bool has_immediate;
 };
 
 struct cq {
@@ -111,11 +114,18 @@ struct cq {
 	bool overrun;
 };
 
+// A work request of the send queue. Reads and sends are writes too, as far as the clock is concerned.
 struct write {
 	uint64_t wr_id, local, remote;
 	sim_time posted_at;
 	uint32_t length, lkey, rkey, immediate;
-	bool signaled, is_inline, has_immediate;
+	bool signaled, is_inline, has_immediate, is_read, is_send;
+	uint8_t completes_as;
+};
+
+struct receive {
+	uint64_t wr_id;
+	struct ibv_sge target;
 };
 
 // What the oldest unfinished write of a QP waits for.
@@ -142,7 +152,7 @@ struct qp {
 	uint64_t random;
 	struct backlog *backlog;
 
-	uint64_t *receives;
+	struct receive *receives;
 	uint32_t receives_finished;
 };
 
@@ -159,6 +169,26 @@ static inline struct device *device_of(struct ibv_context *ibv)
 static inline struct write *send_slot(struct qp *qp, uint64_t n)
 {
 	return &qp->sends[n % qp->attr.cap.max_send_wr];
+}
+
+static inline struct receive *receive_slot(struct qp *qp, uint32_t n)
+{
+	return &qp->receives[n % qp->attr.cap.max_recv_wr];
+}
+
+static inline struct arrival *inbox_slot(struct process *owner, const struct endpoint *end, uint32_t n)
+{
+	return &owner->inboxes[end - owner->endpoints][n % INBOX_SIZE];
+}
+
+static inline enum ibv_wc_opcode completion_opcode(enum ibv_wr_opcode opcode)
+{
+	return opcode < IBV_WR_SEND ? IBV_WC_RDMA_WRITE : opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ : IBV_WC_SEND;
+}
+
+static inline bool takes_receive(const struct write *write)
+{
+	return write->is_send || write->has_immediate;
 }
 
 static inline void *fail_with(int error)
@@ -186,7 +216,7 @@ void *allocate(size_t count, size_t size);
 int verb_fault(const struct device *device, const char *verb);
 bool has_verb_fault(const struct device *device, const char *verb);
 const struct fault *find_fault(const struct device *device, const char *kind, int port, int qp);
-struct damage damage_for(struct device *device, int port);
+struct damage damage_for(struct device *device, int port, uint32_t flow);
 
 // region.c
 struct region *find_region(struct process *owner, uint32_t key);
@@ -205,7 +235,10 @@ static inline struct source source_at(struct source source, uint64_t offset)
 
 int copy_from_host(void *to, uint64_t from, size_t length);
 int copy_from(void *to, struct source from, size_t length);
+int copy_from_process(const struct process *owner, uint64_t address, void *to, size_t length);
 int copy_to_process(const struct process *owner, uint64_t address, uint64_t from, size_t length);
+int copy_from_region(struct process *owner, const struct region *region, uint64_t iova, void *to, size_t length);
+int copy_to(struct source to, void *from, size_t length);
 int copy_to_region(struct process *owner, const struct region *region, uint64_t iova, struct source from, size_t length);
 
 // gpu.c
@@ -217,6 +250,7 @@ bool on_gpu(uint64_t address, uint64_t length);
 int gpu_copy(uint64_t address, void *host, size_t length, bool to_gpu);
 int find_dma_buf(int fd, struct dma_buf *found);
 void mailbox_open(void);
+int mailbox_fetch(struct process *owner, uint64_t address, void *to, size_t length);
 int mailbox_send(struct process *owner, uint64_t address, uint64_t from, size_t length);
 
 // async.c
@@ -239,6 +273,7 @@ void collect_inbound(struct qp *qp);
 
 // instant.c
 int instant_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int instant_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int instant_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 
 // route.c

@@ -33,7 +33,13 @@ type Bandwidth struct {
 // WriteBandwidth runs ib_write_bw with the same flags at both ends.
 func (p Pair) WriteBandwidth(tb testing.TB, flags ...string) Bandwidth {
 	tb.Helper()
-	output, elapsed := p.run(tb, "ib_write_bw", flags)
+	return p.Bandwidth(tb, "write", flags...)
+}
+
+// Bandwidth runs ib_write_bw, ib_read_bw or ib_send_bw, as op says.
+func (p Pair) Bandwidth(tb testing.TB, op string, flags ...string) Bandwidth {
+	tb.Helper()
+	output, elapsed := p.run(tb, "ib_"+op+"_bw", flags)
 	result := ParseBandwidth(tb, output)
 	result.Elapsed = elapsed
 	return result

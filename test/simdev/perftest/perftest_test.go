@@ -69,3 +69,18 @@ func TestStockWriteLatencyRunsWhereBytesMove(t *testing.T) {
 		})
 	}
 }
+
+func TestStockReadAndSendBandwidthRunInEveryMode(t *testing.T) {
+	for _, op := range []string{"read", "send"} {
+		for _, mode := range []simdev.Mode{simdev.Strict, simdev.Paced, simdev.Instant} {
+			t.Run(op+" "+mode.String(), func(t *testing.T) {
+				t.Parallel()
+				pair := roce(t, mode)
+				if got := pair.Bandwidth(t, op, "-n", "1500", "-s", "4096"); got.Mpps <= 0 {
+					t.Errorf("read %+v", got)
+				}
+				wantWrites(t, pair.Fabric, 1500)
+			})
+		}
+	}
+}

@@ -20,7 +20,7 @@ struct end another_qp(struct end end)
 		.send_cq = end.cq,
 		.recv_cq = end.cq,
 		.qp_type = knob("qp_type", IBV_QPT_RC),
-		.cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_inline_data = knob("inline", 64)},
+		.cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = knob("inline", 64)},
 	};
 	MUST(end.qp = ibv_create_qp(end.pd, &init));
 	end.own.qpn = end.qp->qp_num;
@@ -70,6 +70,8 @@ void connect_end(struct end *end, struct address peer)
 		.dest_qp_num = peer.qpn + side_knob(end, "qpn_error", 0),
 		.rq_psn = FIRST_PSN + side_knob(end, "psn_error", 0),
 		.sq_psn = FIRST_PSN,
+		.max_rd_atomic = side_knob(end, "reads", 1),
+		.max_dest_rd_atomic = side_knob(end, "reads", 1),
 		.min_rnr_timer = 12,
 		.timeout = knob("timeout", 8),
 		.retry_cnt = knob("retries", 7),

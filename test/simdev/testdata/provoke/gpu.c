@@ -1,11 +1,11 @@
-// Writes between two regions of GPU memory, on whichever libcuda is installed.
+// Writes and reads between two regions of GPU memory, on whichever libcuda is installed.
 #include <dlfcn.h>
 
 #include "provoke.h"
 
 #define CUDA(name, ...) MUST(((int (*)())dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL), #name))(__VA_ARGS__) == 0)
 
-enum { GPU_SIZE = 4 << 20, WRITE_SIZE = (2 << 20) + 5, ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE };
+enum { GPU_SIZE = 4 << 20, WRITE_SIZE = (2 << 20) + 5, ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
 
 static uint64_t move_to_gpu(struct end *end, int fill)
 {
@@ -32,8 +32,9 @@ static void write_between_gpus(void)
 	CUDA(cuCtxSetCurrent, context);
 	struct end near, far;
 	open_pair(&near, &far);
-	move_to_gpu(&near, 7);
-	near.peer.buffer = move_to_gpu(&far, 0);
+	bool reads = knob("opcode", 0) == IBV_WR_RDMA_READ;
+	uint64_t own = move_to_gpu(&near, reads ? 0 : 7);
+	near.peer.buffer = move_to_gpu(&far, reads ? 7 : 0);
 	near.peer.rkey = far.mr->rkey;
 
 	struct ibv_wc wc;
@@ -45,7 +46,7 @@ static void write_between_gpus(void)
 	}
 	printf("status %d\n", await(&near, &wc));
 	static unsigned char landed[GPU_SIZE];
-	CUDA(cuMemcpyDtoH_v2, landed, near.peer.buffer, (size_t)GPU_SIZE);
+	CUDA(cuMemcpyDtoH_v2, landed, reads ? own : near.peer.buffer, (size_t)GPU_SIZE);
 	for (int i = 0; i < GPU_SIZE; i++)
 		if (landed[i] != (i < WRITE_SIZE ? 7 : 0))
 			printf("byte %d is wrong\n", i);

@@ -20,7 +20,7 @@ static void one_write(void)
 {
 	open_pair(&near, &far);
 	long size = knob("size", 2048);
-	memset(near.buffer, 0x5a, BUFFER_SIZE);
+	memset(knob("opcode", 0) == IBV_WR_RDMA_READ ? far.buffer : near.buffer, 0x5a, BUFFER_SIZE);
 	near.mr->lkey += knob("lkey_error", 0);
 	near.peer.rkey += knob("rkey_error", 0);
 	near.peer.buffer += knob("target_offset", 0);
@@ -103,6 +103,33 @@ static void write_with_immediate(void)
 	printf("%ld received\n", count);
 }
 
+// Each send lands in a receive of its own, and there are more than an inbox shows.
+static void send_to_receives(void)
+{
+	enum { COUNT = 600, ROOM = 128 };
+	open_pair(&near, &far);
+	for (long i = 0; i < COUNT; i++) {
+		struct ibv_sge target = {(uintptr_t)far.buffer + i * ROOM, ROOM, far.mr->lkey + knob("lkey_error", 0)};
+		struct ibv_recv_wr *bad, receive = {.wr_id = i, .sg_list = &target, .num_sge = 1};
+		MUST((errno = ibv_post_recv(far.qp, &receive, &bad)) == 0);
+	}
+	long size = knob("size", 100);
+	for (long i = 0; i < COUNT; i++) {
+		memset(near.buffer, i % 255 + 1, size);
+		MUST(post_write(&near, size, IBV_SEND_SIGNALED) == 0);
+		if (await(&near, &wc)) {
+			printf("status %d\n", wc.status);
+			return;
+		}
+		MUST(wc.opcode == IBV_WC_SEND);
+	}
+	for (long i = 0; i < COUNT; i++) {
+		MUST(await(&far, &wc) == 0 && wc.opcode == IBV_WC_RECV && (long)wc.wr_id == i && wc.byte_len == size);
+		MUST(far.buffer[i * ROOM + size - 1] == i % 255 + 1 && far.buffer[i * ROOM + size] == 0);
+	}
+	puts("received");
+}
+
 // With relaxed ordering, a poller sees the last byte before the first.
 static void poll_last_byte(void)
 {
@@ -162,6 +189,7 @@ const struct scenario misuse_scenarios[] = {
 	{"free-parent", free_parent},
 	{"dmabuf", register_dmabuf},
 	{"immediate", write_with_immediate},
+	{"send", send_to_receives},
 	{"poll-last-byte", poll_last_byte},
 	{"late", count_late},
 	{"gids", list_gids},
