@@ -41,6 +41,9 @@ type denial struct{}
 func (denial) Error() string        { return "the NVIDIA driver denies this process access" }
 func (denial) Is(target error) bool { return target == fs.ErrPermission }
 
+// ErrUnexplained is NVML's "Unknown Error", which is also all that it says when a device cgroup keeps it out.
+var ErrUnexplained error = nvml.ERROR_UNKNOWN
+
 // NVML reads the GPUs' state. It changes nothing, and does not count as a user of a GPU.
 type NVML struct {
 	lib nvml.Interface

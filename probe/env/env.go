@@ -41,7 +41,7 @@ type Options struct {
 }
 
 // jobLimits selects those of a node's rules that are about the job rather than the hardware.
-var jobLimits = check.Selection{Only: check.Rules{rdmacheck.Memlock, rdmacheck.NoAccess, nodecheck.Unresponsive}}
+var jobLimits = check.Selection{Only: check.Rules{rdmacheck.Memlock, rdmacheck.NoAccess, rdmacheck.Provider, nodecheck.Unresponsive}}
 
 // deadRails finds the fabric ports that no setting can bring into the job, and those that could not be read.
 func deadRails(node *facts.Node, fabric facts.Fabric) *check.Result {

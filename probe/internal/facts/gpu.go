@@ -32,6 +32,8 @@ const (
 	DriverMismatch  DriverTrouble = "mismatch" // the library and the kernel module differ in version
 	DriverDenied    DriverTrouble = "denied"
 	DriverFailed    DriverTrouble = "failed"
+	// DriverCutOff is a container that has the driver's files, and may no longer open them.
+	DriverCutOff DriverTrouble = "cut-off"
 )
 
 // NVIDIA is what NVIDIA's driver says of the node.
@@ -50,6 +52,13 @@ type NVIDIA struct {
 	TroubleDetail string        `json:"trouble_detail,omitempty"`
 	// Stuck holds the NVML calls that hung or crashed.
 	Stuck []Stuck `json:"stuck,omitempty"`
+}
+
+// NVIDIAOptions are those of the kernel module's options that NVSHMEM cares for, from /proc/driver/nvidia/params.
+type NVIDIAOptions struct {
+	Known               bool `json:"known"`
+	PeerMappingOverride bool `json:"peer_mapping_override,omitempty"`
+	StreamMemOps        bool `json:"stream_mem_ops,omitempty"`
 }
 
 // The limits on a snapshot's GPUs, and on each one's NVLinks.

@@ -34,6 +34,11 @@ type Host struct {
 	Versions map[string]string `json:"versions,omitempty"`
 	// PeerMemory lists the loaded GPUDirect peer-memory modules. With dma-buf none is needed.
 	PeerMemory Names `json:"peer_memory,omitzero"`
+	// NVIDIAOptions are those that the module was loaded with. GDRCopy is set if gdrdrv is loaded.
+	NVIDIAOptions NVIDIAOptions `json:"nvidia_options,omitzero"`
+	GDRCopy       bool          `json:"gdrcopy,omitempty"`
+	// Providers lists libibverbs' plugins on the library path, such as mlx5.
+	Providers Names `json:"providers,omitzero"`
 	// NetPlugins lists the NCCL network plugins on the library path.
 	NetPlugins Names `json:"net_plugins,omitzero"`
 	// NCCLConf holds the lines of /etc/nccl.conf that set something, as they are written but for any secret.
@@ -93,6 +98,8 @@ type Process struct {
 	ShmBytes int64 `json:"shm_bytes,omitempty"`
 	// Rank is set if a launcher started the job as one of its ranks.
 	Rank bool `json:"rank,omitempty"`
+	// IBGDA is set if its environment asks NVSHMEM to have the GPU drive the NIC.
+	IBGDA bool `json:"ibgda,omitempty"`
 }
 
 // Obstacle is what keeps a job from a device.
@@ -112,6 +119,8 @@ const (
 type Access struct {
 	// Known is set when the source shows /dev/infiniband or its absence.
 	Known bool `json:"known"`
+	// NoLibrary is set if libibverbs could not be loaded.
+	NoLibrary bool `json:"no_library,omitempty"`
 	// LibraryError says why libibverbs could not be asked.
 	LibraryError string    `json:"library_error,omitempty"`
 	Blocked      []Blocked `json:"blocked,omitempty"`

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"fabricprobe/internal/lists"
+	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -15,7 +17,7 @@ import (
 //
 // For each part, the first source that has it leads. If none has, the part stays absent, with the
 // reason of the first that failed to read it. The others add only what the leader lacks: fields of the
-// host, RDMA devices by name, processes by role, obstacles by device, and the flavour of NVIDIA's module.
+// host, RDMA devices by name, processes by role, obstacles by device, kernel events, and the flavour of NVIDIA's module.
 // The name, origin, time and label are the first that are given, and every stuck read is kept.
 func Merge(first *Node, others ...*Node) *Node {
 	merged := first.Only(AllParts)
@@ -106,6 +108,19 @@ func fillAccess(to, from *Node) {
 	to.Access.Blocked = withNew(to.Access.Blocked, from.Access.Blocked, func(b Blocked) string { return b.Device })
 	to.Access.StuckCalls = withNew(to.Access.StuckCalls, from.Access.StuckCalls, itself)
 	fillEmptyFields(&to.Access, from.Access)
+}
+
+func fillKernelLog(to, from *Node) {
+	type identity struct {
+		kind   kernlog.Kind
+		device pcie.Address
+		code   int
+		past   bool
+	}
+	to.KernelLog.NVIDIAVersion = cmp.Or(to.KernelLog.NVIDIAVersion, from.KernelLog.NVIDIAVersion)
+	to.KernelLog.Events = withNew(to.KernelLog.Events, from.KernelLog.Events, func(e kernlog.Event) identity {
+		return identity{e.Kind, e.Device, e.Code, e.Ended != ""}
+	})
 }
 
 // fillEmptyFields goes by reflection, so that a new field merges with no code of its own.

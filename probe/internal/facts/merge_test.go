@@ -136,7 +136,7 @@ func TestTheFirstLeadsAndTheSecondFillsIn(t *testing.T) {
 		Stuck:     second.Stuck,
 		Sources: map[Part][]Source{
 			PartHost: {one, two}, PartCPUs: {one}, PartPCI: {one}, PartNVIDIA: {two, one},
-			PartRDMA: {one, two}, PartNetwork: {one}, PartProcesses: {one}, PartAccess: {one, two},
+			PartRDMA: {one, two}, PartNetwork: {one}, PartProcesses: {one}, PartAccess: {one, two}, PartKernelLog: {one},
 		},
 	}
 	if diff := differ(want, Merge(first, second)); diff != "" {

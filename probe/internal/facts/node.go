@@ -11,6 +11,7 @@ import (
 	"fabricprobe/affinity"
 	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -56,6 +57,8 @@ type Node struct {
 	Processes []Process `json:"processes,omitempty"`
 	Access    Access    `json:"access,omitzero"`
 	Stuck     []Stuck   `json:"stuck,omitempty"`
+
+	KernelLog kernlog.Log `json:"kernel_log,omitzero"`
 }
 
 // Title names the node for people: by host name, or else by where it was loaded from.

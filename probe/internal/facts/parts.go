@@ -18,6 +18,7 @@ const (
 	PartNetwork
 	PartProcesses
 	PartAccess
+	PartKernelLog
 
 	AllParts Part = 1<<iota - 1
 )
@@ -86,6 +87,11 @@ var partTable = []partRow{
 		part: PartAccess, noun: "who may open the RDMA devices", fill: fillAccess,
 		state: func(n *Node) (bool, string) { return n.Access.Known, "" },
 		copy:  func(to, from *Node) { to.Access = from.Access },
+	},
+	{
+		part: PartKernelLog, noun: "the kernel log", fill: fillKernelLog,
+		state: func(n *Node) (bool, string) { return n.KernelLog.Read, n.KernelLog.Unread },
+		copy:  func(to, from *Node) { to.KernelLog = from.KernelLog },
 	},
 }
 

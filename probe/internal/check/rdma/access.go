@@ -31,7 +31,7 @@ var (
 		Name:  "rdma.no-access",
 		Title: "a job cannot open a verbs device",
 		Checks: "Fails if a fabric device has no file under /dev/infiniband, has one that the user may not read and write, " +
-			"is not listed or opened by libibverbs, or if a job (--pid) sees none of the host's devices. " +
+			"is not opened by libibverbs, or if a job (--pid) sees none of the host's devices. " +
 			"Warns if a job was given only some of them, or if the node has RDMA NICs and no RDMA device.",
 		Why: "NCCL passes over the device without an error. The job falls back to TCP, or hangs because its ranks count different NICs.",
 		Fix: "Load ib_uverbs and install rdma-core, whose udev rules make the files 0666. Give a container /dev/infiniband.",
@@ -111,15 +111,24 @@ func (j judge) access() {
 	if j.Node.Job() != nil && slices.ContainsFunc(j.Fabric.Active(), func(p facts.Port) bool { return !j.Node.Blocked(p.Device.Name) }) {
 		severity = probe.Warn
 	}
-	needed := lists.Filter(access.Blocked, func(blocked facts.Blocked) bool {
-		// A device whose ports could not be seen may be on the fabric.
-		offFabric := slices.ContainsFunc(j.Fabric.Others, func(p facts.Port) bool { return p.Device.Name == blocked.Device })
-		controlOnly := slices.ContainsFunc(j.Node.RDMA, func(d rdma.Device) bool { return d.Name == blocked.Device && d.ControlOnly })
-		return !controlOnly && !offFabric || len(j.fabricPortsOf(blocked.Device)) > 0
-	})
+	needed := lists.Filter(access.Blocked, func(b facts.Blocked) bool { return b.Obstacle != facts.NoProvider && j.isNeeded(b.Device) })
 	for _, alike := range lists.GroupBy(needed, func(b facts.Blocked) facts.Obstacle { return b.Obstacle }) {
 		j.reportBlocked(severity, alike)
 	}
+}
+
+// isNeeded reports whether jobs may want a device. One whose ports could not be seen may be on the fabric.
+func (j judge) isNeeded(device string) bool {
+	offFabric := slices.ContainsFunc(j.Fabric.Others, func(p facts.Port) bool { return p.Device.Name == device })
+	controlOnly := slices.ContainsFunc(j.Node.RDMA, func(d rdma.Device) bool { return d.Name == device && d.ControlOnly })
+	return !controlOnly && !offFabric || len(j.fabricPortsOf(device)) > 0
+}
+
+func (j judge) portsOrName(device string) []string {
+	if ports := j.fabricPortsOf(device); len(ports) > 0 {
+		return ports
+	}
+	return []string{device}
 }
 
 func (j judge) fabricPortsOf(device string) []string {
@@ -130,12 +139,7 @@ func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
 	const evidenceShown = 4
 	var devices, subjects []string
 	for _, blocked := range all {
-		devices = append(devices, blocked.Device)
-		if ports := j.fabricPortsOf(blocked.Device); len(ports) > 0 {
-			subjects = append(subjects, ports...)
-		} else {
-			subjects = append(subjects, blocked.Device)
-		}
+		devices, subjects = append(devices, blocked.Device), append(subjects, j.portsOrName(blocked.Device)...)
 	}
 	evidence := lists.Map(all[:min(len(all), evidenceShown)], func(b facts.Blocked) string { return b.Device + ": " + b.Detail + "." })
 	who := "Jobs"
@@ -167,8 +171,6 @@ func (j judge) accessFix(obstacle facts.Obstacle, devices []string) []string {
 	case facts.Denied:
 		return []string{"chmod 0755 /dev/infiniband && chmod 0666 /dev/infiniband/uverbs*",
 			prose.Advice("For good, install rdma-core, whose udev rules do that.")}
-	case facts.NoProvider:
-		return []string{"# Install the NIC's provider: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the vendor's."}
 	}
 	return []string{"dmesg -T | tail -n 20", prose.Advice("If the kernel log is clean, a device cgroup may forbid the file."), container}
 }

@@ -196,6 +196,28 @@ func TestLimitAndAccessRules(t *testing.T) {
 	})
 }
 
+func TestProviders(t *testing.T) {
+	with := func(unlisted bool, providers ...string) func(*facts.Node) {
+		return func(n *facts.Node) {
+			if n.Host.Providers = (facts.Names{Known: true, List: providers}); unlisted {
+				n.RDMA[0].VerbsABI, n.Access.Blocked = 4, []facts.Blocked{{Device: "mlx5_0", Obstacle: facts.NoProvider}}
+			} else {
+				as(facts.RoleJob, facts.Unlimited, false)(n)
+			}
+		}
+	}
+	runRuleCases(t, machine.InfiniBandHGX, []ruleCase{
+		{name: "no provider", live: with(true, "rxe"), want: list("fail rdma.provider mlx5_0:1"), says: list("mlx5 provider is not installed")},
+		{name: "another ABI", live: with(true, "mlx5"), want: list("fail rdma.provider mlx5_0:1"), says: list("speaks ABI 4")},
+		{name: "a job with its provider", live: with(false, "mlx5")},
+		{name: "a job without", live: with(false, "efa"), want: list("warn rdma.provider " + allRails), says: list("are: efa")},
+		{
+			name: "no library", live: func(n *facts.Node) { n.Access.LibraryError, n.Access.NoLibrary = "not installed", true },
+			want: list("warn rdma.provider "+allRails, "unchecked rdma.no-access"),
+		},
+	})
+}
+
 func TestGrowthRules(t *testing.T) {
 	count := func(device string, counters map[string]uint64) func(*machine.Node) {
 		return func(n *machine.Node) {

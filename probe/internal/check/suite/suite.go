@@ -5,6 +5,7 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	gpucheck "fabricprobe/probe/internal/check/gpu"
+	hostcheck "fabricprobe/probe/internal/check/host"
 	nodecheck "fabricprobe/probe/internal/check/node"
 	pciecheck "fabricprobe/probe/internal/check/pcie"
 	rdmacheck "fabricprobe/probe/internal/check/rdma"
@@ -17,6 +18,7 @@ var Tree = check.Suite{pciecheck.Tree, gpucheck.Placement}
 // Node is every check of one node. Its facts may be this machine's, a file's or a peer's.
 var Node = check.Suite{
 	Tree, nodecheck.Reads, verbscheck.Survey, rdmacheck.Ports, gpucheck.Cards, pciecheck.Replays, rdmacheck.Growth,
+	hostcheck.Events,
 }
 
 // GPUTests judges the record of `gpu`, and returns each test with its status.

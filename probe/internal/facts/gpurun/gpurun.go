@@ -16,6 +16,15 @@ type Run struct {
 	Host          []HostTest
 	Peer          []PeerTest
 	Registrations []RegistrationTest
+	// Multicast is nil unless two or more of the GPUs offer it.
+	Multicast *MulticastTest
+}
+
+// MulticastTest is the outcome of binding memory on several GPUs to one NVLS multicast address.
+type MulticastTest struct {
+	GPUs    []pcie.Address
+	Skipped string
+	Err     error
 }
 
 // CopySize is that of every copy. The gap between two copies then costs under 1% on PCIe Gen5.

@@ -26,6 +26,8 @@ type Device struct {
 	Place
 	// VerbsFile is the device's name under /dev/infiniband.
 	VerbsFile string `json:"verbs_file,omitempty"`
+	// VerbsABI is the version of the kernel driver's interface to its provider.
+	VerbsABI int `json:"verbs_abi,omitempty"`
 	// IWARP marks a device that runs over TCP, and so has no use for GIDs.
 	IWARP bool `json:"iwarp,omitempty"`
 	// SwitchManagement marks the bridge that manages NVSwitches on B200 boards. It is no rail.
@@ -43,6 +45,15 @@ func (d *Device) IsMLX5() bool { return strings.HasPrefix(cmp.Or(d.Driver, d.Nam
 
 // IsEFA reports whether the device is AWS's, which has no RC transport.
 func (d *Device) IsEFA() bool { return d.Driver == "efa" || strings.HasPrefix(d.Model, "1d0f:efa") }
+
+// providers names libibverbs' plugin for the drivers that bind a NIC's PCI function.
+var providers = map[string]string{
+	"mlx5_core": "mlx5", "mlx4_core": "mlx4", "bnxt_en": "bnxt_re", "ice": "irdma", "efa": "efa", "ionic": "ionic",
+	"hfi1": "hfi1verbs", "cxgb4": "cxgb4", "qede": "qedr", "erdma": "erdma", "mana": "mana",
+}
+
+// Provider returns the name of the plugin through which libibverbs drives the device, or "" if that is unknown.
+func (d *Device) Provider() string { return providers[d.Driver] }
 
 // Place says where a device sits in the machine. A software device sits where its netdev does.
 type Place struct {

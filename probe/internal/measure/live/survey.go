@@ -51,7 +51,7 @@ func surveyFacts(survey facts.VerbsInventory, inSysfs []rdma.Device) *facts.Node
 		access.StuckCalls = []facts.Stuck{{Action: fault.Message}}
 	// On a kernel without RDMA, a library that lists nothing is right, whatever error it gives.
 	case fault.Kind != facts.FaultCallFailed || len(inSysfs) > 0:
-		access.LibraryError = fault.Message
+		access.LibraryError, access.NoLibrary = fault.Message, fault.Kind == facts.FaultNoLibrary
 	}
 	return node.From(facts.OnThisMachine("libibverbs"), facts.PartRDMA|facts.PartAccess)
 }

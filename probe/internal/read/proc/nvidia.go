@@ -1,6 +1,12 @@
 package proc
 
-import "io/fs"
+import (
+	"io/fs"
+	"strconv"
+	"strings"
+
+	"fabricprobe/probe/internal/facts"
+)
 
 // GPU is what NVIDIA's driver says of a card. Minor is the N of /dev/nvidiaN, which a broken card may not give.
 type GPU struct {
@@ -19,4 +25,21 @@ func GPUs(fsys fs.FS) (gpus []GPU) {
 		gpus = append(gpus, GPU{entry.Name(), minor, excluded == "Yes"})
 	}
 	return gpus
+}
+
+// NVIDIAOptions parses the text of /proc/driver/nvidia/params.
+func NVIDIAOptions(text string) (options facts.NVIDIAOptions) {
+	for _, key := range []string{"RegistryDwords", "RegistryDwordsPerDevice"} {
+		dwords, found := Field(text, key)
+		options.Known = options.Known || found
+		for dword := range strings.FieldsFuncSeq(dwords, func(r rune) bool { return strings.ContainsRune(`";, `, r) }) {
+			name, value, _ := strings.Cut(dword, "=")
+			if n, _ := strconv.ParseUint(value, 0, 32); strings.EqualFold(name, "PeerMappingOverride") && n != 0 {
+				options.PeerMappingOverride = true
+			}
+		}
+	}
+	streamOps, _ := Field(text, "EnableStreamMemOPs")
+	options.StreamMemOps = streamOps == "1"
+	return options
 }

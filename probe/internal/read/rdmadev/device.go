@@ -44,7 +44,9 @@ func Read(fsys fs.FS) ([]rdma.Device, error) {
 	devices := make([]rdma.Device, len(names))
 	eachAtOnce(devices, func(i int, device *rdma.Device) {
 		*device = readDevice(fsys, names[i])
-		device.VerbsFile = verbsFiles[names[i]]
+		if device.VerbsFile = verbsFiles[names[i]]; device.VerbsFile != "" {
+			device.VerbsABI, _ = strconv.Atoi(openDir(fsys, verbsClass).optional(device.VerbsFile + "/abi_version"))
+		}
 	})
 	markWholeBridges(devices)
 	markPlanes(devices)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/envnames"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/proc"
 )
@@ -112,13 +113,26 @@ func findUser(fsys fs.FS, pid int) (process, error) {
 	return readProcess(fsys, pid, facts.RoleUser)
 }
 
-// libraryPathOf returns a process's LD_LIBRARY_PATH. Nothing else of its environment is kept.
+// libraryPathOf returns a process's LD_LIBRARY_PATH.
 func libraryPathOf(fsys fs.FS, pid int) []string {
-	environ, _ := proc.Of(fsys, pid).Environ()
-	for _, variable := range environ {
-		if value, ok := strings.CutPrefix(variable, "LD_LIBRARY_PATH="); ok {
-			return strings.Split(value, ":")
-		}
+	if value, set := variableOf(fsys, pid, "LD_LIBRARY_PATH"); set {
+		return strings.Split(value, ":")
 	}
 	return nil
+}
+
+func asksForIBGDA(fsys fs.FS, pid int) bool {
+	value, _ := variableOf(fsys, pid, envnames.EnableIBGDA)
+	return envnames.NVSHMEMTrue(value)
+}
+
+// variableOf returns one variable of a process's environment. Nothing else of that is kept.
+func variableOf(fsys fs.FS, pid int, name string) (value string, set bool) {
+	environ, _ := proc.Of(fsys, pid).Environ()
+	for _, variable := range environ {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
 }

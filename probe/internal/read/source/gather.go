@@ -102,6 +102,7 @@ func noteAbandoned(ctx context.Context, node *facts.Node, guards ...*guardfs.FS)
 	}
 	if ctx.Err() != nil {
 		node.Access, node.Host.PeerMemory, node.Host.NetPlugins = facts.Access{}, facts.Names{}, facts.Names{}
+		node.Host.Providers = facts.Names{}
 		node.Stuck = append(node.Stuck, facts.Stuck{Action: "reading the node"})
 	}
 }

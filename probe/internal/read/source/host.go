@@ -38,6 +38,9 @@ func readHost(fsys fs.FS) facts.Host {
 		BootID:     readText(fsys, "proc/sys/kernel/random/boot_id"),
 		Versions:   readVersions(fsys),
 		PeerMemory: readPeerMemory(fsys),
+
+		NVIDIAOptions: proc.NVIDIAOptions(readText(fsys, "proc/driver/nvidia/params")),
+		GDRCopy:       exists(fsys, "sys/module/gdrdrv"),
 	}
 	host.Platform = readPlatform(fsys, host.Product)
 	host.IOMMU = readIOMMU(fsys, host.Cmdline)
@@ -197,8 +200,8 @@ var versionedLibraries = map[string]string{
 	"libnccl.so.":    facts.VersionNCCL,
 }
 
-// readLibraries looks where the dynamic loader would for NCCL's network plugins and the versions
-// of libibverbs and NCCL. A source without libc holds no libraries at all, and so says nothing.
+// readLibraries looks where the dynamic loader would for NCCL's network plugins, libibverbs' providers,
+// and the two libraries' versions. A source without libc holds no libraries at all, and so says nothing.
 func readLibraries(fsys fs.FS, libraryPath []string, host *facts.Host) {
 	var plugins facts.Names
 	for _, dir := range libraryDirs(fsys, libraryPath) {
@@ -208,6 +211,10 @@ func readLibraries(fsys fs.FS, libraryPath []string, host *facts.Host) {
 				plugins.Known = true
 			}
 			plugins.Known = plugins.Known || name == "libc.so.6"
+			if name == "libibverbs" {
+				addProviders(&host.Providers, listNames(fsys, path.Join(dir, name))...)
+			}
+			addProviders(&host.Providers, name)
 			for start, key := range versionedLibraries {
 				version, ok := strings.CutPrefix(name, start)
 				if ok && strings.Contains(version, ".") && host.Versions[key] == "" {
@@ -218,6 +225,16 @@ func readLibraries(fsys fs.FS, libraryPath []string, host *facts.Host) {
 	}
 	slices.Sort(plugins.List)
 	host.NetPlugins = plugins
+	slices.Sort(host.Providers.List)
+}
+
+// addProviders picks out the files that are named like libmlx5-rdmav34.so.
+func addProviders(providers *facts.Names, files ...string) {
+	for _, file := range files {
+		if name, _, found := strings.Cut(file, "-rdmav"); found && strings.HasSuffix(file, ".so") {
+			providers.Known, providers.List = true, lists.AddNew(providers.List, strings.TrimPrefix(name, "lib"))
+		}
+	}
 }
 
 func libraryDirs(fsys fs.FS, libraryPath []string) (dirs []string) {

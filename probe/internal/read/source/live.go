@@ -31,6 +31,7 @@ func ReadRunning(ctx context.Context, callerPID, jobPID int) (*facts.Node, error
 	var user *process
 	if found, err := findUser(host, callerPID); err == nil {
 		user = &found
+		user.IBGDA = asksForIBGDA(host, callerPID)
 		node.Processes = append(node.Processes, user.Process)
 	}
 	node.Access = readAccess(host, node.RDMA, user)
@@ -48,7 +49,7 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 	if err != nil {
 		return nil, folder.Explain(err)
 	}
-	job.ShmBytes = ShmBytes(root)
+	job.ShmBytes, job.IBGDA = ShmBytes(root), asksForIBGDA(host, pid)
 	environ, _ := folder.Environ()
 	for name := range launcher.RankVariables {
 		job.Rank = job.Rank || slices.ContainsFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
@@ -95,6 +96,8 @@ func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*gu
 	if name, err := os.Hostname(); err == nil {
 		node.Name = name
 	}
+	// A capture may hold libibverbs and leave its providers out, but here none were seen because there are none.
+	node.Host.Providers.Known = node.Host.Providers.Known || node.Host.Versions[facts.VersionLibibverbs] != ""
 	noteAbandoned(ctx, node, guards...)
 
 	// A driver that is stuck with the kernel's network lock held blocks netlink for good.

@@ -1,0 +1,150 @@
+// Package kernlog holds the events of a kernel log that bear on a job, and what each Xid means.
+package kernlog
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/pcie"
+)
+
+// The limits on what is kept of one node's log, however long it is.
+const (
+	MaxEvents    = 512
+	MaxProcesses = 32
+)
+
+// Log is what a node's kernel has logged.
+type Log struct {
+	// Read is set if the log was read. If that was tried and failed, Unread says why.
+	Read   bool   `json:"read,omitempty"`
+	Unread string `json:"unread,omitempty"`
+	// Events are in the order of their first lines. Dropped counts those over the limit, the least serious.
+	Events  []Event `json:"events,omitempty"`
+	Dropped int     `json:"dropped,omitempty"`
+	// NVIDIAVersion is that of the driver which was loaded last.
+	NVIDIAVersion string `json:"nvidia_version,omitempty"`
+	// Age is the node's uptime when the log was read from the kernel. It is 0 for a pasted log.
+	Age time.Duration `json:"age_ns,omitempty"`
+}
+
+// Kind is what happened.
+type Kind string
+
+// The kinds of event.
+const (
+	Xid  Kind = "xid"  // Code is its number. A GPU off the bus is Xid 79, whether the line says so or not.
+	SXid Kind = "sxid" // Code is its number.
+	// InitFailed is a GPU that the driver could not start.
+	InitFailed Kind = "gpu-init-failed"
+
+	NICFirmware Kind = "nic-firmware"
+	NICHot      Kind = "nic-hot"
+	NICPower    Kind = "nic-power"
+	Unplugged   Kind = "cable-unplugged"
+	CableError  Kind = "cable-error"
+	CableHot    Kind = "cable-hot"
+
+	AERCorrected   Kind = "aer-corrected"
+	AERUncorrected Kind = "aer-uncorrected"
+	IOMMUFault     Kind = "iommu-fault"
+
+	// OOMKill is a kill for want of the node's memory, and CgroupOOMKill one at a cgroup's limit.
+	OOMKill       Kind = "oom-kill"
+	CgroupOOMKill Kind = "cgroup-oom-kill"
+)
+
+// Ending says what has made an event history.
+type Ending string
+
+// The endings.
+const (
+	Rebooted     Ending = "rebooted"
+	DriverLoaded Ending = "driver-loaded"
+	WasReset     Ending = "reset"
+	// Recovered is the driver's own word: firmware that came back, or a cable that was plugged in.
+	Recovered Ending = "recovered"
+)
+
+// Event is one thing that happened to one device, however many lines said so.
+type Event struct {
+	Kind   Kind         `json:"kind"`
+	Device pcie.Address `json:"device,omitempty"`
+	// Driver is the device's, if the log names it.
+	Driver string `json:"driver,omitempty"`
+	Code   int    `json:"code,omitempty"`
+	// Fatal is set if the line itself says so.
+	Fatal bool `json:"fatal,omitempty"`
+	// Detail is the start of the first line's own words, and Errors the names of AER's errors.
+	Detail string   `json:"detail,omitempty"`
+	Errors []string `json:"errors,omitempty"`
+	// Count is the number of lines.
+	Count int    `json:"count"`
+	First Moment `json:"first,omitzero"`
+	Last  Moment `json:"last,omitzero"`
+	// Processes holds the first process that the lines name, and the latest others.
+	Processes []Process `json:"processes,omitempty"`
+	// Ended is empty for an event that may still hold.
+	Ended Ending `json:"ended,omitempty"`
+}
+
+// Process is one that an event hit.
+type Process struct {
+	PID  int    `json:"pid"`
+	Name string `json:"name,omitempty"`
+	At   Moment `json:"at,omitzero"`
+	// Cgroup and ResidentBytes are known of a process that was killed for memory.
+	Cgroup        string `json:"cgroup,omitempty"`
+	ResidentBytes int64  `json:"resident_bytes,omitempty"`
+}
+
+func (p Process) String() string {
+	if p.Name == "" {
+		return fmt.Sprintf("process %d", p.PID)
+	}
+	return fmt.Sprintf("process %d (%s)", p.PID, p.Name)
+}
+
+// Moment is when a line was logged, as far as it says.
+type Moment struct {
+	Uptime time.Duration `json:"uptime_ns,omitempty"`
+	// Clock is as the line gives it: often in no known zone, and in the year 0 if it names none.
+	Clock time.Time `json:"clock,omitzero"`
+	// Source and Line say where it stands in a pasted log.
+	Source string `json:"-"`
+	Line   int    `json:"-"`
+}
+
+// String returns such as "at Feb 7 13:20:05" or "9120 s after boot", or "" for a line with no time.
+func (m Moment) String() string {
+	switch {
+	case !m.Clock.IsZero():
+		return "at " + m.Clock.Format("Jan 2 15:04:05")
+	case m.Uptime > 0:
+		return fmt.Sprintf("%.0f s after boot", m.Uptime.Seconds())
+	}
+	return ""
+}
+
+// Since returns the time from an earlier moment of the same log, if both tell it.
+func (m Moment) Since(earlier Moment) (_ time.Duration, known bool) {
+	switch {
+	case !m.Clock.IsZero() && !earlier.Clock.IsZero() && (m.Clock.Year() == 0) == (earlier.Clock.Year() == 0):
+		return m.Clock.Sub(earlier.Clock), true
+	case m.Uptime > 0 && earlier.Uptime > 0:
+		return m.Uptime - earlier.Uptime, true
+	}
+	return 0, false
+}
+
+// Of returns the events of those kinds.
+func (l *Log) Of(kinds ...Kind) []Event {
+	return lists.Filter(l.Events, func(e Event) bool { return slices.Contains(kinds, e.Kind) })
+}
+
+// OlderThan reports whether an event's last line is known to have been that old when the log was read.
+func (l *Log) OlderThan(e Event, age time.Duration) bool {
+	return l.Age > 0 && e.Last.Uptime > 0 && l.Age-e.Last.Uptime > age
+}
