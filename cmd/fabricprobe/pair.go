@@ -67,6 +67,7 @@ func (f *pairFlags) addPeerFlags(cmd *cobra.Command) {
 	flags.StringVar(&f.via, "via", "", "start the far end with `CMD`, which runs the words after it on the far node")
 	flags.BoolVar(&f.peer.Self, "self", false, "test between this node's own NICs")
 	flags.StringVar(&f.peer.Program, "remote-path", "", "the `PATH` of fabricprobe on the far node, for --ssh and --via")
+	addCopyFlag(cmd, &f.peer.Copy)
 	addSecretFlag(cmd, &f.secretFile)
 }
 

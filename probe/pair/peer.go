@@ -1,7 +1,6 @@
 package pair
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +22,9 @@ type Peer struct {
 	Via []string
 	// Program is the far node's fabricprobe, for SSH and Via. By default it is found on the PATH there.
 	Program string
+	// Copy is the path of a fabricprobe binary on this node. For SSH and Via, it is sent to the far node, run there and removed.
+	// Program then names the folder for it, if that is not the temporary one.
+	Copy string
 	// Self tests between this node's own NICs.
 	Self bool
 }
@@ -38,6 +40,8 @@ func (p Peer) check() error {
 		return peer.CheckHost(p.SSH)
 	case p.Program != "" && len(p.Via) == 0:
 		return errors.New("--remote-path goes with --ssh or --via")
+	case p.Copy != "" && len(p.Via) == 0:
+		return errors.New("--copy goes with --ssh or --via")
 	case p.Address == "":
 		return nil
 	}
@@ -53,16 +57,13 @@ func (p Peer) check() error {
 }
 
 func (p Peer) connect(ctx context.Context, stallLimit time.Duration) (*wire.Client, error) {
-	program := cmp.Or(p.Program, "fabricprobe")
-	switch {
-	case p.SSH != "":
-		// No terminal and no escape character, since the streams are binary. The far shell splits the words again.
-		connectTimeout := fmt.Sprintf("-oConnectTimeout=%.0f", wire.HandshakeLimit.Seconds())
-		return peer.Start(ctx, peer.Command{
-			Name: "ssh " + p.SSH, Prefix: []string{"ssh", "-T", connectTimeout, "--", p.SSH}, Program: program, Shell: true,
-		}, stallLimit)
-	case len(p.Via) > 0:
-		return peer.Start(ctx, peer.Command{Name: p.Via[0], Prefix: p.Via, Program: program}, stallLimit)
+	if p.Address == "" {
+		command := peer.SSH(p.SSH)
+		if len(p.Via) > 0 {
+			command = peer.Command{Name: p.Via[0], Prefix: p.Via}
+		}
+		command.Program, command.Copy = p.Program, p.Copy
+		return peer.Start(ctx, command, stallLimit)
 	}
 	secret, err := wire.NewSecret(p.Secret)
 	if err != nil {

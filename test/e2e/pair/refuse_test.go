@@ -25,6 +25,7 @@ func TestABadFlagGetsOneLineAndStatus2(t *testing.T) {
 		"pair :1":                            "host name is empty",
 		"pair --via \"'\"":                   "--via",
 		"pair --self --remote-path x":        "--ssh or --via",
+		"pair --self --copy":                 "--copy goes with",
 		"pair --self --bogus":                "unknown flag",
 		"pair --self -q 0":                   "above zero",
 		"pair --self -q 129":                 "--qps is 129",

@@ -49,6 +49,30 @@ func overSSH(f *fabric) {
 	if result.Status != 2 || !strings.Contains(result.Stderr, "not installed there") {
 		f.t.Errorf("got %v", result)
 	}
+	f.t.Run("with a copy", func(t *testing.T) { copied(&fabric{Lab: f.Lab, t: t}) })
+}
+
+// copied tests against a guest that has no fabricprobe.
+func copied(f *fabric) {
+	f.plant(2, "mv /usr/local/bin/{fabricprobe,hidden}", "mv /usr/local/bin/{hidden,fabricprobe}")
+	report := f.report(f.Node(1).Run(f.t, "fabricprobe pair --json --ssh n2 --copy --test bw"+one))
+	f.wantFindings(report)
+	f.wantMeasured(report.Links[0])
+	// The far end ends by itself, which may take longer than the caller waits. A file without a name still takes room while it is open.
+	const traces = `while pgrep -f 'self/fd/[4] serve' >/dev/null; do sleep 0.2; done
+		find /tmp -maxdepth 1 -name 'fabricprobe.*'; find /proc/[0-9]*/{exe,fd} -lname '*/fabricprobe.*' 2>/dev/null || true`
+	if left := f.Node(2).MustRun(f.t, traces); left != "" {
+		f.t.Errorf("n2 still has %s", left)
+	}
+
+	for options, phrase := range map[string]string{"noexec": "mounted noexec", "size=256k": "No space left on device"} {
+		// umount fails while a file is still open.
+		result := f.Node(1).Run(f.t, "mkdir /run/far; mount -t tmpfs -o "+options+" none /run/far\n"+
+			"fabricprobe pair --via env --copy --remote-path /run/far; echo $? $(ls -A /run/far); umount /run/far && rmdir /run/far")
+		if result.Status != 0 || result.Stdout != "2\n" || !strings.Contains(result.Stderr, phrase) {
+			f.t.Errorf("with %s, want status 2, %q and nothing left: %v", options, phrase, result)
+		}
+	}
 }
 
 func testLogins(t *testing.T, l *lab.Lab) {
