@@ -31,10 +31,10 @@ type Place struct {
 
 // ErrNone is Find's error where no launcher's variables are set.
 var ErrNone = errors.New("fleet runs on every node, and no launcher started it: " +
-	"try `srun -N 4 --ntasks-per-node=1 fabricprobe fleet`, or mpirun or torchrun")
+	"try `srun -N 4 --ntasks-per-node=1 fabricprobe fleet`, or mpirun, torchrun or an Indexed Job")
 
-// signs are the sets of variables that show a launcher which gives a job's size, the surest first. The last two are weak:
-// srun --mpi=pmi2 sets MPICH's variables too, though not its LocalSize, and a job script may export RANK for its own use.
+// signs are the sets of variables that show a launcher which gives a job's size, the surest first. The last is weak:
+// srun --mpi=pmi2 sets MPICH's variables too, though not its LocalSize.
 var signs = []struct {
 	launcher  *Launcher
 	variables []string
@@ -44,17 +44,24 @@ var signs = []struct {
 	{MPICH, []string{MPICH.Rank, MPICH.Size, MPICH.LocalSize}},
 	{Slurm, []string{Slurm.Rank, Slurm.Size}},
 	{MPICH, []string{MPICH.Rank, MPICH.Size}},
-	{Torchrun, []string{Torchrun.Rank, Torchrun.Size}},
 }
 
-// Find reads the variables of the innermost launcher: mpirun and torchrun inherit those of Slurm.
+// Find reads the variables of the innermost launcher: mpirun and torchrun inherit those of Slurm, or of their pod.
 func Find(getenv func(string) string) (Place, error) {
 	for _, sign := range signs {
 		if !slices.Contains(lists.Map(sign.variables, getenv), "") {
 			return sign.launcher.place(getenv)
 		}
 	}
-	if getenv(Slurm.Job) != "" {
+	if place, found, err := findPod(getenv); found {
+		return place, err
+	}
+	switch {
+	case getenv(Torchrun.Rank) != "" && getenv(Torchrun.Size) != "": // Last, since a job script may export these for its own use.
+		return Torchrun.place(getenv)
+	case getenv(IndexedJob.Rank) != "":
+		return Place{}, errNoCompletions
+	case getenv(Slurm.Job) != "":
 		return Place{}, errors.New("this is a Slurm job's own shell, and fleet runs on every node: " +
 			"put `srun --ntasks-per-node=1` before it")
 	}
