@@ -156,7 +156,7 @@ linters:
             - {pkg: github.com/, desc: this layer does no I/O}
         jobs:
           list-mode: lax
-          files: ["${config-path}/probe/{binding,env,fleet,gpu,node,pair,traffic}/**", "!$test"]
+          files: ["${config-path}/probe/{binding,env,fleet,gpu,node,pair,traffic,why}/**", "!$test"]
           deny: [{pkg: fabricprobe/probe/rules, desc: findings come from probe/internal/check}]
         command:
           list-mode: lax

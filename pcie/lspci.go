@@ -78,11 +78,12 @@ type entry struct {
 }
 
 type lspciParser struct {
-	entries  []*entry
-	line     int
-	host     string // what pdsh or clush put before each line
-	detailed bool   // some function has more than its title
-	closed   bool   // an empty line has ended the last paragraph
+	entries   []*entry
+	line      int
+	host      string // what pdsh or clush put before each line
+	detailed  bool   // some function has more than its title
+	closed    bool   // an empty line has ended the last paragraph
+	elsewhere bool   // what follows it is not lspci's
 }
 
 func (p *lspciParser) parse(raw string) error {
@@ -96,13 +97,16 @@ func (p *lspciParser) parse(raw string) error {
 		}
 		e := &entry{Function: Function{Address: address}, line: p.line}
 		e.parseTitle(title)
-		p.entries, p.closed = append(p.entries, e), false
+		p.entries, p.closed, p.elsewhere = append(p.entries, e), false, false
 		return nil
 	}
 	if isShortPath(line) {
 		return errors.New("lspci -P leaves out bus numbers; " + recapture)
 	}
-	if len(p.entries) == 0 {
+	// A rule or a shell prompt starts the output of something else, as in nvidia-bug-report.log.
+	p.elsewhere = p.elsewhere || strings.HasPrefix(line, "________") || strings.HasPrefix(line, "```") || strings.HasPrefix(line, "$ ")
+	if len(p.entries) == 0 || p.elsewhere {
+		p.closed = true
 		return nil
 	}
 	e, last := p.entries[len(p.entries)-1], !strings.HasSuffix(raw, "\n")
@@ -111,12 +115,17 @@ func (p *lspciParser) parse(raw string) error {
 	}
 	key, value, _ := strings.Cut(line, ":")
 	if len(key) >= 2 && len(key) <= 3 && key[len(key)-1] == '0' && isHex(key) && value != "" && isBlank(value[0]) {
-		p.detailed = true
-		// A paste may end anywhere; what it lacks stays unknown.
-		if err := e.parseHex(key, value); err != nil && !last {
-			return err
+		// A paste may end anywhere; what it lacks stays unknown. Other tools print rows that start alike.
+		before := len(e.hex)
+		err := e.parseHex(key, value)
+		if err != nil && p.closed && (before == 0 || before == standardSize || before == configSize) {
+			e.hex = e.hex[:before]
+			return nil
 		}
-		return nil
+		if p.detailed = true; last {
+			return nil
+		}
+		return err
 	}
 	if last && (key == "LnkCap" || key == "LnkSta") {
 		return nil // "Width x1" may be the start of "Width x16"

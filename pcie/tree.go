@@ -1,6 +1,10 @@
 package pcie
 
-import "slices"
+import (
+	"slices"
+
+	"fabricprobe/internal/lists"
+)
 
 // maxDepth bounds a branch. Real ones have under a dozen levels; a damaged file may claim thousands.
 const maxDepth = 32
@@ -40,7 +44,9 @@ func NewTree(inv Inventory) *Tree {
 	slices.SortStableFunc(t.functions, func(a, b *Function) int { return a.Address.Compare(b.Address) })
 	t.functions = slices.CompactFunc(t.functions, func(a, b *Function) bool { return a.Address == b.Address })
 	// A bridge's bus has a lower number than those behind it, so parents come first.
-	for _, f := range t.functions {
+	// Topology files give their made-up switches the last domain.
+	madeUp := func(f *Function) bool { return f.Address.domain() == "ffff" }
+	for _, f := range slices.Concat(lists.Filter(t.functions, madeUp), slices.DeleteFunc(slices.Clone(t.functions), madeUp)) {
 		n := &node{function: f, lineage: []*Function{f}}
 		if up := t.nodes[f.Parent]; up != nil && f.Parent != "" && len(up.lineage) < maxDepth {
 			n.parent, n.lineage = up.function, append(slices.Clip(up.lineage), f)

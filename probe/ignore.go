@@ -20,7 +20,9 @@ func (r *Report) Ignore(ignores []Ignore) {
 			kept = append(kept, f)
 		}
 	}
-	r.Findings = kept
+	if r.Findings = kept; r.Cause != nil && accepted(ignores, r.Cause.Rule, r.Cause.Subjects) {
+		r.Cause, r.Next, r.NextHost = nil, []string{}, ""
+	}
 	r.Unchecked = slices.DeleteFunc(r.Unchecked, func(u Unchecked) bool { return accepted(ignores, u.Rule, u.Subjects) })
 	r.Settle()
 }

@@ -45,6 +45,7 @@ type Report struct {
 	GPUTests
 	Environment
 	PortUsage
+	Diagnosis
 }
 
 // NewReport starts the report of a command.

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,7 +12,9 @@ import (
 	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/cmd/fabricprobe/internal/render/terminal"
 	"fabricprobe/internal/lists"
+	"fabricprobe/internal/safetext"
 	"fabricprobe/probe/rules"
+	"fabricprobe/probe/why"
 )
 
 const maxSuggestions = 4
@@ -19,26 +23,38 @@ func init() { commands = append(commands, newExplainCommand) }
 
 func newExplainCommand(*app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "explain [RULE|AREA]",
+		Use:   "explain [RULE|AREA|STATUS|LINE]",
 		Short: "Say what a rule checks, why it matters and how to fix it",
 		Long: "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\n" +
-			"of its rules. With no argument it lists every rule.",
-		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable",
+			"of its rules. It also takes a completion status by number or name, a vendor code, or one line of a\n" +
+			"log. With no argument it lists every rule.",
+		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable\n  fabricprobe explain 12",
 		ValidArgsFunction: completeRule,
-		Args:              cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			sections := document.RuleList(rules.All())
 			if len(args) > 0 {
-				chosen := lists.Filter(rules.All(), func(rule rules.Rule) bool { return rule.Name == args[0] || rule.Area() == args[0] })
-				if len(chosen) == 0 {
-					return unknownRule(args[0])
+				var err error
+				if sections, err = explain(cmd.Context(), strings.Join(args, " ")); err != nil {
+					return err
 				}
-				sections = document.RuleTexts(chosen)
 			}
 			_, err := fmt.Print(terminal.Sections(sections, wantsColour(os.Stdout)))
 			return err
 		},
 	}
+}
+
+func explain(ctx context.Context, text string) (sections []document.Section, _ error) {
+	names := []string{text}
+	for _, meaning := range why.Look(ctx, text) {
+		sections = append(sections, document.Explanation(safetext.Terminal(meaning.Title), safetext.Terminal(meaning.Text))...)
+		names = append(names, meaning.Rule)
+	}
+	chosen := lists.Filter(rules.All(), func(rule rules.Rule) bool { return slices.Contains(names, rule.Name) || rule.Area() == text })
+	if len(chosen)+len(sections) == 0 {
+		return nil, unknownRule(text)
+	}
+	return append(sections, document.RuleTexts(chosen)...), nil
 }
 
 func completeRule(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {

@@ -42,9 +42,11 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "fabricprobe",
 		Short: "Find out why a multi-node GPU job hangs or runs slowly",
-		Long: "fabricprobe names the faulty part, shows the evidence and prints the fix. It changes nothing.\n\n" +
+		Long: "fabricprobe names the faulty part, shows the evidence and prints the fix. It changes nothing.\n" +
+			"Start with `fabricprobe why LOG`, which says what to run next.\n\n" +
 			"Exit status: 0, or 1 if the verdict is fail (see --fail-on), or 2 if the command could not run.",
-		Example: `  sudo fabricprobe node                 # is this node fit for a GPU job?
+		Example: `  fabricprobe why slurm-4242.out        # why did this job die?
+  sudo fabricprobe node                 # is this node fit for a GPU job?
   fabricprobe pair --ssh n2             # does every rail to n2 work, at full speed?
   sudo fabricprobe bind -- mpiexec ...  # do the ranks stay on their CPUs?`,
 		Version:       buildName(),

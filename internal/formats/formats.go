@@ -40,7 +40,6 @@ const (
 	saved             // fabricprobe's own files, which every command names
 	Marked            // text that Matches can tell; the default
 	Unmarked          // text that only its parser can tell
-	unparsed          // the output of other tools, which may stand above something that can be read
 )
 
 // File is what a parser gets, decompressed.
@@ -102,15 +101,6 @@ var table = []row{
 	{Format: Format{
 		Name: "a report as text", Stage: saved, Matches: startsLike(`^(PASS|INCOMPLETE|WARN|FAIL)  [a-z]+[ :]`), readBy: "no command reads",
 	}},
-
-	output("an NCCL topology file", "<system", "version="),
-	output("hwloc XML", "<topology"),
-	output("the output of nvidia-smi topo", "GPU0", "CPU Affinity"),
-	output("the output of nvidia-smi", "NVIDIA-SMI"),
-	output("the output of numactl", "available:", "node 0"),
-	output("the output of lstopo", "Machine (", "L#"),
-	output("the output of ibv_devinfo", "hca_id:"),
-	output("the output of ibstat", "CA '", "CA type"),
 }
 
 const unpack = "unpack it and give the folder or file inside"
@@ -123,21 +113,10 @@ func binary(name, advice string, magic ...string) row {
 	return row{Format: Format{Name: name, Stage: otherBinary, Matches: StartsWith(magic...), Advice: advice}}
 }
 
-func output(name string, marks ...string) row {
-	return row{Format: Format{Name: name, Stage: unparsed, Matches: Holds(marks...)}}
-}
-
 // StartsWith matches a file that starts with any of the marks.
 func StartsWith(marks ...string) func([]byte) bool {
 	return func(head []byte) bool {
 		return slices.ContainsFunc(marks, func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) })
-	}
-}
-
-// Holds matches a file with all of the marks near its start.
-func Holds(marks ...string) func([]byte) bool {
-	return func(head []byte) bool {
-		return !slices.ContainsFunc(marks, func(mark string) bool { return !bytes.Contains(head, []byte(mark)) })
 	}
 }
 

@@ -41,10 +41,6 @@ func TestEveryRowWithoutAParserIsRefusedByName(t *testing.T) {
 		"a picture": "\xff\xd8\xff", "binary data of no known kind": "a\x00b",
 		"a snapshot": "\n{ \"fabricprobe_snapshot\": 1", "a binding trace": `{"format":"fabricprobe-bind-trace"`,
 		"a report": `{"schema": 1, "verdict":`, "a report as text": "PASS  node n1",
-		"an NCCL topology file": `<system version="1">`, "hwloc XML": `<topology version="2.0">`,
-		"the output of nvidia-smi topo": "\tGPU0\tCPU Affinity", "the output of nvidia-smi": "| NVIDIA-SMI 550",
-		"the output of numactl": "available: 2 nodes\nnode 0 cpus:", "the output of lstopo": "Machine (1GB)\n Package L#0",
-		"the output of ibv_devinfo": "hca_id:\tmlx5_0", "the output of ibstat": "CA 'mlx5_0'\n\tCA type: MT4129",
 	}
 	quiet := whole
 	quiet.Accepts = ""
@@ -64,7 +60,7 @@ func TestEveryRowWithoutAParserIsRefusedByName(t *testing.T) {
 }
 
 func TestAParserTakesOverARefusedFormatInEveryForm(t *testing.T) {
-	addForTest(t, Format{Name: "the output of ibstat", Matches: Holds("CA type")}, func(_ context.Context, file File) (string, error) {
+	addForTest(t, Format{Name: "a RAR archive", Matches: StartsWith("CA ")}, func(_ context.Context, file File) (string, error) {
 		if file.Stream == nil {
 			return file.Name + " holds " + string(file.Text), nil
 		}
@@ -81,21 +77,19 @@ func TestAParserTakesOverARefusedFormatInEveryForm(t *testing.T) {
 		}
 	}
 	_, err := Reader[int]{Accepts: "give a number"}.Read(t.Context(), "", strings.NewReader(text))
-	if err == nil || err.Error() != "this is the output of ibstat: give a number" {
+	if err == nil || err.Error() != "this is a RAR archive: give a number" {
 		t.Errorf("a reader of something else got %v", err)
 	}
 }
 
-func TestUnmarkedTextIsTriedBeforeAnotherToolsOutputIsRefused(t *testing.T) {
-	addForTest(t, Format{Name: "a needle", Stage: Unmarked, Matches: Holds()}, func(_ context.Context, file File) (string, error) {
+func TestUnmarkedTextIsLeftToItsParser(t *testing.T) {
+	addForTest(t, Format{Name: "a needle", Stage: Unmarked, Matches: StartsWith("")}, func(_ context.Context, file File) (string, error) {
 		if !bytes.Contains(file.Text, []byte("needle")) {
 			return "", ErrOtherFormat
 		}
 		return "found", nil
 	})
-	for text, want := range map[string]string{
-		"NVIDIA-SMI needle": "found", "NVIDIA-SMI": "this is the output of nvidia-smi: give another", "hay": "unknown",
-	} {
+	for text, want := range map[string]string{"hay needle": "found", "hay": "unknown"} {
 		if got := read(t, whole, []byte(text)); got != want {
 			t.Errorf("%q gives %q, want %q", text, got, want)
 		}

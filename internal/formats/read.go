@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 
 	"fabricprobe/internal/decode"
 )
@@ -51,7 +52,7 @@ func (r Reader[T]) Read(ctx context.Context, name string, from io.Reader) (none 
 		return none, err
 	}
 	file.Name, head = name, bytes.TrimSpace(head)
-	if value, err := r.try(ctx, file, head[:min(len(head), headBytes)], saved, unparsed); !errors.Is(err, ErrOtherFormat) {
+	if value, err := r.try(ctx, file, head[:min(len(head), headBytes)], saved, Unmarked); !errors.Is(err, ErrOtherFormat) {
 		return value, err
 	}
 	return r.Unknown(ctx, file)
@@ -142,4 +143,25 @@ func explainCut(err error) error {
 		return errors.New("the compressed file is cut short")
 	}
 	return err
+}
+
+// Unpack returns a file's content, which may be compressed with gzip or bzip2, and the start of that.
+func Unpack(ctx context.Context, from io.Reader) (content io.Reader, head []byte, err error) {
+	buffered, _, err := decompress(from, func() error { return context.Cause(ctx) })
+	if err == nil {
+		head, err = peek(buffered)
+	}
+	return cutExplainer{buffered}, head, explainCut(err)
+}
+
+// NotText returns the error that refuses a binary file or a saved report by name, or nil for other text.
+func NotText(head []byte) error {
+	for _, format := range table {
+		if format.Stage == otherBinary && format.Matches(head) {
+			return errors.New(strings.TrimSuffix("this is "+format.Name+": "+format.Advice, ": "))
+		} else if format.Stage == saved && format.Name != Snapshot.Name && format.Matches(head) {
+			return fmt.Errorf("this is %s, which %s", format.Name, format.readBy)
+		}
+	}
+	return nil
 }

@@ -36,7 +36,8 @@ func Topo(ctx context.Context, options TopoOptions) (*probe.Report, error) {
 	known := &check.Facts{Node: node, Fabric: fabric}
 	check.Run(known, suite.Tree).AddTo(report)
 	check.Selection{Only: check.Rules{gpucheck.Stuck}}.Run(known, gpucheck.Cards).AddTo(report)
-	report.Topology, report.Notes = describe.Topology(node, layout), describe.LayoutNotes(layout, fabric)
+	report.Topology, report.Notes = describe.Topology(node, layout), append(describe.LayoutNotes(layout, fabric),
+		describe.ListingNotes(node)...)
 	report.Settle()
 	return report, nil
 }

@@ -6,6 +6,7 @@ import (
 	envcheck "fabricprobe/probe/internal/check/env"
 	fleetcheck "fabricprobe/probe/internal/check/fleet"
 	gpucheck "fabricprobe/probe/internal/check/gpu"
+	_ "fabricprobe/probe/internal/check/job" // for its rules, none of which has a Go name
 	nodecheck "fabricprobe/probe/internal/check/node"
 	paircheck "fabricprobe/probe/internal/check/pair"
 	pciecheck "fabricprobe/probe/internal/check/pcie"

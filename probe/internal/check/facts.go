@@ -6,6 +6,7 @@ import (
 	"fabricprobe/probe/internal/facts/gpurun"
 	"fabricprobe/probe/internal/facts/history"
 	"fabricprobe/probe/internal/facts/jobenv"
+	"fabricprobe/probe/internal/facts/joblog"
 	"fabricprobe/probe/internal/facts/meter"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/profile"
@@ -42,6 +43,10 @@ type Facts struct {
 	// Comparison is every node beside the reference, which comes first. Match is the one under judgement.
 	Comparison []*profile.Match
 	Match      *profile.Match
+	// Log is what a job's logs say, and LogNodes the facts of the nodes that came with them.
+	Log      *joblog.Log
+	LogNodes []*facts.Node
+
 	// Fleet is the record of `fleet`.
 	Fleet *fleetrun.Run
 }

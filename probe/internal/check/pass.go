@@ -66,3 +66,6 @@ func (p *Pass) leaveUnchecked(rules Rules, gap *Gap) {
 
 // Plain is the view of a group whose checks share nothing but the pass.
 func Plain(pass *Pass) *Pass { return pass }
+
+// Ran counts other checks' rules among this run's, for a check that passes on their findings.
+func (p *Pass) Ran(rules Rules) { p.result.Ran = lists.AddNew(p.result.Ran, rules...) }

@@ -146,5 +146,5 @@ func Notes(node *facts.Node, fabric facts.Fabric) (notes []string) {
 	if node.Network.PrefixesAssumed {
 		notes = append(notes, "The source has addresses but no prefixes or routes, so /24 and no routing between subnets are assumed.")
 	}
-	return notes
+	return append(notes, ListingNotes(node)...)
 }

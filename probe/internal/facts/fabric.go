@@ -148,6 +148,9 @@ func (f Fabric) kind(p Port) portKind {
 	if !p.Device.VF {
 		_, kind.function, _ = strings.Cut(p.Device.PCI, ".")
 	}
+	if p.Device.LaterFunction && p.Device.PCI == "" {
+		kind.function = "later"
+	}
 	if p.Function != nil {
 		kind.depth = len(f.tree.Lineage(p.Function))
 	}
@@ -194,7 +197,7 @@ func (f Fabric) downRails(ports, fastestPorts []Port) (rails portKind, found boo
 
 // first reports whether the port is its card's first.
 func (p Port) first() bool {
-	return p.Number == 1 && (p.Device.PCI == "" || p.Device.VF || strings.HasSuffix(p.Device.PCI, ".0"))
+	return p.Number == 1 && (p.Device.PCI == "" && !p.Device.LaterFunction || p.Device.VF || strings.HasSuffix(p.Device.PCI, ".0"))
 }
 
 // fastest returns the linked ports of the highest rate, and of the link layer that most of those

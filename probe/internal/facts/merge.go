@@ -94,10 +94,32 @@ func fillHost(to, from *Node) {
 }
 
 func fillRDMA(to, from *Node) {
-	if devices := withNew(to.RDMA, from.RDMA, func(d rdma.Device) string { return d.Name }); len(devices) > len(to.RDMA) {
+	devices := withNew(to.RDMA, from.RDMA, func(d rdma.Device) string { return d.Name })
+	if len(devices) > len(to.RDMA) {
 		slices.SortFunc(devices, func(a, b rdma.Device) int { return rdma.CompareNames(a.Name, b.Name) })
 		to.RDMA = devices
 	}
+	if to.Origin == Pasted {
+		to.RDMA = lists.Map(to.RDMA, func(d rdma.Device) rdma.Device { return withDetails(d, from.RDMA) })
+	}
+}
+
+// withDetails pieces a device together from several tools, each of which shows a few of its fields.
+func withDetails(device rdma.Device, others []rdma.Device) rdma.Device {
+	other, found := lists.Find(others, func(d rdma.Device) bool { return d.Name == device.Name })
+	if !found {
+		return device
+	}
+	device.Ports = slices.Clone(withNew(device.Ports, other.Ports, func(p rdma.Port) int { return p.Number }))
+	for i := range device.Ports {
+		port, _ := lists.Find(other.Ports, func(p rdma.Port) bool { return p.Number == device.Ports[i].Number })
+		fillEmptyFields(&device.Ports[i], port)
+	}
+	if device.PCI == "" {
+		device.Place = other.Place
+	}
+	fillEmptyFields(&device, other)
+	return device
 }
 
 func fillProcesses(to, from *Node) {

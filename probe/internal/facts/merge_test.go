@@ -137,6 +137,7 @@ func TestTheFirstLeadsAndTheSecondFillsIn(t *testing.T) {
 		Sources: map[Part][]Source{
 			PartHost: {one, two}, PartCPUs: {one}, PartPCI: {one}, PartNVIDIA: {two, one},
 			PartRDMA: {one, two}, PartNetwork: {one}, PartProcesses: {one}, PartAccess: {one, two}, PartKernelLog: {one},
+			PartListing: {one},
 		},
 	}
 	if diff := differ(want, Merge(first, second)); diff != "" {

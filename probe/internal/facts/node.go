@@ -20,9 +20,10 @@ type Origin string
 
 // The origins.
 const (
-	Live  Origin = "live"
-	Sysfs Origin = "sysfs" // a folder or an archive
-	Lspci Origin = "lspci"
+	Live   Origin = "live"
+	Sysfs  Origin = "sysfs" // a folder or an archive
+	Lspci  Origin = "lspci"
+	Pasted Origin = "pasted" // the output of other tools
 )
 
 // Node is everything known of one machine.
@@ -46,6 +47,9 @@ type Node struct {
 	PCIUnread string `json:"pci_unread,omitempty"`
 
 	NVIDIA NVIDIA `json:"nvidia,omitzero"`
+
+	// Listing is what nvidia-smi's tables say, where the source has nothing better.
+	Listing Listing `json:"listing,omitzero"`
 
 	RDMA []rdma.Device `json:"rdma,omitempty"`
 	// RDMAUnread says why the RDMA devices could not be listed.

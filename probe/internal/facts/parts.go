@@ -19,6 +19,7 @@ const (
 	PartProcesses
 	PartAccess
 	PartKernelLog
+	PartListing
 
 	AllParts Part = 1<<iota - 1
 )
@@ -92,6 +93,11 @@ var partTable = []partRow{
 		part: PartKernelLog, noun: "the kernel log", fill: fillKernelLog,
 		state: func(n *Node) (bool, string) { return n.KernelLog.Read, n.KernelLog.Unread },
 		copy:  func(to, from *Node) { to.KernelLog = from.KernelLog },
+	},
+	{
+		part: PartListing, noun: "nvidia-smi's tables", fill: fillListing,
+		state: func(n *Node) (bool, string) { return len(n.Listing.GPUs) > 0, "" },
+		copy:  func(to, from *Node) { to.Listing = from.Listing },
 	},
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"fabricprobe/test/fakegpu"
 	"fabricprobe/test/harness"
+	"fabricprobe/test/joblogs"
 	"fabricprobe/test/simdev"
 )
 
@@ -54,6 +55,11 @@ var producers = map[string]producer{
 		return run(t, simdev.NewFabric(t).Env(node), "pair", "--json", "--self", "--memory", "host", "-n", "20", "-s", "4096")
 	},
 	"fleet": produceFleet,
+	"why": func(t *testing.T) harness.Result {
+		job := joblogs.Job{Ranks: 3, PerNode: 1}
+		log := job.Start() + job.Unreached(1, 2) + job.Unreached(2, 0) + job.Each(joblogs.Timeout)
+		return harness.Command{Args: []string{"why", "--config", os.DevNull, "--json", "-"}, Stdin: log}.Run(t)
+	},
 }
 
 // produceFleet runs three ranks on loopback, of which the last has a slow port.

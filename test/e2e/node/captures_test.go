@@ -13,15 +13,7 @@ import (
 
 // refusedAs gives the words with which each kind of capture that is no source must be refused.
 var refusedAs = map[string]string{
-	"nccl-xml/*":           "an NCCL topology file",
-	"sysfs/*.xml":          "hwloc XML",
-	"sysfs/*.console":      "lstopo",
-	"*/*.lspci.txt":        "plain lspci output",
-	"*/*.lspci-nn.txt":     "plain lspci output",
 	"*/*.lspci-tv.txt":     "lspci -t output",
-	"*/*.numactl-H.txt":    "numactl",
-	"*/*.nvidia-smi.txt":   "output of nvidia-smi:",
-	"*/*.topo-m.txt":       "nvidia-smi topo",
 	"*/*.nvidia-smi-q.txt": "text of no known kind",
 	"*/trace-*":            "a binding trace",
 	"jobs/*":               "it holds no sys/ folder",

@@ -26,7 +26,8 @@ func (j *rail) outages() {
 	f := Intermittent.Between(t, probe.Warn).Is("outages", "the link stopped for a while, and retries hid it")
 	for _, r := range t.Interrupted {
 		for _, outage := range r.Outages {
-			f.Notef("%s: nothing got through for %.1f s, from %.1f s into the run.", t.Describe(&r), outage.Length.Seconds(), outage.At.Seconds())
+			f.Notef("%s: nothing got through for %.1f s, from %.1f s into the run.", t.Describe(&r), outage.Length.Seconds(),
+				outage.At.Seconds())
 		}
 	}
 	j.fault(f.NoteCounters(t).Advise("Look in the switches' logs at those times for a link that flapped, a route that changed " +

@@ -105,7 +105,8 @@ func (j *rail) needsSeveralQPs() {
 		}
 	}
 	if len(f.Evidence) > 0 {
-		j.Report(f.Advise("That is how some NICs are. Give each connection several QPs:").Run("export NCCL_IB_QPS_PER_CONNECTION=4").Finding)
+		j.Report(f.Advise("That is how some NICs are. Give each connection several QPs:").
+			Run("export NCCL_IB_QPS_PER_CONNECTION=4").Finding)
 	}
 }
 

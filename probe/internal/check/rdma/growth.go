@@ -138,7 +138,8 @@ func (j judge) counterErrors(port facts.Port, growth rdma.Counters, period strin
 		summary := fmt.Sprintf("%s has counted %s%s packets %s.", port.Name(), amount, kind.noun, period)
 		finding := CounterErrors.Finding(severity, summary, port.Name()).WithEvidence(evidence + ".")
 		if kind.counters&rdma.Resent != 0 {
-			finding = finding.WithEvidence("`fabricprobe pair` and `fleet` raise the retry counters too, when they try rails that are apart.")
+			finding = finding.WithEvidence("`fabricprobe pair` and `fleet` raise the retry counters too, when they try rails that " +
+				"are apart.")
 		}
 		j.Report(finding.WithFix(cableFix(port, kind.advice)...))
 	}

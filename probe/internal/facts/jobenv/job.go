@@ -153,3 +153,6 @@ func (j *Job) MayUseNCCL() bool {
 func (j *Job) IsVague() bool {
 	return j.Options.Launch != "" && !j.Shape.Started && !j.Sets("") && len(j.Unread) == 0
 }
+
+// Outline returns what may stand for the launch line once its settings are known. The rest may hold secrets.
+func (j *Job) Outline() string { return "... " + ncclSigns.FindString(j.Options.Launch) }

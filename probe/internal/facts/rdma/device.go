@@ -28,6 +28,8 @@ type Device struct {
 	VerbsFile string `json:"verbs_file,omitempty"`
 	// VerbsABI is the version of the kernel driver's interface to its provider.
 	VerbsABI int `json:"verbs_abi,omitempty"`
+	// LaterFunction marks one that is not the first of its card, in a source that shows no PCI addresses.
+	LaterFunction bool `json:"later_function,omitempty"`
 	// IWARP marks a device that runs over TCP, and so has no use for GIDs.
 	IWARP bool `json:"iwarp,omitempty"`
 	// SwitchManagement marks the bridge that manages NVSwitches on B200 boards. It is no rail.

@@ -67,7 +67,8 @@ func cannotRun(cmd *exec.Cmd, cause error) error {
 // Start starts the job, and passes signals on to it until Release.
 func (j *Job) Start() error {
 	// What nohup or a trap ignores stays so, for the job to inherit.
-	for _, s := range append([]unix.Signal{unix.SIGPIPE, unix.SIGTSTP, unix.SIGXFSZ, unix.SIGVTALRM, unix.SIGIO, unix.SIGPWR}, forwarded...) {
+	for _, s := range append([]unix.Signal{unix.SIGPIPE, unix.SIGTSTP, unix.SIGXFSZ, unix.SIGVTALRM, unix.SIGIO, unix.SIGPWR},
+		forwarded...) {
 		if startup.Ignored(s) {
 			signal.Ignore(s)
 		}

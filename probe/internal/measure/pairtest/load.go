@@ -234,7 +234,8 @@ func (c *connection) write(ctx context.Context, at int, run wire.Run) (*pairrun.
 	err = c.verify(ctx, 1-at, run, reply.Cells)
 	return &pairrun.Reading{
 		Transfer: reply.Transfer, Memory: c.memory, Sender: at, Size: run.Size, Loop: loop,
-		Relaxed: c.opened[1-at].Relaxed && c.trial.Sides[1-at].MayRelax(), Counted: c.Iterations != 0, Verified: err == nil && run.Seed != 0,
+		Relaxed: c.opened[1-at].Relaxed && c.trial.Sides[1-at].MayRelax(), Counted: c.Iterations != 0, Verified: err == nil &&
+			run.Seed != 0,
 	}, err
 }
 

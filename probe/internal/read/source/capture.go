@@ -43,10 +43,11 @@ func worthKeeping(name string, size int64) bool {
 const archiveName = "a tar archive"
 
 var _ = addFormat(nodeFormat{
-	Format: formats.Format{Name: archiveName, Stage: formats.Binary, Matches: isTar}, provides: facts.AllParts, parse: loadArchive,
+	Format: formats.Format{Name: archiveName, Stage: formats.Binary, Matches: IsTar}, provides: facts.AllParts, parse: loadArchive,
 })
 
-func isTar(head []byte) bool {
+// IsTar reports whether a file starts as a tar archive does.
+func IsTar(head []byte) bool {
 	const magicOffset = 257
 	return len(head) > magicOffset && bytes.HasPrefix(head[magicOffset:], []byte("ustar")) && bytes.IndexByte(head[:magicOffset], 0) >= 0
 }
@@ -153,7 +154,7 @@ func readSosLspci(ctx context.Context, fsys fs.FS, captureName string) (*facts.N
 	if err != nil {
 		return nil, err
 	}
-	return lspci.read(ctx, formats.File{Name: path.Join(captureName, sosLspci), Text: text})
+	return readPasted(ctx, formats.File{Name: path.Join(captureName, sosLspci), Text: text})
 }
 
 // unpadded undoes what tar does to sysfs: every file claims a size that it does not have, and is
@@ -196,3 +197,9 @@ type unpaddedFile struct {
 
 func (f *unpaddedFile) Stat() (fs.FileInfo, error) { return f.stat() }
 func (f *unpaddedFile) Close() error               { return nil }
+
+// IsCaptured reports whether a file of an archive is one that a machine's facts are read from.
+func IsCaptured(name string) bool {
+	parts := strings.SplitN(name, "/", maxTopFolders+2)
+	return slices.Contains(parts[:len(parts)-1], "sys") || strings.HasSuffix(name, sosLspci)
+}

@@ -12,6 +12,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/pasted"
 	"fabricprobe/probe/internal/read/rdmadev"
 )
 
@@ -56,17 +57,8 @@ func readBus(ctx context.Context, fsys fs.FS) *facts.Node {
 	case err != nil:
 		return &facts.Node{PCIUnread: err.Error()}
 	default:
-		return busFacts(inventory)
+		return pasted.BusFacts(inventory)
 	}
-}
-
-// busFacts keeps only the functions that rules consult, which makes snapshots a tenth of the size.
-func busFacts(inventory pcie.Inventory) *facts.Node {
-	node := &facts.Node{PCI: inventory.Trim()}
-	if inventory.Emulated {
-		node.Host.Platform = facts.VM
-	}
-	return node
 }
 
 func readPorts(ctx context.Context, fsys fs.FS) *facts.Node {

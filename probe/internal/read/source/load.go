@@ -24,7 +24,7 @@ const Stdin = "-"
 // MaxTextBytes bounds lspci output and snapshots.
 const MaxTextBytes = pcie.MaxTextBytes
 
-const wantedForms = "give a snapshot, a folder or tar archive that holds sys/, or the output of `sudo lspci -vvv`"
+const wantedForms = "give a snapshot, a folder or tar archive that holds sys/, or the output of `sudo lspci -vvv`, ibstat or their like"
 
 var reader = formats.Reader[*facts.Node]{
 	Saved: formats.Snapshot, Accepts: wantedForms,
@@ -32,6 +32,9 @@ var reader = formats.Reader[*facts.Node]{
 	Unknown: func(_ context.Context, file formats.File) (*facts.Node, error) {
 		if len(bytes.TrimSpace(file.Text)) == 0 {
 			return nil, errors.New("it is empty")
+		}
+		if bytes.Contains(file.Text, []byte(" NCCL ")) {
+			return nil, errors.New("this is a job's log, which `fabricprobe why` reads")
 		}
 		return nil, errors.New("this is text of no known kind: " + wantedForms)
 	},
@@ -43,11 +46,9 @@ type nodeFormat struct {
 	// provides holds the parts that it can tell of. The others are absent, whatever parse leaves in them.
 	provides facts.Part
 	parse    formats.Parser[*facts.Node]
-	// firstLine, if set, finds where the format starts in a text that may hold more.
-	firstLine func(text []byte) int
 }
 
-func addFormat(f nodeFormat) nodeFormat {
+func addFormat(f nodeFormat) nodeFormat { //nolint:unparam // a variable needs a value
 	formats.Add(f.Format, f.read)
 	return f
 }
@@ -57,11 +58,7 @@ func (f nodeFormat) read(ctx context.Context, file formats.File) (*facts.Node, e
 	if err != nil {
 		return nil, err
 	}
-	source := facts.Source{Name: file.Name, Format: f.Name}
-	if f.firstLine != nil {
-		source.Line = f.firstLine(file.Text)
-	}
-	return node.From(source, f.provides), nil
+	return node.From(facts.Source{Name: file.Name, Format: f.Name}, f.provides), nil
 }
 
 // CheckStdinOnce refuses sources that name standard input twice.

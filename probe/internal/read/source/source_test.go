@@ -197,7 +197,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"a zip archive":             "PK\x03\x04rest",
 		"binary data":               "abc\x00def",
 		"text of no known kind":     "Dear support,\nthe job hangs.\n",
-		"the output of ibstat":      "CA 'mlx5_0'\n\tCA type: MT4129\n",
+		"a job's log":               "n1:7:7 [0] NCCL INFO Using network IB\n",
 		"the archive is cut short":  string(archive[:len(archive)/2+100]),
 		"compressed file is cut":    string(encoded.Gzip(t, []byte(lspciText))[:60]),
 		"holds no sys/":             string(machine.Tar(t, fstest.MapFS{"a/x": {}, "b/x": {}}, "")),

@@ -58,7 +58,7 @@ type builder struct {
 func Describe(report *probe.Report, medium Medium) []Section {
 	b := &builder{medium: medium}
 	for _, describe := range []func(*probe.Report){
-		b.binding, b.env, b.fleet, b.gpuTests, b.node, b.comparison, b.pair, b.topology, b.traffic,
+		b.why, b.binding, b.env, b.fleet, b.gpuTests, b.node, b.comparison, b.pair, b.topology, b.traffic,
 		b.unchecked, b.ignored, b.notes,
 		// What is to be pasted comes last, where a terminal leaves it in view.
 		b.workingSettings, b.badNodes,

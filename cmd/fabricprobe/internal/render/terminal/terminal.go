@@ -13,8 +13,22 @@ import (
 func Report(r *probe.Report, colour bool) string {
 	p := &printer{colour: colour}
 	verdict := p.style(document.ToneOf(r.Verdict), strings.ToUpper(string(r.Verdict)))
-	p.wrap(verdict+"  ", strings.TrimSpace(r.Command+" "+r.Host)+": "+document.Tally(r))
-	for _, f := range r.Findings {
+	findings := r.Findings
+	if r.Cause != nil && len(findings) > 0 && findings[0].Summary == r.Cause.Summary {
+		p.wrap(verdict+"  ", p.style(document.Strong, document.Headline(r.Cause)))
+		p.wrap(indent, p.style(document.Faint, strings.TrimSpace(r.Cause.Rule+"  "+document.Terminal.List(r.Cause.Subjects))))
+		p.details(findings[0])
+		findings = findings[1:]
+	} else {
+		p.wrap(verdict+"  ", strings.TrimSpace(r.Command+" "+r.Host)+": "+document.Tally(r))
+	}
+	if len(r.Next) > 0 {
+		p.wrap("", p.style(document.Strong, document.NextTitle(r)+":"))
+	}
+	for _, command := range r.Next {
+		p.line(indent + p.style(document.Highlight, command))
+	}
+	for _, f := range findings {
 		p.finding(f, r.Host)
 	}
 	p.sections(document.Describe(r, document.Terminal))
@@ -28,8 +42,9 @@ func Sections(sections []document.Section, colour bool) string {
 	return p.text.String()
 }
 
+const indent = "      "
+
 func (p *printer) finding(f probe.Finding, reportHost string) {
-	const indent = "      "
 	about := document.Terminal.List(f.Subjects)
 	if f.Host != reportHost && f.Host != "" {
 		about += " on " + f.Host
@@ -37,6 +52,10 @@ func (p *printer) finding(f probe.Finding, reportHost string) {
 	p.line("")
 	p.wrap(p.style(document.ToneOf(f.Severity), string(f.Severity))+"  ", p.style(document.Strong, f.Rule)+"  "+strings.TrimSpace(about))
 	p.wrap(indent, f.Summary)
+	p.details(f)
+}
+
+func (p *printer) details(f probe.Finding) {
 	for _, evidence := range f.Evidence {
 		p.wrap(indent+"- ", evidence)
 	}

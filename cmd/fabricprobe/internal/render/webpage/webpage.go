@@ -31,10 +31,10 @@ var parsed = sync.OnceValues(func() (*template.Template, error) {
 const findingsOpen = 12
 
 type page struct {
-	Report   *probe.Report
-	Tally    string
-	Findings []finding
-	Topics   []*topic
+	Report          *probe.Report
+	Tally, Headline string
+	Findings        []finding
+	Topics          []*topic
 }
 
 type finding struct {
@@ -57,6 +57,9 @@ func Write(w io.Writer, report *probe.Report) error {
 		return err
 	}
 	p := page{Report: report, Tally: document.Tally(report), Topics: byTopic(document.Describe(report, document.Page))}
+	if report.Cause != nil {
+		p.Headline = document.Headline(report.Cause)
+	}
 	for i, f := range report.Findings {
 		rule, _ := rules.Find(f.Rule)
 		open := i < findingsOpen && (f.Severity != probe.Info || report.Findings[0].Severity == probe.Info)

@@ -1,0 +1,143 @@
+package jobcheck_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/check/checktest"
+	jobcheck "fabricprobe/probe/internal/check/job"
+	"fabricprobe/probe/internal/read/evidence"
+	"fabricprobe/test/joblogs"
+)
+
+func TestMain(m *testing.M) { checktest.Main(m, "job") }
+
+func judge(t *testing.T, log string) jobcheck.Verdict {
+	t.Helper()
+	found, err := evidence.ReadStream(t.Context(), "log", strings.NewReader(log))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return jobcheck.Judge(&check.Facts{Log: found.Log, LogNodes: found.Nodes})
+}
+
+// want fails unless the log gives that one finding, with that confidence and host. See checktest.Says for the phrases.
+func want(t *testing.T, log, finding, sureOf string, phrases ...string) {
+	t.Helper()
+	verdict := judge(t, log)
+	checktest.Want(t, verdict.Result, finding)
+	checktest.Says(t, verdict.Result, phrases...)
+	if got := strings.TrimSpace(string(verdict.Cause.Confidence) + " " + verdict.Cause.Host); got != sureOf {
+		t.Errorf("%s is %q, want %q", verdict.Cause.Summary, got, sureOf)
+	}
+	if verdict.Cause.Confidence != probe.Shown && len(verdict.Next) == 0 {
+		t.Errorf("nothing would settle %s", verdict.Cause.Summary)
+	}
+}
+
+// four has a rank on each node, and eight two.
+var four, eight = joblogs.Job{Ranks: 4, PerNode: 1}, joblogs.Job{Ranks: 8, PerNode: 2}
+
+func TestHealthyJobsRaiseNothing(t *testing.T) {
+	alarming := four.Info(0, "NET/Plugin: Could not find: libnccl-net.so") + four.Warn(1, "NET/IB : mlx5_0:1 Got non-fatal async event: port active(9)") +
+		four.Warn(2, "Could not find a path for pattern 4, falling back to simple order") +
+		four.Info(3, "socketStartConnect: connect returned Connection refused, retrying (1/34) after sleep for 100 msec") +
+		"Traceback (most recent call last):\nImportError: no module named apex\n"
+	checktest.Want(t, judge(t, four.Start()+alarming+four.End()).Result)
+}
+
+func TestALogWithNoEndIsNoPass(t *testing.T) {
+	checktest.Want(t, judge(t, four.Start()).Result, "unchecked job.stalled")
+}
+
+func TestARanksOwnErrorLeads(t *testing.T) {
+	others := eight.Each(joblogs.Timeout, 5)
+	want(t, eight.Start()+others+joblogs.Raise(5, "KeyError: 'label'"), "fail job.rank-failed rank 5", "shown n3", "KeyError", "application's", "7 other ranks")
+	want(t, eight.Start()+joblogs.Raise(5, "torch.OutOfMemoryError: CUDA out of memory. Tried")+others, "fail job.rank-failed rank 5", "shown n3", "GPU memory")
+	want(t, eight.Start()+joblogs.Raise(5, "RuntimeError: CUDA error: uncorrectable ECC error encountered")+others,
+		"fail job.rank-failed rank 5", "likely n3", "GPU's own", "!application's")
+	// Its peers then run out of retries, which is no fault of the path.
+	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
+}
+
+func TestAnErrorAfterATimeoutIsAnEcho(t *testing.T) {
+	want(t, four.Start()+four.Each(joblogs.Timeout, 2)+joblogs.Raise(0, "ValueError: nan"), "fail job.rank-missing rank 2", "likely n3")
+}
+
+func TestTheSchedulersWord(t *testing.T) {
+	want(t, four.Start()+"slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.\nsrun: error: n2: task 1: Out Of Memory\n"+four.Each(joblogs.Timeout, 1),
+		"fail host.oom-kill rank 1", "shown n2")
+	want(t, four.Start()+"srun: error: Node failure on n4\n", "fail job.rank-failed n4", "likely n4")
+	const limit = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-01T11:00:00 DUE TO TIME LIMIT ***\n"
+	want(t, four.Start()+limit, "fail job.rank-failed", "shown", "time limit")
+	want(t, four.Start()+four.Each(joblogs.Timeout, 2)+limit, "fail job.rank-missing rank 2", "likely n3")
+}
+
+func TestTheRankThatIsBehindIsMissing(t *testing.T) {
+	want(t, eight.Start()+eight.Each(joblogs.Timeout, 6)+joblogs.Progress(6, 3, 3), "fail job.rank-missing rank 6", "shown n4")
+	want(t, eight.Start()+eight.Each(joblogs.Timeout, 2, 3), "fail job.rank-missing rank 2,rank 3", "likely n2")
+	want(t, four.Start()+four.Stage(0, "Destroy COMPLETE")+four.Each(joblogs.Timeout, 0), "fail job.rank-missing rank 0", "likely n1", "left")
+}
+
+func TestCallsThatDiffer(t *testing.T) {
+	others := four.Start() + four.Each(joblogs.Timeout, 3)
+	want(t, others+joblogs.TimeoutIn(3, "BROADCAST", 1024), "fail job.collective-mismatch rank 3", "likely n4", "broadcast")
+	want(t, others+joblogs.TimeoutIn(3, "ALLREDUCE", 512), "fail job.collective-mismatch rank 3", "likely n4", "512")
+	ownSizes := four.Each(func(rank int) string { return joblogs.TimeoutIn(rank, "ALLTOALL_BASE", rank) })
+	want(t, four.Start()+ownSizes, "fail job.stalled", "possible", "All 4 ranks", "TORCH_FR_BUFFER_SIZE")
+}
+
+func TestFailedConnectionsBlameTheEndThatTheyShare(t *testing.T) {
+	start, echoes := four.Start(), four.Each(joblogs.Timeout)
+	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
+	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 1)+echoes, "fail job.path-failed n2,n3,mlx5_0:1", "likely")
+	want(t, start+four.Unreached(0, 1)+four.Unreached(2, 3)+echoes, "fail job.path-failed", "likely", "no one end")
+	// A port that had died would have made its own rank complain.
+	want(t, start+four.Unreached(1, 2)+four.Unreached(3, 2)+four.Each(joblogs.Timeout, 2), "fail job.rank-missing rank 2", "likely n3")
+	want(t, start+four.Warn(3, "NET/IB : mlx5_0:1 Got async event : port error")+four.Unreached(2, 3), "fail job.path-failed mlx5_0:1", "likely n4")
+}
+
+func TestNetworksThatDiffer(t *testing.T) {
+	rdma := four.Each(func(rank int) string { return four.StartOn(rank, "IB") }, 1)
+	want(t, rdma+four.StartOn(1, "Socket")+four.Warn(0, "socketFinalizeAccept: wrong type 3 != 4"), "fail job.mixed-transports rank 1", "shown n2")
+
+	sockets := four.Each(func(rank int) string { return four.StartOn(rank, "Socket") }) + four.End()
+	checktest.Want(t, judge(t, sockets).Result, "info job.tcp-fallback")
+	want(t, sockets+four.Info(0, "NCCL_IB_HCA set to mlx4"), "warn job.tcp-fallback", "likely", "mlx4")
+}
+
+func TestFailuresAtTheStart(t *testing.T) {
+	want(t, eight.Warn(1, "Duplicate GPU detected : rank 1 and rank 0 both on CUDA device 10000"), "fail job.duplicate-gpu", "shown n1")
+	want(t, four.Warn(1, "socketStartConnect: Connect to 10.0.0.1<4000> failed : No route to host"), "fail job.bootstrap NCCL_SOCKET_IFNAME", "likely")
+	want(t, four.Warn(1, "Bootstrap : no socket interface found"), "fail env.socket-ifname NCCL_SOCKET_IFNAME", "shown n2")
+	want(t, "Host key verification failed.\n", "fail job.bootstrap", "shown")
+	want(t, joblogs.Raise(3, "RuntimeError: CUDA error: invalid device ordinal"), "fail job.rank-failed rank 3", "shown", "cannot see")
+	want(t, "RuntimeError: NCCL error in: ProcessGroupNCCL.cpp:518, unhandled system error\n", "fail job.stalled", "possible", "NCCL_DEBUG=INFO")
+}
+
+func TestABadReleaseNeedsItsSymptom(t *testing.T) {
+	old := joblogs.Job{Ranks: 2, PerNode: 1, Version: "2.13.4"}
+	symptom := old.Warn(1, "Call to ibv_reg_dmabuf_mr failed with error Operation not supported")
+	checktest.Want(t, judge(t, old.Start()+old.End()).Result)
+	want(t, old.Start()+symptom, "fail job.known-bug", "likely", "2.13.4", "NCCL_DMABUF_ENABLE=0")
+	want(t, four.Start()+symptom, "fail gpu.direct rank 1,NCCL_DMABUF_ENABLE", "likely n2")
+}
+
+func allReduce(gbytes float64, hosts ...string) string {
+	text := "# nThread 1 nGpus 1\n# Using devices\n"
+	for rank, host := range hosts {
+		text += fmt.Sprintf("#  Rank %d Pid 7 on %s device  0 [0x07] NVIDIA A100-SXM4-40GB\n", rank, host)
+	}
+	return text + fmt.Sprintf("  1073741824 268435456 float sum -1 9000 %.2f %.2[1]f 0\n# Avg bus bandwidth : 1\n", gbytes)
+}
+
+func TestBenchmarksAreHeldAgainstEachOtherAndThePorts(t *testing.T) {
+	want(t, allReduce(24, "a", "b")+allReduce(9, "a", "c")+allReduce(9, "b", "c"), "warn job.slow c", "likely c")
+	want(t, allReduce(9, "a", "b")+allReduce(24, "a", "c")+allReduce(24, "b", "d"), "warn job.slow a,b", "likely", "path")
+	const port = "CA 'mlx5_0'\nPort 1:\nState: Active\nPhysical state: LinkUp\nRate: 200\nBase lid: 4\nSM lid: 1\nLink layer: InfiniBand\n"
+	want(t, allReduce(6, "a", "b")+port, "warn job.slow", "likely", "24%")
+	checktest.Want(t, judge(t, allReduce(23, "a", "b")+port).Result)
+}

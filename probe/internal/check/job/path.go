@@ -1,0 +1,228 @@
+package jobcheck
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/pattern"
+	"fabricprobe/internal/prose"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/check"
+	envcheck "fabricprobe/probe/internal/check/env"
+	pciecheck "fabricprobe/probe/internal/check/pcie"
+	"fabricprobe/probe/internal/facts/joblog"
+	"fabricprobe/probe/internal/facts/rdma"
+)
+
+// The rule about connections that failed.
+var (
+	PathFailed = check.Define(check.Rule{
+		Name:  "job.path-failed",
+		Title: "RDMA traffic between the job's nodes stopped, or never flowed",
+		Checks: "Fails on connections that ran out of retries, or could not be made, unless their peer had died first. " +
+			"If they share one end, that end is blamed. A single one blames the path.",
+		Why: "Both ends of a dead path report each other, and the other ranks then time out.",
+		Fix: "Run the `fabricprobe pair` that the report names, which tells a dead port from a wrong GID, route or MTU.",
+	})
+	_ = Job.Add(jobCheck{Order: 40, Run: (*view).paths,
+		Rules: check.Rules{PathFailed, envcheck.GIDIndex, envcheck.HCASelection, pciecheck.ACSRedirect, RankMissing}})
+)
+
+var noRoute = pattern.New(`timed out|unreachable|No route`)
+
+// pathFailures returns the events that say that packets did not get through, each with its peer where that can be told.
+func (v *view) pathFailures() (failures []*joblog.Event) {
+	for _, e := range v.of(joblog.BadCompletion, joblog.QPRefused) {
+		if e.Kind == joblog.BadCompletion && e.Number != joblog.RetriesExceeded || e.Kind == joblog.QPRefused && !noRoute.In(e.Detail) {
+			continue
+		}
+		failure := *e
+		if address, err := netip.ParseAddr(e.Peer); e.Peer == "localhost" || err == nil && address.IsLoopback() {
+			failure.Peer = ""
+		}
+		if own := slices.Index(v.hosts, e.Host); len(v.hosts) == 2 && own >= 0 &&
+			(failure.Peer == "" || v.allRanksSeen() && !slices.Contains(v.hosts, e.Peer)) {
+			failure.Peer = v.hosts[1-own]
+		}
+		failures = append(failures, &failure)
+	}
+	// One that names no writer is a launcher's or PyTorch's copy.
+	if named := lists.Filter(failures, func(e *joblog.Event) bool { return e.Host != "" }); len(named) > 0 {
+		return named
+	}
+	return failures
+}
+
+func (v *view) allRanksSeen() bool { return v.Size > 0 && len(v.Processes) >= v.Size }
+
+func (v *view) paths() {
+	v.refusedQPs()
+	v.otherStatuses()
+	failures := v.pathFailures()
+	if down := slices.Concat(v.Of(joblog.PortWentDown), v.of(joblog.DeviceFatal)); len(down) > 0 && v.failed() {
+		v.claim(v.deadDevice(down, failures))
+	}
+	if len(failures) == 0 {
+		return
+	}
+	if d := v.linkLocalGID(failures); d != nil {
+		v.claim(d)
+	}
+	v.claim(v.sharedEnd(failures).cite(failures, func(e *joblog.Event) string {
+		how := cmp.Or(e.Detail, fmt.Sprint("status ", e.Number))
+		return fmt.Sprintf("%s could not reach %s (%s)", cmp.Or(e.Host, "A rank"), cmp.Or(e.Peer, "its peer"), how)
+	}))
+}
+
+func (v *view) deadDevice(down, failures []*joblog.Event) *draft {
+	e, what := down[0], "went down"
+	if e.Kind == joblog.DeviceFatal {
+		what = "failed: " + e.Detail
+	}
+	d := propose(PathFailed, path, probe.Likely, onHost(e.Host), "the job died because %s %s.", portName(e.Host, e.Device), what)
+	d.about(portSubject(e.Device)).cite(slices.Concat(down[:1], failures), nil)
+	return d.advise("Read the node's kernel log and the switch port's. If the link flapped, reseat its cable.").settle(e.Host, probeNode)
+}
+
+func portName(host, device string) string {
+	return cmp.Or(host, "a node") + "'s " + cmp.Or(device, "RDMA port")
+}
+
+func portSubject(device string) string {
+	if device == "" {
+		return ""
+	}
+	return rdma.PortName(device, 1)
+}
+
+// sharedEnd blames the host that the failed connections have in common, or else the path.
+func (v *view) sharedEnd(failures []*joblog.Event) *draft {
+	pairs := lists.GroupBy(lists.Filter(failures, func(e *joblog.Event) bool { return e.Host != "" && e.Peer != "" }),
+		func(e *joblog.Event) [2]string { return [2]string{min(e.Host, e.Peer), max(e.Host, e.Peer)} })
+	involved, worst := map[string]int{}, ""
+	for _, pair := range pairs {
+		for _, host := range lists.AddNew(nil, pair[0].Host, pair[0].Peer) {
+			if involved[host]++; involved[host] > involved[worst] {
+				worst = host
+			}
+		}
+	}
+	// Once a rank has given up, its other peers fail too, so a few pairs may stand aside.
+	switch {
+	case len(pairs) >= 2 && 4*involved[worst] >= 3*len(pairs):
+		return v.deadEnd(worst, failures)
+	case len(pairs) == 1:
+		return v.deadPath(pairs[0])
+	case len(pairs) == 0:
+		d := propose(PathFailed, path, probe.Likely, joblog.Nobody, "the job died because %s could not reach a peer over RDMA.",
+			name(failures))
+		d.about(portSubject(failures[0].Device)).advise("The log does not name the peer. Test each pair, and see that the peer's rank " +
+			"had not died first.")
+		return v.testFabric(d)
+	}
+	d := propose(PathFailed, path, probe.Likely, joblog.Nobody,
+		"the job died because RDMA failed between %d pairs of nodes, which share no one end.", len(pairs))
+	d.advise("Suspect what they do share: a switch, the traffic class, or rails that the job crosses and that have no route to each other.")
+	return v.testFabric(d)
+}
+
+// deviceOf returns the device that a host's failures were all on, or else its only one.
+func (v *view) deviceOf(host string, failures []*joblog.Event) string {
+	var devices []string
+	for _, e := range failures {
+		if e.Host == host && e.Device != "" {
+			devices = lists.AddNew(devices, e.Device)
+		}
+	}
+	if nics := v.processOn(host).NICs; len(devices) == 0 && len(nics) == 1 {
+		return nics[0].Device
+	} else if len(devices) != 1 {
+		return ""
+	}
+	return devices[0]
+}
+
+func (v *view) deadEnd(host string, failures []*joblog.Event) *draft {
+	device := v.deviceOf(host, failures)
+	var partners []string
+	for _, e := range failures {
+		if e.Host == host && e.Peer != "" && e.Peer != host {
+			partners = append(partners, e.Peer)
+		} else if e.Peer == host && e.Host != host {
+			partners = append(partners, e.Host)
+		}
+	}
+	from := slices.MinFunc(append(partners, "~"), rdma.CompareNames)
+	command := pairCommand(host, v.deviceOf(from, failures))
+	if v.deviceOf(from, failures) == "" && safeName.In(device) {
+		command += prose.Command(" --remote-device %s", device)
+	}
+	return propose(PathFailed, path, probe.Likely, onHost(host), "the job died because %s stopped passing traffic.",
+		portName(host, device)).
+		about(portSubject(device)).advise("If the test fails too, check that port's cable and its switch port.").settle(from, command)
+}
+
+func (v *view) deadPath(failures []*joblog.Event) *draft {
+	ends := []string{failures[0].Host, failures[0].Peer}
+	if slices.Contains(v.hosts, ends[1]) {
+		slices.SortFunc(ends, rdma.CompareNames)
+	}
+	what := "stopped carrying RDMA traffic"
+	if v.neverWorked(failures) {
+		what = "carries no RDMA traffic, from the first message on"
+	}
+	d := propose(PathFailed, path, probe.Likely, joblog.Nobody, "the job died because the path between %s and %s %s.", ends[0], ends[1],
+		what)
+	d.about(ends[0], ends[1], portSubject(v.deviceOf(ends[0], failures)), portSubject(v.deviceOf(ends[1], failures)))
+	d.advise("One connection cannot show which end is at fault. The test tells a dead port from a wrong GID, route or MTU.")
+	if gids := failures[0].GIDs; len(gids) >= 2 {
+		d.notef("The connection was from the GID %s to %s.", gids[0], gids[1])
+	}
+	if ends[0] == ends[1] {
+		return d.settle(ends[0], "fabricprobe pair --self")
+	}
+	return d.settle(ends[0], pairCommand(ends[1], v.deviceOf(ends[0], failures)))
+}
+
+func (v *view) neverWorked(failures []*joblog.Event) bool {
+	return failures[0].Kind == joblog.QPRefused ||
+		len(v.Progress) > 0 && !slices.ContainsFunc(v.Progress, func(p joblog.Progress) bool { return p.Completed > 0 })
+}
+
+// otherStatuses judges the completions that say more than that a peer was out of reach.
+func (v *view) otherStatuses() {
+	bad := lists.Filter(v.of(joblog.BadCompletion), func(e *joblog.Event) bool { return e.Number != joblog.RetriesExceeded })
+	with := func(numbers ...int) []*joblog.Event {
+		return lists.Filter(bad, func(e *joblog.Event) bool { return slices.Contains(numbers, e.Number) })
+	}
+	const remoteOperation = 11
+	switch local, unready := with(joblog.LocalProtection, remoteOperation), with(joblog.ReceiverNotReady); {
+	case len(bad) == 0:
+	case len(local) > 0:
+		v.claim(v.suspectACS(blame(pciecheck.ACSRedirect, path, probe.Likely, local,
+			"the job died because a NIC could not reach registered memory for %s, as when ACS or the IOMMU stands between it and "+
+				"the GPU.")))
+	case len(unready) > 0:
+		peer := unready[0].Peer
+		v.claim(propose(RankMissing, absent, probe.Likely, onHost(peer), "the job died because a rank on %s stopped receiving.",
+			cmp.Or(peer, "another node")).
+			cite(unready, nil).advise(whatWasItDoing).settle(peer, lookNow))
+	case len(with(joblog.Flushed)) == len(bad):
+		v.claim(v.suspectACS(blame(pciecheck.ACSRedirect, suspected, probe.Possible, bad,
+			"the queue pairs of %s failed with no first error in the log, which ACS often causes.")))
+	default:
+		first, _ := lists.Find(bad, func(e *joblog.Event) bool { return e.Number != joblog.Flushed })
+		d := blame(PathFailed, unreached, probe.Possible, with(first.Number), "the job died because a transfer of %s ended with status %d.",
+			first.Number)
+		v.claim(d.advise("%s", cmp.Or(joblog.StatusOf(first.Number).Meaning, "Read the kernel log of both ends.")).
+			settle(first.Host, pairCommand(first.Peer, first.Device)))
+	}
+}
+
+func (v *view) suspectACS(d *draft) *draft {
+	return d.advise("`sudo fabricprobe node` names the PCIe ports that redirect, and prints the commands that stop it.").settle(d.Host,
+		probeNode)
+}

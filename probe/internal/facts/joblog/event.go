@@ -1,0 +1,139 @@
+package joblog
+
+import (
+	"slices"
+	"time"
+)
+
+// Event is one thing that went wrong, or that may have.
+type Event struct {
+	Kind Kind `json:"kind"`
+	// Who it happened to, which for a launcher's message is not who wrote it.
+	Who
+	Place `json:"place"`
+	// Clock is the writer's time of day, or nil. The clocks of two hosts may differ.
+	Clock *time.Duration `json:"clock_ns,omitempty"`
+	// Text is the message, cut short.
+	Text string `json:"text"`
+	// Library is who wrote it: "NCCL", "UCX" and so on.
+	Library string `json:"library,omitempty"`
+	// Following counts the lines of its source that come after it.
+	Following int `json:"following,omitempty"`
+
+	// Peer is the other end's host, or its address if no process is known to have that.
+	Peer   string `json:"peer,omitempty"`
+	Device string `json:"device,omitempty"`
+	// Number is a completion status, a signal or an exit status. Detail is the part of Text that says what is particular.
+	Number int    `json:"number,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	// GIDs are those of a failed connection, the writer's first.
+	GIDs []string `json:"gids,omitempty"`
+}
+
+// Kind is a type of event.
+type Kind string
+
+// What ranks say when something else has gone wrong.
+const (
+	TimedOut      Kind = "timed-out"
+	WatchdogStuck Kind = "watchdog-stuck"
+	// Waiting is a backtrace of a thread that waits for a GPU or a collective, and Spinning a listing of GPUs that do.
+	Waiting       Kind = "waiting"
+	Spinning      Kind = "spinning"
+	PeerClosed    Kind = "peer-closed"
+	LibraryFailed Kind = "library-failed"
+	NotAllJoined  Kind = "not-all-joined"
+	Exited        Kind = "exited"
+	Signalled     Kind = "signalled"
+	// Warning is a message of NCCL's that has no shape of its own.
+	Warning   Kind = "warning"
+	Traceback Kind = "traceback"
+)
+
+// What befalls a connection.
+const (
+	BadCompletion  Kind = "bad-completion"
+	QPRefused      Kind = "qp-refused"
+	PortWentDown   Kind = "port-went-down"
+	DeviceFatal    Kind = "device-fatal"
+	NoConnection   Kind = "no-connection"
+	OtherTransport Kind = "other-transport"
+	OtherLinkLayer Kind = "other-link-layer"
+	OtherVersion   Kind = "other-version"
+	OtherSize      Kind = "other-size"
+	// Unanswering and Lagging are what NCCL's RAS says of a rank.
+	Unanswering Kind = "unanswering"
+	Lagging     Kind = "lagging"
+)
+
+// What a rank says of itself.
+const (
+	Exception         Kind = "exception"
+	OutOfGPUMemory    Kind = "out-of-gpu-memory"
+	CUDAFailed        Kind = "cuda-failed"
+	HeapDamaged       Kind = "heap-damaged"
+	CrashInRAS        Kind = "crash-in-ras"
+	CannotLock        Kind = "cannot-lock"
+	CannotRegisterGPU Kind = "cannot-register-gpu"
+	NoDMABuf          Kind = "no-dma-buf"
+	GIDUnreadable     Kind = "gid-unreadable"
+	NoInterface       Kind = "no-interface"
+	PortTaken         Kind = "port-taken"
+	ShmFull           Kind = "shm-full"
+	ShmRemoved        Kind = "shm-removed"
+	DuplicateGPU      Kind = "duplicate-gpu"
+	NoMulticast       Kind = "no-multicast"
+	NoFabricManager   Kind = "no-fabric-manager"
+	NoPeerAccess      Kind = "no-peer-access"
+	DriverMismatch    Kind = "driver-mismatch"
+	GPUsWithdrawn     Kind = "gpus-withdrawn"
+	NoIBGDA           Kind = "no-ibgda"
+	BadSetting        Kind = "bad-setting"
+	WrongProvider     Kind = "wrong-provider"
+	CannotOpenNIC     Kind = "cannot-open-nic"
+	UnknownDevice     Kind = "unknown-device"
+	UnknownTransport  Kind = "unknown-transport"
+	NoTransport       Kind = "no-transport"
+	TooFewSlots       Kind = "too-few-slots"
+	NoSuchGPU         Kind = "no-such-gpu"
+	OlderLibrary      Kind = "older-library"
+	NoPMI             Kind = "no-pmi"
+	NoRemoteShell     Kind = "no-remote-shell"
+)
+
+// What a scheduler or a launcher says.
+const (
+	OutOfHostMemory Kind = "out-of-host-memory"
+	TimeLimit       Kind = "time-limit"
+	Cancelled       Kind = "cancelled"
+	NodeLost        Kind = "node-lost"
+)
+
+// IsEcho reports whether a rank says this of a failure that lies elsewhere.
+func (k Kind) IsEcho() bool {
+	return slices.Contains([]Kind{TimedOut, WatchdogStuck, Waiting, Spinning, PeerClosed, LibraryFailed, NotAllJoined}, k)
+}
+
+// IsSurvivable reports whether jobs often go on after it.
+func (k Kind) IsSurvivable() bool {
+	return slices.Contains([]Kind{
+		Warning, Traceback, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
+	}, k)
+}
+
+// Time returns the clock as people write it, or "".
+func (e *Event) Time() string {
+	if e.Clock == nil {
+		return ""
+	}
+	return time.Time{}.Add(*e.Clock).Format(time.TimeOnly)
+}
+
+// Since returns how long after another the event's clock is, allowing for midnight between them.
+func (e *Event) Since(other *Event) (time.Duration, bool) {
+	const day = 24 * time.Hour
+	if e.Clock == nil || other.Clock == nil {
+		return 0, false
+	}
+	return (*e.Clock-*other.Clock+day+day/2)%day - day/2, true
+}

@@ -1,0 +1,58 @@
+package evidence
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"fabricprobe/probe/internal/read/pasted"
+)
+
+// Tables and pasted output are looked for in the start of every text, and further on in one whose start shows such a thing.
+const alwaysKept, mostKept = 2 << 20, 64 << 20
+
+// longDocuments marks the texts that may go on for long: bug reports, listings, kernel logs, RAS replies and benchmarks.
+var longDocuments = []string{"NVIDIA bug report", "LnkCap:", "] Linux version", "NVRM:", `"nccl_version"`, "Communicators...", "# nThread"}
+
+// excerpt is the part of a text that is kept, with the lines at their numbers.
+type excerpt struct {
+	text []byte
+	// limit is 0 until the start has been seen.
+	limit int
+	cut   bool
+}
+
+func (e *excerpt) keep(line []byte, isRecord bool) {
+	if e.limit == 0 && len(e.text) >= alwaysKept {
+		e.limit = alwaysKept
+		if slices.ContainsFunc(longDocuments, func(mark string) bool { return bytes.Contains(e.text, []byte(mark)) }) {
+			e.limit = mostKept
+		}
+	}
+	switch {
+	case e.limit > 0 && len(e.text) >= e.limit:
+		e.cut = e.limit == mostKept
+	case isRecord:
+		e.text = append(e.text, '\n')
+	default:
+		e.text = append(append(e.text, line...), '\n')
+	}
+}
+
+func (g *gatherer) readText(name string, text io.Reader) error {
+	var kept excerpt
+	err := g.Scan(name, text, kept.keep)
+	if kept.cut {
+		g.Unread = append(g.Unread, fmt.Sprintf("%s: tables are read only from its first %d MiB", name, mostKept>>20))
+	}
+	tidy := pasted.Tidy(string(kept.text))
+	g.ReadTables(name, tidy)
+	sheets, unread := pasted.Read(name, tidy)
+	for _, sheet := range sheets {
+		g.Note(name, sheet.Format)
+	}
+	g.sheets = append(g.sheets, sheets...)
+	return cmp.Or(err, unread)
+}

@@ -1,0 +1,170 @@
+package logs
+
+import (
+	"cmp"
+	"slices"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/probe/internal/facts/joblog"
+)
+
+// stream is the lines of one source that bear one launcher's label.
+type stream struct{ source, label string }
+
+// voices is the one host, pid and rank that a stream has shown, if it has shown no other.
+type voices struct {
+	joblog.Who
+	severalHosts, severalPIDs, severalRanks bool
+}
+
+func (s *scanner) hear(by speaker) stream {
+	key := stream{s.place.Source, by.label}
+	if s.streams[key] == nil {
+		if len(s.streams) >= maxProcesses {
+			return key
+		}
+		s.streams[key] = &voices{Who: joblog.Nobody}
+	}
+	v := s.streams[key]
+	agree(&v.Host, by.Host, "", &v.severalHosts)
+	agree(&v.PID, by.PID, 0, &v.severalPIDs)
+	agree(&v.Rank, by.Rank, joblog.NoRank, &v.severalRanks)
+	return key
+}
+
+func agree[T comparable](known *T, heard, unknown T, several *bool) {
+	if *known == unknown {
+		*known = heard
+	}
+	*several = *several || heard != unknown && heard != *known
+}
+
+// who returns what holds for every line of the stream.
+func (v *voices) who() joblog.Who {
+	switch {
+	case v == nil || v.severalHosts:
+		return joblog.Nobody
+	case v.severalPIDs || v.severalRanks:
+		return joblog.Who{Host: v.Host, Rank: joblog.NoRank}
+	}
+	return v.Who
+}
+
+// directory finds a process from whatever a line says of it.
+type directory struct {
+	byRank map[int]joblog.Who
+	byPID  map[joblog.Who]joblog.Who
+	hosts  map[string]string
+}
+
+func (d directory) add(who joblog.Who) {
+	if known, listed := d.byRank[who.Rank]; who.Rank != joblog.NoRank && who.Host != "" && (!listed || known.PID == 0) {
+		d.byRank[who.Rank] = who
+	}
+	for _, key := range []joblog.Who{{Host: who.Host, PID: who.PID}, {PID: who.PID}} {
+		if known, listed := d.byPID[key]; who.PID != 0 && (!listed || known.Rank == joblog.NoRank && known.Host == who.Host) {
+			d.byPID[key] = who
+		} else if listed && known.Host != who.Host {
+			d.byPID[key] = joblog.Nobody
+		}
+	}
+}
+
+func (d directory) complete(who joblog.Who) joblog.Who {
+	who.Host = cmp.Or(d.hosts[who.Host], who.Host)
+	known, found := d.byPID[joblog.Who{Host: who.Host, PID: who.PID}]
+	if !found || known.Rank == joblog.NoRank {
+		known, found = d.byRank[who.Rank]
+	}
+	if !found || who.Host != "" && who.Host != known.Host {
+		return who
+	}
+	if who.Rank == joblog.NoRank {
+		who.Rank = known.Rank
+	}
+	who.Host, who.PID = cmp.Or(who.Host, known.Host), cmp.Or(who.PID, known.PID)
+	return who
+}
+
+// Finish joins what the sources say of each process, and returns the log.
+func (r *Reader) Finish() *joblog.Log {
+	d := directory{map[int]joblog.Who{}, map[joblog.Who]joblog.Who{}, r.hostsByAddress()}
+	for _, p := range r.Processes {
+		d.add(p.Who)
+	}
+	for _, v := range r.streams {
+		d.add(v.who())
+	}
+	for _, e := range r.Events {
+		d.add(d.complete(e.Who))
+	}
+	for _, p := range r.Processes {
+		p.Who = d.complete(p.Who)
+	}
+	for _, e := range r.Events {
+		r.attribute(e, d)
+	}
+	for i := range r.Progress {
+		r.Progress[i].Who = d.complete(r.Progress[i].Who)
+	}
+	for i := range r.Calls {
+		r.Calls[i].Who = d.complete(r.Calls[i].Who)
+	}
+	r.dropRepeats()
+	return &r.Log
+}
+
+// hostsByAddress leaves out an address that several hosts have.
+func (r *Reader) hostsByAddress() map[string]string {
+	hosts, shared := map[string]string{}, []string{""}
+	for _, p := range r.Processes {
+		if known := hosts[p.Address]; known != "" && known != p.Host {
+			shared = lists.AddNew(shared, p.Address)
+		}
+		hosts[p.Address] = p.Host
+	}
+	for _, address := range shared {
+		delete(hosts, address)
+	}
+	return hosts
+}
+
+func (r *Reader) attribute(e *joblog.Event, d directory) {
+	// A scheduler or a launcher writes into a rank's stream, and speaks of others.
+	if speaksForItself := e.Library != "Slurm" && e.Library != "MPI" && e.Kind != joblog.Exited; speaksForItself {
+		own := r.streams[r.origins[e]].who()
+		if e.Rank == joblog.NoRank && (e.PID == 0 || e.PID == own.PID) && (e.Host == "" || e.Host == own.Host) &&
+			e.Kind != joblog.Signalled {
+			e.Rank = own.Rank
+		}
+		if e.PID == 0 && e.Rank == own.Rank && e.Kind != joblog.Signalled {
+			e.PID = own.PID
+		}
+		e.Host = cmp.Or(e.Host, own.Host)
+	}
+	// Slurm's task is a rank only if no other rank is known on the node, or that one is.
+	if task := number(e.Detail); e.Library == "Slurm" && isNumber(e.Detail) {
+		if known, listed := d.byRank[task]; known.Host == e.Host || !listed && len(d.byRank) == 0 {
+			e.Rank = task
+		}
+	}
+	e.Who, e.Peer = d.complete(e.Who), cmp.Or(d.hosts[e.Peer], e.Peer)
+}
+
+// dropRepeats takes out an exception or warning whose line has a shape, which says more, and PyTorch's copies of NCCL's last warning.
+func (r *Reader) dropRepeats() {
+	type message struct {
+		kind  joblog.Kind
+		start string
+	}
+	key := func(e *joblog.Event) message { return message{e.Kind, e.Text[:min(len(e.Text), 24)]} }
+	vague := func(e *joblog.Event) bool { return e.Kind == joblog.Exception || e.Kind == joblog.Warning }
+	shaped, attributed := map[joblog.Place]bool{}, map[message]bool{}
+	for _, e := range r.Events {
+		shaped[e.Place] = shaped[e.Place] || !vague(e) && e.Kind != joblog.Traceback && e.Kind != joblog.LibraryFailed
+		attributed[key(e)] = attributed[key(e)] || e.Host != ""
+	}
+	r.Events = slices.DeleteFunc(r.Events, func(e *joblog.Event) bool {
+		return vague(e) && shaped[e.Place] || e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
+	})
+}

@@ -1,0 +1,112 @@
+package logs
+
+import (
+	"bytes"
+	"cmp"
+	"strings"
+
+	"fabricprobe/internal/pattern"
+	"fabricprobe/probe/internal/facts/joblog"
+)
+
+var (
+	workFields = pattern.New(`^WorkNCCL\(SeqNum=(\d+), OpType=(\w+)(?:, NumelIn=(\d+)|, TensorShape=\[([\d, ]*))?`)
+	workCounts = pattern.New(`^ast enqueued (?:NCCL )?work: (-?\d+), last completed (?:NCCL )?work: (-?\d+)`)
+	// ofTheLibraries finds the exceptions that only pass on a failure of communication, or of another process.
+	ofTheLibraries = pattern.New(`^(\w+\.)*(nccl\w+|Dist\w+|ChildFailed|Process(Exited|Raised)|Signal|CalledProcess|Rendezvous\w*|` +
+		`BrokenPipe|` +
+		`Connection\w*|EOF|Timeout|Ray\w+|Actor\w+|Engine\w+|Cancelled)(Error|Exception)\b|NCCL|Socket Timeout|[gG]loo|` +
+		`Connection (reset|closed)|` +
+		`Broken pipe|Engine core init|Worker failed|DataLoader worker .* exited`)
+)
+
+// torchLines bounds the lines of one rank that give its progress.
+const torchLines = 16
+
+// call takes the collective that a rank was in when it gave up.
+func (s *scanner) call(line []byte, at int) {
+	by := speakerAt(line, at)
+	if by.Rank == joblog.NoRank || s.enough(by.Who, "call", 1) {
+		return
+	}
+	if fields := workFields.First(string(after(line, at))); fields[0] != "" {
+		s.Calls = append(s.Calls, joblog.Call{
+			Who: by.Who, Place: s.place, Number: number(fields[1]), Op: opName(fields[2]), Size: strings.Clone(fields[3] + fields[4]),
+		})
+	}
+}
+
+func opName(text string) string {
+	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(text, "nccl:"), "_", ""))
+}
+
+type progressKey struct {
+	rank  int
+	group string
+}
+
+func (s *scanner) progress(line []byte, at int) {
+	by := speakerAt(line, at)
+	if by.Rank == joblog.NoRank || s.enough(by.Who, "progress", torchLines) {
+		return
+	}
+	if counts := workCounts.First(string(after(line, at))); counts[0] != "" {
+		s.note("PyTorch")
+		s.hear(by)
+		s.addProgress(joblog.Progress{
+			Who: by.Who, Place: s.place, Group: cmp.Or(by.group, "0"), Enqueued: number(counts[1]), Completed: number(counts[2]),
+		})
+	}
+}
+
+// addProgress keeps the furthest that a rank is known to have got.
+func (r *Reader) addProgress(p joblog.Progress) {
+	key := progressKey{p.Rank, p.Group}
+	if i, known := r.progress[key]; !known && len(r.Progress) < maxEvents {
+		r.progress[key], r.Progress = len(r.Progress), append(r.Progress, p)
+	} else if known && p.Enqueued > r.Progress[i].Enqueued {
+		r.Progress[i] = p
+	}
+}
+
+// exception takes the last line of a Python traceback. at is that of the "Error" or "Exception" that ends its name.
+func (s *scanner) exception(line []byte, at int) {
+	start := at
+	for start > 0 && at-start < 120 && isHostByte(line[start-1]) {
+		start--
+	}
+	if start == at && line[at+1] == 'r' { // "Error: " alone is anyone's.
+		return
+	}
+	by := speakerAt(line, start)
+	if by.message != start && len(line) < longLine {
+		return
+	}
+	if s.enough(by.Who, "exception", 2*eventsEach) {
+		return
+	}
+	by.message = start
+	e := s.newEvent(joblog.Exception, "PyTorch", by, line, start)
+	if e.Detail = e.Text; ofTheLibraries.In(e.Text) {
+		e.Kind = joblog.LibraryFailed
+	}
+}
+
+// bareException takes one that has no message.
+func (s *scanner) bareException(line []byte, at int) {
+	if !bytes.ContainsAny(bytes.TrimSpace(line[at:]), " :") {
+		s.exception(line, at)
+	}
+}
+
+func (s *scanner) failedHost(line []byte, at int) {
+	if words := strings.Fields(string(after(line, at))); len(words) > 2 && isHostName(words[2]) {
+		s.failed.Host = shortHost(words[2])
+	}
+}
+
+func (s *scanner) failedRank(line []byte, at int) {
+	if words := strings.Fields(string(after(line, at))); len(words) > 2 && isNumber(words[2]) {
+		s.failed.Rank = number(words[2])
+	}
+}

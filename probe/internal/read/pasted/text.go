@@ -1,0 +1,104 @@
+package pasted
+
+import (
+	"strings"
+
+	"fabricprobe/internal/lists"
+	"fabricprobe/internal/pattern"
+	"fabricprobe/probe/internal/facts"
+)
+
+var (
+	terminalCodes = pattern.New(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
+	// What editors, mail and web pages put in place of line ends and spaces.
+	substitutes = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u202f", " ", "\u200b", "", "\ufeff", "",
+		"\u2018", "'", "\u2019", "'", "\u201c", `"`, "\u201d", `"`, "&lt;", "<", "&gt;", ">", "&quot;", `"`, "&#39;", "'", `\_`, "_")
+	quoteMarks = pattern.New(`(?m)^(?:> ?)+`)
+	prompt     = pattern.New(`[\w.-]+@([a-zA-Z0-9][\w-]*)[\w.-]*(?::[^\s$#]*| [^\s\]]*\])? ?[$#%] `)
+	// firstLine finds the start of a listing behind the name that pdsh or clush gives each line.
+	firstLine = pattern.New(`(?m)^([\w.-]+): (?:CA '|hca_id:|Infiniband device|DEV\s+PORT|\w+ port \d+ ==>|1: lo:|\s*GPU0\s+GPU1|GPU 0: )`)
+)
+
+// Tidy undoes what happens to a tool's output on its way through terminals, mail and web pages. It keeps line numbers.
+func Tidy(text string) string {
+	if strings.Contains(text, "\x1b") {
+		text = terminalCodes().ReplaceAllString(text, "")
+	}
+	if strings.ContainsAny(text, "\r&\\\u00a0\u202f\u200b\ufeff\u2018\u2019\u201c\u201d") {
+		text = substitutes.Replace(text)
+	}
+	if strings.HasPrefix(text, ">") || strings.Contains(text, "\n>") {
+		text = quoteMarks().ReplaceAllString(text, "")
+	}
+	return text
+}
+
+// part is the lines of a text that come from one host, with the others' left empty.
+type part struct{ host, text string }
+
+func byHost(text string) (parts []part) {
+	const head = 64 << 10
+	if len(firstLine.All(text[:min(len(text), head)])) == 0 {
+		return []part{{text: text}}
+	}
+	hosts := lists.AddNew(nil, lists.Map(firstLine.All(text), func(m pattern.Match) string { return m.Groups[1] })...)
+	for _, host := range hosts[:min(len(hosts), maxSheets)] {
+		var own strings.Builder
+		for line := range strings.Lines(text) {
+			rest, isOwn := strings.CutPrefix(line, host+": ")
+			if !isOwn {
+				rest = "\n"
+			}
+			own.WriteString(rest)
+		}
+		parts = append(parts, part{host, own.String()})
+	}
+	return parts
+}
+
+// hostAt goes by the last shell prompt before an offset.
+func (p part) hostAt(offset int) string {
+	const reach = 16 << 10
+	before := p.text[max(0, offset-reach):offset]
+	if p.host != "" || !strings.Contains(before, "@") {
+		return p.host
+	}
+	if prompts := prompt.All(before); len(prompts) > 0 {
+		return strings.Clone(prompts[len(prompts)-1].Groups[1])
+	}
+	return ""
+}
+
+// runs splits matches into listings. A key that comes a second time starts the next.
+func runs(matches []pattern.Match, key func(pattern.Match) string) (all [][]pattern.Match) {
+	var seen map[string]bool
+	for _, m := range matches {
+		if seen == nil || seen[key(m)] {
+			all, seen = append(all, nil), map[string]bool{}
+		}
+		all[len(all)-1], seen[key(m)] = append(all[len(all)-1], m), true
+	}
+	return all
+}
+
+func firstGroup(m pattern.Match) string { return m.Groups[1] }
+
+// eachRun makes a listing of each run.
+func eachRun(all [][]pattern.Match, fill func(*facts.Node, pattern.Match)) []listing {
+	return lists.Map(all, func(run []pattern.Match) listing {
+		node := &facts.Node{}
+		for _, m := range run {
+			fill(node, m)
+		}
+		return listing{run[0].Start, node}
+	})
+}
+
+// field returns the word after a label and its colon, or "".
+func field(text, label string) string {
+	_, rest, found := strings.Cut(text, label+":")
+	if words := strings.Fields(rest[:min(len(rest), 200)]); found && len(words) > 0 {
+		return words[0]
+	}
+	return ""
+}
