@@ -1,6 +1,8 @@
 package probe
 
-import "fmt"
+import (
+	"fmt"
+)
 
 // Fabric is the part of a report that pair adds.
 type Fabric struct {
@@ -47,8 +49,10 @@ type Link struct {
 	// Loopback is set when one port talks to itself, so that no cable or switch is tested.
 	Loopback bool `json:"loopback,omitempty"`
 	// Transport is "InfiniBand", "RoCE v1" or "RoCE v2".
-	Transport string `json:"transport"`
-	MTU       int    `json:"mtu"`
+	Transport    string `json:"transport"`
+	MTU          int    `json:"mtu"`
+	SL           int    `json:"sl,omitempty"`
+	TrafficClass int    `json:"traffic_class,omitempty"`
 	// CeilingGbps is the most that the hardware on the path can carry, or nil if that is unknown.
 	CeilingGbps *float64 `json:"ceiling_gbps"`
 	LimitedBy   string   `json:"limited_by"`
@@ -57,6 +61,9 @@ type Link struct {
 	GPULimitedBy   string      `json:"gpu_limited_by,omitempty"`
 	Bandwidth      []Bandwidth `json:"bandwidth"`
 	Latency        []Latency   `json:"latency"`
+	// Routes is what many flows between the two ports showed, and Soak how the link fared over a long time.
+	Routes *Routes `json:"routes,omitempty"`
+	Soak   *Soak   `json:"soak,omitempty"`
 }
 
 // LinkFault is one link's share of a finding, which may be about several.
@@ -118,8 +125,20 @@ const (
 	Both    Direction = "both"
 )
 
-// Bandwidth is one reading of RC RDMA writes of one size. Rates are decimal, and count payload only.
+// Op is the RDMA operation that moves the data.
+type Op string
+
+// The operations.
+const (
+	OpWrite Op = "write"
+	OpRead  Op = "read"
+	OpSend  Op = "send"
+)
+
+// Bandwidth is one reading of RC messages of one size. Rates are decimal, and count payload only.
 type Bandwidth struct {
+	// Op is empty in reports of releases that had only writes.
+	Op        Op        `json:"op,omitempty"`
 	Memory    Memory    `json:"memory"`
 	Direction Direction `json:"direction"`
 	Size      int       `json:"size"`
@@ -129,7 +148,7 @@ type Bandwidth struct {
 	PerQPGbps []float64 `json:"per_qp_gbps"`
 	// AllRails is set when the other rails were loaded at the same time.
 	AllRails bool `json:"all_rails,omitempty"`
-	// Writes, over all QPs, took Seconds from the first post to the last completion.
+	// Writes counts the messages of all QPs, whatever the Op. They took Seconds from the first post to the last completion.
 	Writes  uint64  `json:"writes"`
 	Seconds float64 `json:"seconds"`
 	// Verified is set when the receiver found the payload intact.
@@ -161,4 +180,12 @@ type Latency struct {
 	MaxUs    float64 `json:"max_us"`
 	Samples  uint64  `json:"samples"`
 	Verified bool    `json:"verified"`
+	// Load is set for a reading taken beside a bandwidth test.
+	Load *LatencyLoad `json:"load,omitempty"`
+}
+
+// LatencyLoad is what the link carried during a reading of latency, and that reading's median without it.
+type LatencyLoad struct {
+	Gbps      float64 `json:"gbps"`
+	IdleP50Us float64 `json:"idle_p50_us"`
 }

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Access says who may write to a buffer. No buffer can be read from afar.
+// Access says what a peer may do with a buffer. Only a ReadSource can be read from afar.
 type Access int
 
 const (
@@ -24,6 +24,10 @@ const (
 	Target
 	// PolledTarget takes a peer's writes in order, so that the last byte of one shows that the rest is there.
 	PolledTarget
+	// ReadSource is for a peer to read, and not to write.
+	ReadSource
+	// LocalTarget takes this end's reads and receives. No peer can address it.
+	LocalTarget
 )
 
 // Buffer is registered memory.
@@ -92,8 +96,13 @@ func (b *Buffer) byAddress(flags C.uint) (*C.struct_ibv_mr, error) {
 // register asks for relaxed ordering wherever it is safe, and does without where it is refused.
 func (b *Buffer) register(access Access, call func(flags C.uint) (*C.struct_ibv_mr, error)) (_ *Buffer, err error) {
 	var flags C.uint
-	if access != Source {
+	switch access {
+	case Target, PolledTarget:
 		flags = C.IBV_ACCESS_LOCAL_WRITE | C.IBV_ACCESS_REMOTE_WRITE
+	case ReadSource:
+		flags = C.IBV_ACCESS_REMOTE_READ
+	case LocalTarget:
+		flags = C.IBV_ACCESS_LOCAL_WRITE
 	}
 	if access != PolledTarget {
 		b.mr, err = call(flags | C.IBV_ACCESS_RELAXED_ORDERING)
@@ -138,7 +147,7 @@ func (b *Buffer) Node() int {
 // Relaxed reports whether the buffer was registered with relaxed ordering.
 func (b *Buffer) Relaxed() bool { return b.relaxed }
 
-// Remote returns what a peer needs to write to the start of the buffer.
+// Remote returns what a peer needs to address the start of the buffer.
 func (b *Buffer) Remote() Remote { return Remote{Address: b.address, Key: uint32(b.mr.rkey)} }
 
 func (b *Buffer) holds(offset, length int) bool {

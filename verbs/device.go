@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"syscall"
 	"unsafe"
 )
@@ -20,6 +21,8 @@ type Device struct {
 	hasEvents         bool
 	ports, queueDepth int
 	model             string
+	// readsAsked and readsServed bound the reads that one QP may have outstanding, and may answer.
+	readsAsked, readsServed int
 }
 
 // DeviceNames lists the devices that libibverbs has a provider for.
@@ -78,6 +81,7 @@ func (d *Device) prepare() (err error) {
 		return err
 	}
 	d.ports, d.queueDepth = int(attr.phys_port_cnt), int(min(attr.max_qp_wr, attr.max_cqe))
+	d.readsAsked, d.readsServed = min(int(attr.max_qp_init_rd_atom), math.MaxUint8), min(int(attr.max_qp_rd_atom), math.MaxUint8)
 	d.model = fmt.Sprintf("%06x:%04x", attr.vendor_id, attr.vendor_part_id)
 	d.pd, err = create(d.call("ibv_alloc_pd"), func() (*C.struct_ibv_pd, error) {
 		pd, errno := C.fp_alloc_pd(d.context)
@@ -96,6 +100,9 @@ func (d *Device) Ports() int { return d.ports }
 
 // QueueDepth returns the greatest Depth of a QP.
 func (d *Device) QueueDepth() int { return d.queueDepth }
+
+// ReadsServed returns how many of a peer's reads one QP can answer at a time.
+func (d *Device) ReadsServed() int { return d.readsServed }
 
 // Close releases the device. It may be called again.
 func (d *Device) Close() error {

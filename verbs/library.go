@@ -1,4 +1,4 @@
-// Package verbs drives reliable-connection RDMA writes through libibverbs, which it loads at run time.
+// Package verbs drives reliable-connection RDMA writes, reads and sends through libibverbs, which it loads at run time.
 //
 // A verbs call cannot be interrupted, and on broken hardware may never return. A program that must
 // not hang makes these calls in a process that it can kill, and learns from Pending where it is stuck.

@@ -49,7 +49,7 @@ func (e *CompletionError) Error() string {
 	return text
 }
 
-// Flow is the write that a loop repeats on one QP.
+// Flow is the message that a loop repeats on one QP. A Read goes the other way, from Target into Source, and a Send needs no Target.
 type Flow struct {
 	QP     *QP
 	Source *Buffer
@@ -59,7 +59,9 @@ type Flow struct {
 }
 
 // Inlines reports whether a write of that size is copied into the work request, which takes a source that the CPU can read.
-func (f Flow) Inlines(size int) bool { return f.Source.host != nil && size <= f.QP.config.Inline }
+func (f Flow) Inlines(size int) bool {
+	return f.Source.host != nil && f.QP.config.Op != Read && size <= f.QP.config.Inline
+}
 
 // describe checks that the span which the loop will read lies in the source.
 func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
@@ -70,7 +72,7 @@ func (f Flow) describe(size, span int) (C.struct_fp_write, error) {
 		qp: f.QP.qp, cq: f.QP.cq,
 		source: C.uint64_t(f.Source.address + uint64(f.Offset)), lkey: f.Source.mr.lkey,
 		target: C.uint64_t(f.Target.Address), rkey: C.uint32_t(f.Target.Key),
-		size: C.uint32_t(size), inlined: C.bool(f.Inlines(size)),
+		size: C.uint32_t(size), inlined: C.bool(f.Inlines(size)), opcode: f.QP.config.Op.opcode(),
 	}, nil
 }
 

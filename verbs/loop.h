@@ -1,9 +1,10 @@
-// What the bandwidth and latency loops share. Each runs for a slice of time, then returns to Go
+// What the loops share. Each runs for a slice of time, then returns to Go
 // with its state kept, so that Go can stop it and can tell a slow link from a stuck call.
 #ifndef FP_LOOP_H
 #define FP_LOOP_H
 
 #include <infiniband/verbs.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
@@ -17,13 +18,14 @@ struct fp_progress {
 	uint32_t vendor_error;
 };
 
-// One write, as Go describes it.
+// One write, as Go describes it. A read fills source from target, and a send has no target.
 struct fp_write {
 	struct ibv_qp *qp;
 	struct ibv_cq *cq;
 	uint64_t source, target;
 	uint32_t lkey, rkey;
 	uint32_t size;
+	enum ibv_wr_opcode opcode;
 	bool inlined;
 };
 
@@ -35,6 +37,16 @@ static inline uint64_t fp_now_ns(void)
 	return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
+// Called when a loop finds nothing to do. A link this quiet is software, which needs the CPU more than the loop does.
+static inline void fp_idle(uint64_t silence_ns, bool shares_cpu)
+{
+	enum { QUIET_NS = 2000000, NAP_NS = 100000 };
+	if (silence_ns > QUIET_NS)
+		nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+	else if (shares_cpu)
+		sched_yield();
+}
+
 // Builds an unsignalled request for the write, moved along by offset at both ends.
 static inline void fp_build(const struct fp_write *write, uint32_t offset, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
@@ -42,7 +54,7 @@ static inline void fp_build(const struct fp_write *write, uint32_t offset, struc
 	*wr = (struct ibv_send_wr){
 		.sg_list = sge,
 		.num_sge = 1,
-		.opcode = IBV_WR_RDMA_WRITE,
+		.opcode = write->opcode,
 		.send_flags = write->inlined ? IBV_SEND_INLINE : 0,
 		.wr.rdma = {.remote_addr = write->target + offset, .rkey = write->rkey},
 	};

@@ -5,6 +5,7 @@ package verbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"math/bits"
 	"math/rand/v2"
@@ -15,13 +16,29 @@ import (
 // which Soft-RoCE takes to mean for ever.
 const retryCount = 6
 
+// Op is the operation that a QP is made for.
+type Op int
+
+// The operations.
+const (
+	Write Op = iota
+	Read
+	Send
+)
+
+func (op Op) opcode() C.enum_ibv_wr_opcode {
+	return [...]C.enum_ibv_wr_opcode{Write: C.IBV_WR_RDMA_WRITE, Read: C.IBV_WR_RDMA_READ, Send: C.IBV_WR_SEND}[op]
+}
+
 // QP is a reliable-connection queue pair with a completion queue of its own, so that any thread can drive it.
 type QP struct {
 	device *Device
 	qp     *C.struct_ibv_qp
 	cq     *C.struct_ibv_cq
-	config QPConfig
-	psn    uint32
+	// inbound is the CQ of a QP with Receives, which another thread polls.
+	inbound *C.struct_ibv_cq
+	config  QPConfig
+	psn     uint32
 }
 
 // QPConfig describes a new QP.
@@ -34,6 +51,10 @@ type QPConfig struct {
 	Inline int
 	// Immediate lets the QP take writes with immediate data, as a PingPong in DeviceMemory needs.
 	Immediate bool
+	// Op is what the QP posts, and all that it allows its peer.
+	Op Op
+	// Receives is how many a Receiver keeps posted for the peer's sends.
+	Receives int
 }
 
 // QPAddress is what a peer needs to connect to a QP.
@@ -54,6 +75,10 @@ type Route struct {
 	MTU int
 	// Timeout sets the wait for an acknowledgement to 4.096 µs × 2^Timeout. Zero waits for ever.
 	Timeout int
+	// FlowLabel, of 20 bits, goes in the global route header. Most RoCE v2 drivers make the UDP source port from it.
+	FlowLabel int
+	// ReadsServed is that of the peer's device, for a QP that reads.
+	ReadsServed int
 }
 
 // NewQP makes a QP that is ready to be connected.
@@ -67,10 +92,10 @@ func (d *Device) NewQP(config QPConfig) (*QP, error) {
 
 func (q *QP) create() (err error) {
 	// The CQ has room for every write, signalled or not, since an error flushes them all into it.
-	q.cq, err = create(q.device.call("ibv_create_cq"), func() (*C.struct_ibv_cq, error) {
-		cq, errno := C.fp_create_cq(q.device.context, C.int(q.config.Depth+q.receives()))
-		return cq, errno
-	})
+	q.cq, err = q.createCQ(q.config.Depth + q.receives())
+	if err == nil && q.config.Receives > 0 {
+		q.inbound, err = q.createCQ(q.config.Receives)
+	}
 	if err != nil {
 		return err
 	}
@@ -85,7 +110,7 @@ func (q *QP) create() (err error) {
 		qp_state:        C.IBV_QPS_INIT,
 		pkey_index:      C.uint16_t(q.config.PKeyIndex),
 		port_num:        C.uint8_t(q.config.Port),
-		qp_access_flags: C.IBV_ACCESS_REMOTE_WRITE,
+		qp_access_flags: [...]C.uint{Write: C.IBV_ACCESS_REMOTE_WRITE, Read: C.IBV_ACCESS_REMOTE_READ, Send: 0}[q.config.Op],
 	})
 	for i := 0; err == nil && i < q.receives(); i++ {
 		err = q.device.call("ibv_post_recv").run(func() C.int { return C.fp_post_receive(q.qp) })
@@ -93,7 +118,14 @@ func (q *QP) create() (err error) {
 	return err
 }
 
-// receives returns how many receives the QP keeps posted.
+func (q *QP) createCQ(entries int) (*C.struct_ibv_cq, error) {
+	return create(q.device.call("ibv_create_cq"), func() (*C.struct_ibv_cq, error) {
+		cq, errno := C.fp_create_cq(q.device.context, C.int(entries))
+		return cq, errno
+	})
+}
+
+// receives returns how many receives the QP keeps posted for immediate data.
 func (q *QP) receives() int {
 	if q.config.Immediate {
 		return C.FP_PINGPONG_DEPTH
@@ -104,11 +136,11 @@ func (q *QP) receives() int {
 func (q *QP) createQP() (err error) {
 	attr := C.struct_ibv_qp_init_attr{
 		send_cq: q.cq,
-		recv_cq: q.cq,
+		recv_cq: cmp.Or(q.inbound, q.cq),
 		qp_type: C.IBV_QPT_RC,
 		cap: C.struct_ibv_qp_cap{
 			max_send_wr: C.uint32_t(q.config.Depth), max_send_sge: 1, max_inline_data: C.uint32_t(q.config.Inline),
-			max_recv_wr: C.uint32_t(max(q.receives(), 1)), max_recv_sge: 1,
+			max_recv_wr: C.uint32_t(max(q.receives(), q.config.Receives, 1)), max_recv_sge: 1,
 		},
 	}
 	q.qp, err = create(q.device.call("ibv_create_qp"), func() (*C.struct_ibv_qp, error) {
@@ -127,7 +159,14 @@ func (q *QP) Address() QPAddress { return QPAddress{Number: uint32(q.qp.qp_num),
 
 // Connect makes the QP ready to send to the peer's, and to take its writes.
 func (q *QP) Connect(route Route, peer QPAddress) error {
-	const rnrTimer, hopLimit = 12, 255
+	const rnrTimer, hopLimit, forEver = 12, 255, 7
+	asked, served, rnrRetries := 1, 1, retryCount
+	switch q.config.Op {
+	case Read:
+		asked, served = max(min(q.device.readsAsked, route.ReadsServed), 1), q.device.readsServed
+	case Send: // A receiver that loses its CPU is no fault of the link.
+		rnrRetries = forEver
+	}
 	path := C.struct_ibv_ah_attr{dlid: C.uint16_t(route.LID), sl: C.uint8_t(route.SL), port_num: C.uint8_t(q.config.Port)}
 	if route.GID.IsValid() {
 		path.is_global = 1
@@ -135,6 +174,7 @@ func (q *QP) Connect(route Route, peer QPAddress) error {
 			dgid:          route.GID.As16(),
 			sgid_index:    C.uint8_t(route.GIDIndex),
 			hop_limit:     hopLimit,
+			flow_label:    C.uint32_t(route.FlowLabel),
 			traffic_class: C.uint8_t(route.TrafficClass),
 		}
 	}
@@ -146,7 +186,7 @@ func (q *QP) Connect(route Route, peer QPAddress) error {
 		path_mtu:           C.enum_ibv_mtu(bits.Len(uint(route.MTU)) - 8),
 		dest_qp_num:        C.uint32_t(peer.Number),
 		rq_psn:             C.uint32_t(peer.PSN),
-		max_dest_rd_atomic: 1,
+		max_dest_rd_atomic: C.uint8_t(served),
 		min_rnr_timer:      rnrTimer,
 	})
 	if err != nil {
@@ -158,15 +198,17 @@ func (q *QP) Connect(route Route, peer QPAddress) error {
 		sq_psn:        C.uint32_t(q.psn),
 		timeout:       C.uint8_t(route.Timeout),
 		retry_cnt:     retryCount,
-		rnr_retry:     retryCount,
-		max_rd_atomic: 1,
+		rnr_retry:     C.uint8_t(rnrRetries),
+		max_rd_atomic: C.uint8_t(asked),
 	})
 }
 
 // Close destroys the QP and its CQ. It may be called again.
 func (q *QP) Close() error {
+	destroyCQ := func(cq *C.struct_ibv_cq) C.int { return C.fp_destroy_cq(cq) }
 	return errors.Join(
 		destroy(q.device.call("ibv_destroy_qp"), &q.qp, func(qp *C.struct_ibv_qp) C.int { return C.fp_destroy_qp(qp) }),
-		destroy(q.device.call("ibv_destroy_cq"), &q.cq, func(cq *C.struct_ibv_cq) C.int { return C.fp_destroy_cq(cq) }),
+		destroy(q.device.call("ibv_destroy_cq"), &q.cq, destroyCQ),
+		destroy(q.device.call("ibv_destroy_cq"), &q.inbound, destroyCQ),
 	)
 }

@@ -1,6 +1,5 @@
 #include "stream.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 enum {
@@ -8,9 +7,6 @@ enum {
 	// Reading the clock costs as much as dozens of small writes, so it is read about this often.
 	CLOCK_PERIOD_NS = 20000,
 	MAX_VISITS_PER_CLOCK = 256,
-	// A link this quiet is software, which needs the CPU more than the loop does.
-	QUIET_NS = 2000000,
-	NAP_NS = 100000,
 	AWAY_NS = 100000000,
 };
 
@@ -198,9 +194,7 @@ void fp_stream_run(struct fp_stream *stream, uint64_t slice_ns)
 		completed = total_completed(stream);
 		if (completed != completed_before)
 			moved(stream);
-		else if (stream->clock_ns - stream->progress.moved_ns > QUIET_NS)
-			nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-		else if (stream->shape.shares_cpu)
-			sched_yield();
+		else
+			fp_idle(stream->clock_ns - stream->progress.moved_ns, stream->shape.shares_cpu);
 	} while (stream->clock_ns < slice_end);
 }

@@ -5,6 +5,7 @@ package verbs
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ type FlowResult struct {
 }
 
 // Run drives the flows, which share a device, on the calling thread until all their writes have completed.
-// After an error, writes may still be outstanding, and the QPs should be closed.
+// After an error, writes may still be outstanding, and the QPs should be closed. The results, if any, then end at the last completion.
 func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	writes, err := s.describe(flows)
 	if err != nil {
@@ -68,23 +69,20 @@ func (s Stream) Run(ctx context.Context, flows []Flow) ([]FlowResult, error) {
 	defer C.free(unsafe.Pointer(stream))
 
 	err = flows[0].QP.device.drive(ctx, &stream.progress, s.Patience, func(slice C.uint64_t) { C.fp_stream_run(stream, slice) })
-	if err != nil {
-		return nil, err
-	}
 	var outages *[]Outage
 	if stream.outage_count > 0 {
 		outages = new(lists.Map(stream.outages[:stream.outage_count], func(o C.struct_fp_outage) Outage {
 			return Outage{time.Duration(o.start_ns), time.Duration(o.length_ns)}
 		}))
 	}
-	results := make([]FlowResult, len(flows))
+	results, start := make([]FlowResult, len(flows)), cmp.Or(stream.start_ns, stream.progress.moved_ns)
 	for i, flow := range unsafe.Slice(stream.flows, len(flows)) {
 		results[i] = FlowResult{
 			Writes: uint64(flow.completed), Starved: time.Duration(stream.starved_ns),
-			Start: time.Duration(stream.start_ns), End: time.Duration(flow.done_ns), Outages: outages,
+			Start: time.Duration(start), End: time.Duration(cmp.Or(flow.done_ns, max(stream.progress.moved_ns, start))), Outages: outages,
 		}
 	}
-	return results, nil
+	return results, err
 }
 
 func (s Stream) describe(flows []Flow) ([]C.struct_fp_write, error) {

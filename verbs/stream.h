@@ -1,4 +1,4 @@
-// The bandwidth loop: one thread keeps several QPs full of writes.
+// The bandwidth loop: one thread keeps several QPs full of writes, reads or sends.
 #ifndef FP_STREAM_H
 #define FP_STREAM_H
 

@@ -68,7 +68,7 @@ type namedFile struct{ role, path string }
 const argumentsAreFiles = "arguments-are-files"
 
 func namedFiles(cmd *cobra.Command, args []string) (files []namedFile) {
-	for _, name := range []string{"output", "save", "since", "from", "like", "config", "token-file"} {
+	for _, name := range []string{"output", "save", "since", "from", "like", "baseline", "topology", "config", "token-file"} {
 		flag := cmd.Flags().Lookup(name)
 		if flag == nil || !flag.Changed {
 			continue

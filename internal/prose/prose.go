@@ -3,7 +3,9 @@ package prose
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
 	"fabricprobe/internal/lists"
@@ -41,6 +43,13 @@ func List(items []string) string {
 	default:
 		return strings.Join(items[:last], ", ") + " and " + items[last]
 	}
+}
+
+// Growth returns such as "a +1, b +2", for counters that grew by so much.
+func Growth(counters map[string]uint64) string {
+	return strings.Join(lists.Map(slices.Sorted(maps.Keys(counters)), func(name string) string {
+		return fmt.Sprintf("%s +%d", name, counters[name])
+	}), ", ")
 }
 
 // Bytes returns a size in the largest binary unit that it fills.

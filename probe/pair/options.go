@@ -23,7 +23,13 @@ const (
 	Reach     Test = "reach"
 	Bandwidth Test = "bw"
 	Latency   Test = "lat"
+	// LoadedLatency is latency beside a full load. Paths tries and times many flows, which switches spread over their routes.
+	LoadedLatency Test = "loaded-lat"
+	Paths         Test = "paths"
 )
+
+// Forever is the longest soak, for one that is to end when its context does.
+const Forever = wire.MaxSoak
 
 // Options says what to test. Whatever is zero or nil is picked from the hardware.
 type Options struct {
@@ -38,8 +44,16 @@ type Options struct {
 	// QPTimeout sets the wait for an acknowledgement to 4.096 µs × 2^QPTimeout.
 	QPTimeout *int
 
-	// Tests is all of them by default.
+	// Tests is Reach, Bandwidth and Latency by default. Those three together include a short sweep of the routes.
 	Tests []Test
+	// Op is the operation of the bandwidth tests. By default it is a write.
+	Op probe.Op
+	// Quick measures for no longer than it takes to judge.
+	Quick bool
+	// Soak keeps all rails loaded for that long, and goes on through outages.
+	Soak time.Duration
+	// Baseline is an earlier report of pair or fleet, to hold the readings against.
+	Baseline *probe.Report
 	// Size is in bytes. AllSizes sweeps the powers of two from 2 bytes to 8 MiB.
 	Size     int
 	AllSizes bool
@@ -74,10 +88,12 @@ type Options struct {
 	Progress func(string)
 }
 
-func (o Options) runs(test Test) bool { return len(o.Tests) == 0 || slices.Contains(o.Tests, test) }
+func (o Options) runs(test Test) bool {
+	return slices.Contains(o.Tests, test) || len(o.Tests) == 0 && (test == Bandwidth || test == Latency)
+}
 
 func (o Options) plan() pairrun.Plan {
-	return pairrun.Plan{
+	plan := pairrun.Plan{
 		Addressing: pairrun.Addressing{
 			GIDIndex: [2]*int{o.GIDIndex, o.RemoteGIDIndex}, PKeyIndex: [2]*int{o.PKeyIndex},
 			SL: o.SL, TrafficClass: o.TrafficClass, MTU: o.MTU,
@@ -86,14 +102,21 @@ func (o Options) plan() pairrun.Plan {
 		Bandwidth: o.runs(Bandwidth), Latency: o.runs(Latency), Size: o.Size, AllSizes: o.AllSizes, Direction: o.Direction,
 		Iterations: o.Iterations, Duration: o.Duration, QPs: o.QPs, TxDepth: o.TxDepth, PostList: o.PostList, CQMod: o.CQMod,
 		QPTimeout: o.QPTimeout, MinGbps: o.MinGbps, SkipVerify: o.SkipVerify, Force: o.Force,
+		Op: cmp.Or(o.Op, probe.OpWrite), Quick: o.Quick, Soak: o.Soak,
+		Sweep: o.runs(Bandwidth) && o.runs(Latency), Paths: o.runs(Paths), LoadedLatency: o.runs(LoadedLatency),
 	}
+	if o.Baseline != nil {
+		plan.Baseline = pairrun.NewBaseline(o.Baseline)
+	}
+	return plan
 }
 
-// check names the flags, since those are what most users see.
-func (o Options) check() error {
+// Check returns the error that Run would give for options that no hardware could honour.
+// It names the flags, since those are what most users see.
+func (o Options) Check() error {
 	for _, test := range o.Tests {
-		if test != Reach && test != Bandwidth && test != Latency {
-			return fmt.Errorf("--test has %q, and takes reach, bw and lat", test)
+		if !slices.Contains([]Test{Reach, Bandwidth, Latency, LoadedLatency, Paths}, test) {
+			return fmt.Errorf("--test has %q, and takes reach, bw, lat, loaded-lat and paths", test)
 		}
 	}
 	if o.MTU != 0 {
@@ -108,7 +131,7 @@ func (o Options) check() error {
 		ifSet("--duration", o.Duration, wire.MaxDuration), ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
 		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
 		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31),
-		o.checkTogether(),
+		ifSet("--soak", o.Soak, wire.MaxSoak), o.checkTogether(), o.checkLoad(),
 	)
 }
 
@@ -148,4 +171,21 @@ func (o Options) checkTogether() error {
 		return fmt.Errorf("--post-list %d does not fit --tx-depth %d", o.PostList, o.TxDepth)
 	}
 	return pairtest.CheckQueued(o.QPs, o.TxDepth, o.PostList)
+}
+
+func (o Options) checkLoad() error {
+	switch {
+	case !slices.Contains([]probe.Op{"", probe.OpWrite, probe.OpRead, probe.OpSend}, o.Op):
+		return fmt.Errorf("there is no operation %q", o.Op)
+	case cmp.Or(o.Op, probe.OpWrite) != probe.OpWrite && !o.runs(Bandwidth) && !o.runs(LoadedLatency):
+		return fmt.Errorf("--op %s needs the bw or loaded-lat test: the others always write", o.Op)
+	case o.Soak != 0 && !o.runs(Bandwidth):
+		return errors.New("--soak needs the bw test")
+	case o.Soak != 0 && (o.Quick || o.AllSizes || o.Iterations != 0 || o.Duration != 0):
+		return errors.New("--soak runs one size for its own time, so it cannot go with --quick, --all-sizes, --iters or --duration")
+	case o.Baseline != nil && len(pairrun.NewBaseline(o.Baseline).Links) == 0:
+		return fmt.Errorf("--baseline is a report of %.20q with no rail in it: give one that pair or fleet saved with --json",
+			o.Baseline.Command)
+	}
+	return nil
 }

@@ -29,7 +29,7 @@ import (
 // Run tests the fabric between this node and the peer. Whatever is wrong with the fabric or the far
 // end is a finding, and a run that ctx cuts short reports what it has. An error means that no test could start.
 func Run(ctx context.Context, far Peer, options Options) (*probe.Report, error) {
-	if err := cmp.Or(far.check(), options.check()); err != nil {
+	if err := cmp.Or(far.check(), options.Check()); err != nil {
 		return nil, err
 	}
 	test, err := prepare(ctx, options)

@@ -30,6 +30,7 @@ func pairLink(t *pairrun.Trial, grade pairrun.Grade) probe.Link {
 		Local: linkEnd(t, pairrun.Local), Remote: linkEnd(t, pairrun.Remote), Loopback: t.Loopback(), MTU: t.MTU,
 		Status: probe.LinkOK, Faults: grade.Faults, Unjudged: grade.Unjudged, Transport: string(cmp.Or(from.GID.Type, to.GID.Type, "RoCE")),
 		Bandwidth: []probe.Bandwidth{}, Latency: append([]probe.Latency{}, t.Latencies...),
+		SL: t.SL, TrafficClass: t.TrafficClass, Routes: routes(t), Soak: soak(t),
 	}
 	if from.IsInfiniBand() {
 		link.Transport = rdma.InfiniBand
@@ -37,9 +38,9 @@ func pairLink(t *pairrun.Trial, grade pairrun.Grade) probe.Link {
 	switch {
 	case t.Unreachable():
 		link.Status = probe.LinkUnreachable
-	case t.Failure != nil || t.GPUFailure != nil:
+	case t.Failure != nil || t.GPUFailure != nil || t.Routes.Faulty() && t.Routes.Failed() > 0:
 		link.Status = probe.LinkFailed
-	case grade.Slow:
+	case grade.Slow || t.Routes.Faulty():
 		link.Status = probe.LinkSlow
 	}
 	if ceiling := t.Ceiling(probe.HostMemory); ceiling.Gbps > 0 {
@@ -79,7 +80,7 @@ func linkEnd(t *pairrun.Trial, at int) probe.LinkEnd {
 
 func bandwidth(r *pairrun.Reading) probe.Bandwidth {
 	return probe.Bandwidth{
-		Memory: r.Memory, Direction: []probe.Direction{pairrun.Local: probe.Send, pairrun.Remote: probe.Receive}[r.Sender],
+		Op: cmp.Or(r.Op, probe.OpWrite), Memory: r.Memory, Direction: pairrun.Direction(r.Sender),
 		Size: r.Size, QPs: len(r.Flows), AllRails: r.AllRails, Writes: r.Writes(), Seconds: r.Elapsed.Seconds(), Verified: r.Verified,
 		Gbps: pairrun.Rounded(r.Gbps()), Mpps: pairrun.Rounded(float64(r.Writes()) / r.Elapsed.Seconds() / 1e6), PerQPGbps: r.PerQPGbps(),
 		Loop: probe.Loop{
@@ -115,6 +116,9 @@ func PairNotes(run *pairrun.Run) (notes []string) {
 			"Soft-RoCE runs on the CPU, so its speed has no ceiling, and says nothing of the network card.")
 		noteIf(t.MTU < max(from.MTU, to.MTU) && t.MTU != run.MTU,
 			"%v has an MTU of %d and %v of %d, so the test used %d.", from, from.MTU, to, to.MTU, t.MTU)
+		noteIf(run.TooOldToRead && t.GPUs[pairrun.Local] != nil && run.Bandwidth,
+			"The fabricprobe on %s is too old for the read of GPU memory, which was left out.", to.End.Host)
+		noteIf(t.Routes.Faulty() && len(t.Readings) > 0, "Where a route is bad, the readings are those of flows that work.")
 		noteIf(t.ShrunkSize > 0, "Writes of at most %s, %d at a time, were all that fitted the memory that could be locked.",
 			prose.Bytes(int64(t.ShrunkSize)), t.ShrunkDepth)
 		noteIf(slices.ContainsFunc(t.Judged(false), unfair),
@@ -134,6 +138,8 @@ func PairNotes(run *pairrun.Run) (notes []string) {
 	isolated, _ := run.Crossings()
 	noteIf(len(isolated) > 0, "The probes between rails that are apart have raised the ports' retry and time-out counters.")
 	noteIf(run.SparedBusy, "A port that a job is using was not tried against the other rails, which would raise its error counters.")
+	noteIf(run.TooOldToSweep && run.Sweep,
+		"The fabricprobe on %s is too old for the route sweep, so each rail was tried on a few flows only.", run.Ends[pairrun.Remote].Host)
 	noteIf(run.SkipVerify, "Payloads were not checked.")
 	if run.Ends[pairrun.Local].Job == nil {
 		return notes

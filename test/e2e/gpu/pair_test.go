@@ -49,12 +49,12 @@ func (r pairRig) runsWhole(t *testing.T, route string, memory simdev.Memory, fau
 		len(link.Latency) != 1 || link.Latency[0].Memory != probe.GPUMemory || !link.Latency[0].Verified {
 		t.Error("want checked readings, all of GPU memory")
 	}
-	// Only the test of reach uses host memory, and its buffers are small.
+	// Only the reach test and the route sweep use host memory, a packet for each QP.
 	onGPU := 0
 	for _, mr := range fabric.MRs() {
 		if mr.Memory == memory && mr.Zeroed {
 			onGPU++
-		} else if mr.Memory != simdev.HostMemory || mr.Length >= 64<<10 {
+		} else if mr.Memory != simdev.HostMemory || mr.Length >= 64<<10 && mr.Length != 128*4096 {
 			t.Errorf("the NIC registered %+v", mr)
 		}
 	}
@@ -74,6 +74,21 @@ func (r pairRig) flags(flags ...string) []string {
 func (r pairRig) testAll(run func(name string, test func(*testing.T))) {
 	run("dma-buf", func(t *testing.T) { r.runsWhole(t, "dma-buf", r.dmaBuf, simdev.NoPeerMemory{}) })
 	run("peermem", func(t *testing.T) { r.runsWhole(t, "peermem", simdev.PeerMemory, simdev.NoDMABuf{}) })
+	for _, op := range []probe.Op{probe.OpWrite, probe.OpRead, probe.OpSend} {
+		run(string(op)+"s, and one read", func(t *testing.T) {
+			got, _ := r.run(t, nil, r.flags("--memory", "gpu", "--test", "bw", "--op", string(op))...)
+			expectFaults(t, got)
+			readings := got.Links[0].Bandwidth
+			if last := readings[len(readings)-1]; readings[0].Op != op || !readings[0].Verified || last.Op != probe.OpRead || !last.Verified {
+				t.Errorf("%+v", readings)
+			}
+		})
+	}
+	run("a read that fails is named", func(t *testing.T) {
+		got, _ := r.run(t, []simdev.Fault{simdev.NoReads{}}, r.flags("--memory", "gpu", "--test", "bw", "-u", "12")...)
+		expectFaults(t, got, "gpu.direct mlx5_0:1,mlx5_1:1")
+		mustContain(t, words(got), "cannot be read")
+	})
 	run("a wrong byte is caught", func(t *testing.T) {
 		// The offset lies beyond the writes of the reach test, which are to host memory.
 		got, _ := r.run(t, []simdev.Fault{simdev.FlipByte{Offset: 40000}}, r.flags("--memory", "gpu")...)
@@ -113,7 +128,9 @@ func TestPairOnStandInGPUMemory(t *testing.T) {
 
 func memories(link probe.Link) (kinds []probe.Memory) {
 	for _, reading := range link.Bandwidth {
-		kinds = append(kinds, reading.Memory)
+		if reading.Op == probe.OpWrite {
+			kinds = append(kinds, reading.Memory)
+		}
 	}
 	return kinds
 }

@@ -107,7 +107,7 @@ func TestFlagsReachTheQPsOfBothEnds(t *testing.T) {
 	for _, qp := range r.QPs() {
 		wantEqual(t, "attributes", []int{qp.MTU, qp.SL, qp.TrafficClass, qp.Timeout, qp.GIDIndex}, []int{512, 3, 106, 12, 2})
 	}
-	wantEqual(t, "QPs", len(r.QPs()), 6)
+	wantEqual(t, "QPs", len(r.QPs()), 6+2*sweepQPs)
 }
 
 func TestTransports(t *testing.T) {
@@ -188,7 +188,7 @@ func TestBuffersStartZeroedAndCannotBeReadFromAfar(t *testing.T) {
 	for _, qp := range r.QPs() {
 		wantEqual(t, "a QP's access", qp.Access, simdev.RemoteWrite)
 	}
-	wantEqual(t, "registrations", len(r.MRs()), 12)
+	wantEqual(t, "registrations", len(r.MRs()), 16)
 }
 
 func TestItStaysInsideTheMemoryThatCanBeLocked(t *testing.T) {

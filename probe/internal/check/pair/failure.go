@@ -94,7 +94,7 @@ func explain(t *trial, failed *failure) *finding {
 	case failed.PathDied() && failed.Step == pairrun.StepFullWrite:
 		return blackhole(t, failed)
 	case failed.PathDied() || failed.Of(facts.FaultCompletion) && t.DownEnd() >= 0:
-		return noteFailure(linkLost(t, failed.Step), t, failed).NoteCounters(t)
+		return noteFailure(noteLastOutage(linkLost(t, failed.Step), t), t, failed).NoteCounters(t)
 	}
 	return noteFailure(refused(t, failed), t, failed).NoteCounters(t)
 }
@@ -117,6 +117,14 @@ func blackhole(t *trial, failed *failure) *finding {
 	f.Advise("Raise the MTU of every switch port on the path to at least %d, until this works on %s:",
 		t.MTU+headers, t.Sides[local].End.Host)
 	return f.Run(ping(t, fmt.Sprintf("-M do -s %d ", t.MTU))).Advise("Or lower the MTU of both interfaces to what the switches carry.")
+}
+
+// noteLastOutage says since when a soak's link has been dead.
+func noteLastOutage(f *finding, t *trial) *finding {
+	if soak := t.Soak; soak != nil && len(soak.Outages) > 0 && soak.Outages[len(soak.Outages)-1].Ongoing {
+		f.Notef("%s.", soak.Describe(soak.Outages[len(soak.Outages)-1]))
+	}
+	return f
 }
 
 func linkLost(t *trial, step pairrun.Step) *finding {
@@ -187,6 +195,10 @@ func (j *rail) failedOnGPU() {
 	case failed.Of(facts.FaultCrashed): // The same verbs calls worked on host memory.
 		blameGPU(gpucheck.Stuck, gpu, side.Name()).Is("crashed", "with the memory of GPU %s, %v", gpu, fault)
 	case t.DownEnd() >= 0 || fault != nil && !failed.Of(facts.FaultCompletion, facts.FaultStalled):
+	case failed.Step == pairrun.StepGPURead && fault != nil:
+		f.Rule = gpucheck.Direct.Name
+		blameGPUPath(f, t).Is("gpu-read", "GPU memory can be written and cannot be read, and NCCL reads it to flush what it receives").
+			Advise("If `--op read --memory host` fails too, it is the fabric that loses reads.")
 	case !testedHostMemory(t):
 		f.Subjects = lists.AddNew(f.Subjects, gpu)
 		f.Advise("This was in GPU memory. If --memory host passes, blame the way between the NIC and the GPU.")
@@ -194,7 +206,8 @@ func (j *rail) failedOnGPU() {
 		blameGPUPath(f, t).Is("gpu-path", "bytes arrive intact in host memory and damaged in GPU memory")
 	default:
 		f.Rule = gpucheck.Direct.Name
-		blameGPUPath(f, t).Is("gpu-path", "writes work in host memory and fail in GPU memory, so the fabric is not at fault")
+		blameGPUPath(f, t).Is("gpu-path", "%ss work in host memory and fail in GPU memory, so the fabric is not at fault",
+			cmp.Or(j.PairRun.Op, probe.OpWrite))
 	}
 	j.fault(f)
 }

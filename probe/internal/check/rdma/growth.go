@@ -191,7 +191,7 @@ func hiddenByRetries(p *check.Pass) {
 		p.Report(f.NoteCounters(t).Advise("Clean and reseat the cable at both ends, then replace it or the transceiver.").Finding)
 	}
 	switch at := t.DownEnd(); {
-	case t.Failure != nil || t.GPUFailure != nil:
+	case t.Failure != nil || t.GPUFailure != nil || t.Soak != nil && t.Soak.OutageCount > 0:
 	case at >= 0:
 		report(LinkFlap.AtPort(t.Sides[at], probe.Warn).Is("flap", "the link went down during the test, though no write failed"))
 	case t.Grew(rdma.Damaged) >= pairrun.FewestErrors && !t.Lossy():

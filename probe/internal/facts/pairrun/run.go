@@ -30,6 +30,8 @@ type Run struct {
 	Matched bool
 	// SparedBusy is set if a busy port was not tried against the other rails.
 	SparedBusy bool
+	// These are set if the far end lacks the route sweep, and reads.
+	TooOldToSweep, TooOldToRead bool
 	// Stop is nil for a run that got to its end.
 	Stop *Stop
 }
@@ -49,6 +51,12 @@ type Plan struct {
 	GPU                                             string
 	MinGbps                                         float64
 	Bandwidth, Latency, AllSizes, SkipVerify, Force bool
+	Op                                              probe.Op
+	// Sweep is the short route sweep, and Paths the long one.
+	Sweep, Paths, LoadedLatency, Quick bool
+	Soak                               time.Duration
+	// Baseline is nil unless an earlier report was given.
+	Baseline *Baseline
 	// UCXOverTCP is set if the caller keeps UCX from RDMA, so that a list of ports would leave it nothing.
 	UCXOverTCP bool
 }

@@ -27,7 +27,9 @@ const (
 // Reading is one run of the bandwidth loop at one end.
 type Reading struct {
 	Transfer
-	Memory       probe.Memory
+	Op     probe.Op
+	Memory probe.Memory
+	// Sender is the end that the data left, which for reads is not the one that ran the loop.
 	Sender, Size int
 	Loop         Loop
 	// Duplex is set if the other end was sending too, and AllRails if the other rails were.
@@ -36,6 +38,10 @@ type Reading struct {
 	Counted bool
 	// Other is the rate of a second run, made because this one looked slow. The better of the two is kept.
 	Other *float64
+	// Runs has the rate of each run of a reading that was repeated, but for those that were Hindered.
+	Runs []float64
+	// Aside is set for a run that only shows that the operation works.
+	Aside bool
 }
 
 // Gbps returns the rate of the payload.
@@ -47,6 +53,24 @@ func (r *Reading) GbpsWhileUp() float64 { return Flow{r.Writes(), r.Elapsed - r.
 // UnstarvedGbps is what the run would have read, had the loop always had a CPU too.
 func (r *Reading) UnstarvedGbps() float64 {
 	return Flow{r.Writes(), max(r.Elapsed-r.Starved-r.Down(), 1)}.Gbps(r.Size)
+}
+
+// Hindered reports whether the loop's lack of a CPU cost the run enough to show.
+func (r *Reading) Hindered() bool { return r.Starved > r.Elapsed/20 }
+
+// Repeated takes in another run of the same test. The better of the two stays.
+func (r *Reading) Repeated(again *Reading) {
+	worse, runs := min(r.Gbps(), again.Gbps()), r.Runs
+	if r.Other == nil && !r.Hindered() {
+		runs = append(runs, r.GbpsWhileUp())
+	}
+	if !again.Hindered() {
+		runs = append(runs, again.GbpsWhileUp())
+	}
+	if again.Gbps() > r.Gbps() {
+		*r = *again
+	}
+	r.Other, r.Runs = &worse, runs
 }
 
 // PerQPGbps gives each QP its own time, so that in a run of a set count the one that ends last shows as slow.
@@ -68,13 +92,15 @@ func Rounded(value float64) float64 {
 // Describe names a reading's ports, size and memory.
 func (t *Trial) Describe(r *Reading) string {
 	size := prose.Bytes(int64(r.Size))
-	return fmt.Sprintf("%v to %v, %s writes in %s memory", t.Sides[r.Sender], t.Sides[1-r.Sender], size, r.Memory.Name())
+	return fmt.Sprintf("%v to %v, %s %ss in %s memory", t.Sides[r.Sender], t.Sides[1-r.Sender], size, cmp.Or(r.Op, probe.OpWrite),
+		r.Memory.Name())
 }
 
 // Like returns the rail's reading of the same memory, direction and size as r, taken beside the other rails or alone.
 func (t *Trial) Like(r *Reading, allRails bool) (*Reading, bool) {
 	return lists.Find(t.Readings, func(own *Reading) bool {
-		return own.AllRails == allRails && own.Memory == r.Memory && own.Sender == r.Sender && own.Size == r.Size && own.Duplex == r.Duplex
+		return own.AllRails == allRails && own.Memory == r.Memory && own.Sender == r.Sender && own.Size == r.Size &&
+			own.Duplex == r.Duplex && own.Op == r.Op
 	})
 }
 
@@ -83,7 +109,7 @@ func (t *Trial) Like(r *Reading, allRails bool) (*Reading, bool) {
 func (t *Trial) Judged(allRails bool) (best []*Reading) {
 	for _, r := range t.Readings {
 		switch i := slices.IndexFunc(best, func(other *Reading) bool { return other.Memory == r.Memory && other.Sender == r.Sender }); {
-		case r.AllRails != allRails:
+		case r.AllRails != allRails || r.Aside:
 		case i < 0:
 			best = append(best, r)
 		case best[i].Size < JudgedSize || r.Gbps() > best[i].Gbps():

@@ -104,6 +104,11 @@ type Trial struct {
 	GPUs                     [2]*pcie.Function
 	GPUSkipped, Registration [2]string
 
+	// Routes is nil unless many flows were tried, and Soak unless the link was soaked.
+	Routes *Routes
+	Soak   *Soak
+	// Retried is set if the reach test failed, and then passed on other QPs.
+	Retried bool
 	// Interrupted holds the runs that had outages, whether or not they are among the readings that were kept.
 	Interrupted []Reading
 	Readings    []*Reading
@@ -132,6 +137,9 @@ const (
 	StepCounters   Step = "the reading of its counters"
 	StepBandwidth  Step = "the bandwidth test"
 	StepLatency    Step = "the latency test"
+	StepGPURead    Step = "the read of GPU memory"
+	StepRoutes     Step = "the route sweep"
+	StepSoak       Step = "the soak"
 )
 
 // Failure is a fault that the end At reported, or damage that it found.
@@ -184,20 +192,39 @@ func (t *Trial) Grew(kinds rdma.CounterKind) uint64 {
 const FewestErrors = 3
 
 // Lossy reports whether enough was lost to cost speed: RC sends everything after a lost packet again.
+// What a bad route or a soak's outages lose has a finding of its own.
 func (t *Trial) Lossy() bool {
-	const oneIn = 100_000
-	var packets uint64
-	for _, r := range t.Readings {
-		packets += r.Writes() * uint64((r.Size+t.MTU-1)/t.MTU)
+	if t.Routes.Faulty() {
+		return false
 	}
 	// The end of an outage causes some errors too. Steady loss seldom stops a link for more than two time-outs.
 	const afterOutage, longOutage = 8, 2500 * time.Millisecond
-	enough := max(FewestErrors, packets/oneIn)
+	enough := LossMark(t.Packets())
+	if t.Soak != nil {
+		enough += t.Soak.ResentInOutages
+	}
 	for _, r := range t.Interrupted {
 		enough += afterOutage * uint64(len(r.Flows)*len(lists.Filter(r.Outages, func(o Outage) bool { return o.Length > longOutage })))
 	}
 	return t.Grew(rdma.Resent) >= enough
 }
+
+// Packets returns how many carried the payload of the readings.
+func (t *Trial) Packets() (packets uint64) {
+	for _, r := range t.Readings {
+		packets += r.Writes() * uint64((r.Size+t.MTU-1)/t.MTU)
+	}
+	return packets
+}
+
+// LossMark returns how many of so many packets must be sent again for that to count.
+func LossMark(packets uint64) uint64 {
+	const oneIn = 100_000
+	return max(FewestErrors, packets/oneIn)
+}
+
+// Software reports whether either port is.
+func (p *Path) Software() bool { return p.Sides[Local].Software() || p.Sides[Remote].Software() }
 
 // DownEnd returns the end whose port went down during the tests, or -1.
 func (t *Trial) DownEnd() int {

@@ -43,8 +43,10 @@ func NewAgent(stallLimit time.Duration) *Agent {
 	a.laneBytes, a.opening = map[wire.Lane]int{}, map[wire.Lane]bool{}
 	wire.Open.Answer(a.Handlers, a.open)
 	wire.Close.Answer(a.Handlers, a.closeLane)
+	wire.Features.Answer(a.Handlers, func(context.Context, wire.Nothing) (wire.FeatureList, error) { return wire.OwnFeatures(), nil })
 	for _, op := range []string{
 		wire.Usage.Name, wire.State.Name, wire.Connect.Name, wire.Tune.Name, wire.Write.Name, wire.Check.Name, wire.PingPong.Name,
+		wire.Fill.Name, wire.Sweep.Name, wire.Arrivals.Name, wire.Race.Name,
 	} {
 		a.Handlers[op] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
 			var lane wire.Lane

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"fabricprobe/internal/lists"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
@@ -16,15 +19,28 @@ func (l *lane) write(ctx context.Context, request wire.WriteRequest) (wire.Write
 	if err := l.canSend(request.Size); err != nil {
 		return wire.WriteReply{}, err
 	}
-	used := wire.Layout{MaxSize: request.Size, Slots: l.spec.Slots}.SourceBytes()
-	if err := pattern(request.Seed).fill(l.source, used); err != nil {
-		return wire.WriteReply{}, err
+	if !l.reads() {
+		if _, err := l.fill(ctx, wire.FillRequest{Size: request.Size, Seed: request.Seed}); err != nil {
+			return wire.WriteReply{}, err
+		}
 	}
+	began := time.Now()
 	transfer, err := l.stream(ctx, request.Run, request.Loop, request.Pace)
+	if err != nil && request.Partial && len(transfer.Flows) > 0 {
+		fault := facts.AsFault(toFault(err, l.device))
+		return wire.WriteReply{Transfer: transfer, Fault: fault, Silent: max(time.Since(began)-transfer.Elapsed, 0)}, nil
+	}
 	return wire.WriteReply{Transfer: transfer}, err
 }
 
-// stream runs the bandwidth loop, with the QPs dealt out among its threads.
+func (l *lane) fill(_ context.Context, request wire.FillRequest) (wire.Nothing, error) {
+	if l.source == nil || request.Size < 1 || request.Size > l.spec.MaxSize {
+		return wire.Nothing{}, errors.New("the lane has no source of that size")
+	}
+	return wire.Nothing{}, pattern(request.Seed).fill(l.source, wire.Layout{MaxSize: request.Size, Slots: l.spec.Slots}.SourceBytes())
+}
+
+// stream runs the bandwidth loop, with the QPs dealt out among its threads. After an error, it may still say what was done.
 func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace time.Duration) (pairrun.Transfer, error) {
 	stream := verbs.Stream{
 		Size: run.Size, Window: loop.Window, PostList: loop.PostList, CQMod: loop.CQMod,
@@ -32,15 +48,16 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 		Count: run.Count, Duration: run.Duration, Patience: run.StallLimit,
 		Cover: max(pace, 0) * time.Duration(loop.Window), Polite: l.threads.oversubscribed,
 	}
+	if l.spec.Op == probe.OpSend {
+		stream.Cells = 1
+	}
 	if pace > 0 {
 		stream.Outage = pairrun.ShortestOutage + 2*pace*time.Duration(max(loop.PostList, loop.CQMod))
 	}
 	threads := min(loop.Threads, len(l.qps))
 	flows := make([][]verbs.Flow, threads)
-	for i, qp := range l.qps {
-		slot := i % l.spec.Slots
-		target := verbs.Remote{Address: l.peer.Address + uint64(slot*l.spec.SlotBytes()), Key: l.peer.Key}
-		flows[i%threads] = append(flows[i%threads], verbs.Flow{QP: qp, Source: l.source, Offset: l.spec.SourceOffset(slot), Target: target})
+	for i := range l.qps {
+		flows[i%threads] = append(flows[i%threads], l.flow(i))
 	}
 
 	ctx, stopOthers := context.WithCancelCause(ctx)
@@ -53,8 +70,11 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 		}
 		return err
 	})
-	if err != nil {
-		return pairrun.Transfer{}, stalledFor(err, run.StallLimit)
+	if slices.ContainsFunc(results, func(own []verbs.FlowResult) bool { return own == nil }) {
+		return pairrun.Transfer{}, err
+	}
+	if cause := context.Cause(ctx); err != nil && cause != nil {
+		err = cause // that of the thread which failed first
 	}
 
 	reply := pairrun.Transfer{Cells: stream.Cells, Inline: flows[0][0].Inlines(run.Size), Pinning: pinning}
@@ -73,7 +93,7 @@ func (l *lane) stream(ctx context.Context, run wire.Run, loop pairrun.Loop, pace
 	}
 	reply.Elapsed = max(end-start, 1)
 	reply.Starved = min(reply.Starved, reply.Elapsed-1)
-	return reply, nil
+	return reply, stalledFor(err, run.StallLimit)
 }
 
 func stalledFor(err error, stallLimit time.Duration) error {
@@ -86,6 +106,9 @@ func stalledFor(err error, stallLimit time.Duration) error {
 func (l *lane) check(_ context.Context, request wire.CheckRequest) (pairrun.Damage, error) {
 	if l.target == nil || request.Size > l.spec.MaxSize {
 		return pairrun.Damage{}, errors.New("the lane has no target of that size")
+	}
+	if err := l.receiver.err(); err != nil {
+		return pairrun.Damage{}, err
 	}
 	var spans []span
 	for slot := range l.spec.Slots {

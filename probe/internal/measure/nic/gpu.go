@@ -18,6 +18,9 @@ const WakeGrace = 30 * time.Second
 // wakingCalls take seconds on a healthy node that is not in persistence mode.
 var wakingCalls = []string{"nvmlInit", "nvmlDeviceGetHandleByIndex_v2", "cuInit", "cuDevicePrimaryCtxRetain"}
 
+// scatterToCQE lets mlx5 put a small message in its completion, from where the CPU copies it. That cannot be done to GPU memory.
+const scatterToCQE = "MLX5_SCATTER_TO_CQE"
+
 // ShowAllGPUs lets a worker open any GPU by its address. It must come before the first call into CUDA.
 func ShowAllGPUs() { _ = os.Unsetenv("CUDA_VISIBLE_DEVICES") }
 
@@ -43,6 +46,7 @@ func (w *workerState) openGPU(request wire.OpenRequest) (gpu *cuda.Device, err e
 	if gpu = w.gpus[request.GPU]; request.GPU == "" || gpu != nil && !request.ReleaseGPU {
 		return gpu, nil
 	}
+	_ = os.Setenv(scatterToCQE, "0")
 	if gpu, err = cuda.Open(string(request.GPU)); err != nil {
 		return nil, gpuFault(err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"fabricprobe/cuda"
 	"fabricprobe/internal/lists"
+	"fabricprobe/probe"
 	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
@@ -23,6 +24,8 @@ type lane struct {
 	source, target *verbs.Buffer
 	peer           verbs.Remote
 	gpu            gpuBuffers
+	connected      bool
+	receiver       receiver
 
 	inUse sync.Mutex
 	life  context.Context
@@ -47,24 +50,29 @@ func (l *lane) allocate(node int) (err error) {
 		}
 		return l.device.NewBuffer(size, access, node)
 	}
+	config := verbs.QPConfig{
+		Port: l.spec.Port, PKeyIndex: l.spec.PKeyIndex, Depth: l.spec.Depth, Inline: l.spec.Inline, Immediate: l.spec.Polled && l.onGPU(),
+	}
+	sourceAccess, targetAccess := verbs.Source, verbs.Target
+	switch {
+	case l.reads():
+		config.Op, sourceAccess, targetAccess = verbs.Read, verbs.ReadSource, verbs.LocalTarget
+	case l.spec.Op == probe.OpSend:
+		config.Op, config.Receives, targetAccess = verbs.Send, l.receives(), verbs.LocalTarget
+	case l.spec.Polled:
+		targetAccess = verbs.PolledTarget
+	}
 	if l.spec.Sends {
-		l.source, err = newBuffer(l.spec.SourceBytes(), verbs.Source)
+		l.source, err = newBuffer(l.spec.SourceBytes(), sourceAccess)
 		if err != nil {
 			return err
 		}
 	}
 	if l.spec.Receives {
-		access := verbs.Target
-		if l.spec.Polled {
-			access = verbs.PolledTarget
-		}
-		l.target, err = newBuffer(l.spec.TargetBytes(), access)
+		l.target, err = newBuffer(l.spec.TargetBytes(), targetAccess)
 		if err != nil {
 			return err
 		}
-	}
-	config := verbs.QPConfig{
-		Port: l.spec.Port, PKeyIndex: l.spec.PKeyIndex, Depth: l.spec.Depth, Inline: l.spec.Inline, Immediate: l.spec.Polled && l.onGPU(),
 	}
 	for range l.spec.QPs {
 		qp, err := l.device.NewQP(config)
@@ -78,6 +86,19 @@ func (l *lane) allocate(node int) (err error) {
 
 func (l *lane) onGPU() bool { return l.gpu.device != nil }
 
+func (l *lane) reads() bool { return l.spec.Op == probe.OpRead }
+
+// flow returns what QP n moves. Sends land where the receiver says.
+func (l *lane) flow(n int) verbs.Flow {
+	slot := n % l.spec.Slots
+	buffer, near, far := l.source, l.spec.SourceOffset(slot), slot*l.spec.SlotBytes()
+	if l.reads() {
+		buffer, near, far = l.target, far, near
+	}
+	target := verbs.Remote{Address: l.peer.Address + uint64(far), Key: l.peer.Key}
+	return verbs.Flow{QP: l.qps[n], Source: buffer, Offset: near, Target: target}
+}
+
 func (l *lane) description() wire.OpenReply {
 	reply := wire.OpenReply{MemoryNode: -1, Registration: l.gpu.route}
 	reply.QPs = lists.Map(l.qps, func(qp *verbs.QP) wire.QPAddress { return wire.QPAddress(qp.Address()) })
@@ -85,8 +106,14 @@ func (l *lane) description() wire.OpenReply {
 		reply.MemoryNode = l.source.Node()
 	}
 	if l.target != nil {
-		remote := l.target.Remote()
-		reply.Address, reply.Key, reply.Relaxed, reply.MemoryNode = remote.Address, remote.Key, l.target.Relaxed(), l.target.Node()
+		reply.Relaxed, reply.MemoryNode = l.target.Relaxed(), l.target.Node()
+	}
+	offered := l.target
+	if l.reads() {
+		offered, reply.Reads = l.source, l.device.ReadsServed()
+	}
+	if offered != nil && l.spec.Op != probe.OpSend {
+		reply.Address, reply.Key = offered.Remote().Address, offered.Remote().Key
 	}
 	return reply
 }
@@ -97,20 +124,23 @@ func (l *lane) connect(_ context.Context, request wire.ConnectRequest) (wire.Not
 	}
 	route := verbs.Route{
 		LID: request.LID, GID: request.GID, GIDIndex: request.GIDIndex,
-		TrafficClass: request.TrafficClass, SL: request.SL, MTU: request.MTU, Timeout: request.Timeout,
+		TrafficClass: request.TrafficClass, SL: request.SL, MTU: request.MTU, Timeout: request.Timeout, ReadsServed: request.Peer.Reads,
 	}
 	for i, qp := range l.qps {
+		if labels := request.FlowLabels; len(labels) > 0 {
+			route.FlowLabel = labels[i%len(labels)]
+		}
 		if err := qp.Connect(route, verbs.QPAddress(request.Peer.QPs[i])); err != nil {
 			return wire.Nothing{}, err
 		}
 	}
-	l.peer = verbs.Remote{Address: request.Peer.Address, Key: request.Peer.Key}
-	return wire.Nothing{}, nil
+	l.peer, l.connected = verbs.Remote{Address: request.Peer.Address, Key: request.Peer.Key}, true
+	return wire.Nothing{}, l.startReceiver()
 }
 
-// canSend returns an error unless the lane is fit to write messages of that size.
+// canSend returns an error unless the lane is fit to post messages of that size.
 func (l *lane) canSend(size int) error {
-	if l.source == nil || l.peer.Address == 0 {
+	if l.flow(0).Source == nil || !l.connected || l.peer.Address == 0 && l.spec.Op != probe.OpSend {
 		return errors.New("the lane has no source, or is not connected to a target")
 	}
 	return wire.Within("size", size, 1, l.spec.MaxSize)
@@ -121,6 +151,7 @@ func (l *lane) close() error {
 	l.end(errLaneClosed)
 	l.inUse.Lock()
 	defer l.inUse.Unlock()
+	l.receiver.running.Wait()
 	errs := lists.Map(l.qps, (*verbs.QP).Close)
 	for _, buffer := range []*verbs.Buffer{l.source, l.target} {
 		if buffer != nil {

@@ -1,8 +1,10 @@
 package nic
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -40,6 +42,7 @@ type workerState struct {
 
 func workerHandlers() wire.Handlers {
 	ShowAllGPUs()
+	_ = os.Setenv(scatterToCQE, cmp.Or(os.Getenv(scatterToCQE), "1")) // Adding it later would race with the provider's reads.
 	w := &workerState{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, pong)
@@ -63,6 +66,10 @@ func workerHandlers() wire.Handlers {
 	wire.Write.Answer(handlers, onLane(w, (*lane).write))
 	wire.Check.Answer(handlers, onLane(w, (*lane).check))
 	wire.PingPong.Answer(handlers, onLane(w, (*lane).pingPong))
+	wire.Fill.Answer(handlers, onLane(w, (*lane).fill))
+	wire.Sweep.Answer(handlers, onLane(w, (*lane).sweep))
+	wire.Arrivals.Answer(handlers, onLane(w, (*lane).arrivals))
+	wire.Race.Answer(handlers, onLane(w, (*lane).race))
 	return handlers
 }
 

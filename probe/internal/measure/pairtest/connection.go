@@ -6,6 +6,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,6 +18,9 @@ import (
 	"fabricprobe/probe/internal/remote/wire"
 )
 
+// lastLane numbers the lanes of all tests, since several may share an end.
+var lastLane atomic.Int64
+
 // connection is a lane at each end of a trial's path.
 type connection struct {
 	*session
@@ -23,9 +28,14 @@ type connection struct {
 	step   pairrun.Step
 	memory probe.Memory
 	// spec is the same at both ends, but for what open fills in.
-	spec   wire.OpenRequest
-	sends  [2]bool
-	shares [2]wire.Share
+	spec  wire.OpenRequest
+	sends [2]bool
+	// shares are the CPUs of the loops that post at each end, and receiverShares of those that take sends.
+	shares, receiverShares [2]wire.Share
+	// labels are the QPs' flow labels, where the test picks them.
+	labels []int
+	// vets has open try the QPs, and take others if they are on a bad route. partial keeps the figure of a run that fails.
+	vets, partial bool
 	// timeout is the QPs', where it is not loadTimeout. The user's own comes first.
 	timeout int
 
@@ -33,6 +43,7 @@ type connection struct {
 	opened [2]wire.OpenReply
 	// In a bandwidth test, tuned has each sender's settings, and err is why the connection has dropped out.
 	tuned [2]wire.TuneReply
+	seeds [2]uint64
 	err   error
 }
 
@@ -44,12 +55,20 @@ func (c *connection) asFailure(at, size int, err error) error {
 	return err
 }
 
-// atSenders does a step at each end that sends, at once. After the first error it stops waiting for the other end.
+// driver returns the end that posts the work, for data that leaves the end at.
+func (c *connection) driver(at int) int {
+	if c.spec.Op == probe.OpRead {
+		return 1 - at
+	}
+	return at
+}
+
+// atSenders does a step for each end that data leaves, at once. After the first error it stops waiting for the other end.
 func (c *connection) atSenders(ctx context.Context, size int, do func(ctx context.Context, at int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for at, sends := range c.sends {
 		if sends {
-			group.Go(func() error { return c.asFailure(at, size, do(ctx, at)) })
+			group.Go(func() error { return c.asFailure(c.driver(at), size, do(ctx, at)) })
 		}
 	}
 	return group.Wait()
@@ -66,16 +85,52 @@ func (c *connection) atEach(do func(at int) error) error {
 	return cmp.Or(errs[:]...)
 }
 
-// open makes and connects the lanes. They must be closed, even after an error.
+// open makes and connects the lanes. They must be closed, even after an error. Where some routes are
+// known to be bad it keeps off them, so that the rest of the link is still measured.
 func (c *connection) open(ctx context.Context) error {
+	const triesAmongBadRoutes, triesOtherwise = 12, 3
+	tries := triesOtherwise
+	if routes := c.trial.Routes; routes.Faulty() && c.step != pairrun.StepRoutes {
+		c.labels, c.vets, tries = routes.GoodLabels, true, triesAmongBadRoutes
+	}
+	for {
+		err := c.connect(ctx)
+		if err != nil || !c.vets {
+			return err
+		}
+		err, tries = c.tryOnce(ctx, smallWrite, wire.MinStallLimit), tries-1
+		if failure, _ := errors.AsType[*pairrun.Failure](err); !failure.PathDied() || tries == 0 {
+			return err
+		}
+		if err := c.close(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// tryOnce moves one message on each QP, and checks no payload.
+func (c *connection) tryOnce(ctx context.Context, size int, patience time.Duration) error {
+	return c.atSenders(ctx, size, func(ctx context.Context, at int) error {
+		return c.single(ctx, at, wire.Run{Size: min(size, c.spec.MaxSize), StallLimit: patience})
+	})
+}
+
+func (c *connection) single(ctx context.Context, at int, run wire.Run) error {
+	run.Count, run.Duration, at = 1, wire.MaxDuration, c.driver(at)
+	one := pairrun.Loop{Threads: 1, Window: 1, PostList: 1, CQMod: 1}
+	_, err := wire.Write.Ask(ctx, c.peers[at], wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: one})
+	return err
+}
+
+func (c *connection) connect(ctx context.Context) error {
 	t := c.trial
 	for at, side := range t.Sides {
-		c.lanes[at] = wire.Lane{Device: side.Device.Name, ID: int(c.lastLane.Add(1))}
+		c.lanes[at] = wire.Lane{Device: side.Device.Name, ID: int(lastLane.Add(1))}
 	}
 	err := c.atEach(func(at int) (err error) {
 		request := c.spec
 		request.Lane, request.Port, request.PKeyIndex = c.lanes[at], t.Sides[at].Number, t.Sides[at].PKeyIndex
-		request.Sends, request.Receives, request.CPUs = c.sends[at], c.sends[1-at], c.shares[at]
+		request.Sends, request.Receives, request.CPUs, request.ReceiverCPUs = c.sends[at], c.sends[1-at], c.shares[at], c.receiverShares[at]
 		if c.memory == probe.GPUMemory {
 			request.GPU, request.ReleaseGPU = t.GPUs[at].Address, exclusive(t, at, t.GPUs[at])
 		}
@@ -94,7 +149,7 @@ func (c *connection) open(ctx context.Context) error {
 			TrafficClass: t.TrafficClass, SL: t.SL, MTU: t.MTU, Timeout: *cmp.Or(c.QPTimeout, new(cmp.Or(c.timeout, loadTimeout))),
 		}
 		if t.Global {
-			request.GID = t.Sides[1-at].GID.Address
+			request.GID, request.FlowLabels = t.Sides[1-at].GID.Address, c.labels
 		}
 		_, err := wire.Connect.Ask(ctx, c.peers[at], request)
 		return err

@@ -19,6 +19,8 @@ const (
 	// defaultDepth lasts 0.7 ms at 400 Gb/s. queuedByDefault makes it less for many QPs.
 	defaultDepth, queuedByDefault   = 512, 16384
 	inlineForRate, inlineForLatency = 64, 220
+	// A deep queue is to outlast a few of the scheduler's time slices.
+	deepDepth, deepWindowTime = 8192, 25 * time.Millisecond
 	// loadTimeout is about 1 s. At perftest's 14, a deep queue on a slow link outlasts the timer.
 	loadTimeout = 18
 
@@ -26,7 +28,9 @@ const (
 	runTime, sweepRunTime = 200 * time.Millisecond, 80 * time.Millisecond
 	fewestWrites          = 48
 	longestRun            = 1500 * time.Millisecond
-	pingPongTime          = 100 * time.Millisecond
+	pingPongTime          = 70 * time.Millisecond
+	// A quick test runs for little more than can be judged, and repeats what looks slow for longer.
+	quickRunTime, quickRepeatTime, quickPingPongTime = 22 * time.Millisecond, 50 * time.Millisecond, 3 * time.Millisecond
 )
 
 // load is a bandwidth test on one or more rails at once.
@@ -38,20 +42,31 @@ type load struct {
 	qps int
 	// repeats is set for the second run of what looked slow.
 	allRails, repeats bool
+	// deep asks for a queue that lasts while the loop is off its CPU.
+	deep bool
+	// gpuRead is the one read of a test of writes or sends.
+	gpuRead bool
 }
 
 // directions returns which ends send in each of the bandwidth tests.
 func (s *session) directions() [][2]bool {
 	send, receive := [2]bool{local: true}, [2]bool{remote: true}
-	switch {
-	case s.Direction == probe.Both:
+	switch s.Direction {
+	case probe.Both:
 		return [][2]bool{{true, true}}
-	case s.Direction == probe.Receive:
+	case probe.Receive:
 		return [][2]bool{receive}
-	case s.Direction == probe.Send || s.Size != 0 || s.AllSizes || s.Iterations != 0 || s.Duration != 0:
+	case probe.Send:
 		return [][2]bool{send}
 	}
-	return [][2]bool{send, receive}
+	each := [][2]bool{send, receive}
+	if s.Op == probe.OpRead { // This end runs the loop first, as perftest's client does.
+		slices.Reverse(each)
+	}
+	if s.Size != 0 || s.AllSizes || s.Iterations != 0 || s.Duration != 0 {
+		return each[:1]
+	}
+	return each
 }
 
 // sizes returns those to test, ascending.
@@ -88,16 +103,26 @@ func (s *session) qps(t *trial) int {
 func (s *session) loadConnection(t *trial, l load) *connection {
 	qps := cmp.Or(l.qps, s.qps(t))
 	forBursts := min(2*max(s.PostList, s.CQMod), wire.MaxQueued/qps, wire.MaxDepth)
-	spec := wire.OpenRequest{QPs: qps, Depth: cmp.Or(s.TxDepth, max(min(defaultDepth, queuedByDefault/qps), forBursts))}
+	depth := defaultDepth
+	if l.deep {
+		depth = deepDepth
+	}
+	spec := wire.OpenRequest{QPs: qps, Depth: cmp.Or(s.TxDepth, max(min(depth, queuedByDefault/qps), forBursts))}
 	spec.MaxSize = slices.Max(l.sizes)
 	for _, side := range t.Sides {
 		spec.Depth, spec.MaxSize = min(spec.Depth, side.Device.QueueDepth), min(spec.MaxSize, side.MaxMessage)
 	}
 	spec.Slots = max(min(qps, wire.MaxTargetBytes/max(spec.SlotBytes(), 1)), 1)
-	if l.sizes[0] <= inlineForRate {
+	step := pairrun.StepBandwidth
+	if l.gpuRead {
+		spec.Op, step = probe.OpRead, pairrun.StepGPURead
+	} else if s.Op != probe.OpWrite {
+		spec.Op = s.Op
+	}
+	if l.sizes[0] <= inlineForRate && spec.Op != probe.OpRead {
 		spec.Inline = inlineForRate
 	}
-	return &connection{session: s, trial: t, step: pairrun.StepBandwidth, memory: l.memory, spec: spec, sends: l.sends}
+	return &connection{session: s, trial: t, step: step, memory: l.memory, spec: spec, sends: l.sends}
 }
 
 // shareCPUs gives each loop that will run its own part of the CPUs that it competes for.
@@ -107,14 +132,18 @@ func shareCPUs(connections ...*connection) {
 	for _, c := range connections {
 		for at, side := range c.trial.Sides {
 			c.shares[at] = wire.Share{Of: 1}
-			if key := (pool{side.End.Kernel, side.Device.LocalCPUs}); c.sends[at] {
+			key := pool{side.End.Kernel, side.Device.LocalCPUs}
+			if c.sends[c.driver(at)] {
 				loops[key] = append(loops[key], &c.shares[at])
+			}
+			if c.spec.Op == probe.OpSend && c.sends[1-at] {
+				loops[key] = append(loops[key], &c.receiverShares[at])
 			}
 		}
 	}
 	for _, shares := range loops {
 		for i, share := range shares {
-			*share = wire.Share{Index: i, Of: len(shares)}
+			*share = wire.Share{Index: i % wire.MaxLanes, Of: min(len(shares), wire.MaxLanes)}
 		}
 	}
 }
@@ -145,6 +174,9 @@ func (s *session) measure(ctx context.Context, trials []*trial, l load) {
 		rails = trials[0].String()
 	}
 	for _, size := range l.sizes {
+		if !slices.ContainsFunc(connections, func(c *connection) bool { return c.err == nil }) {
+			break
+		}
 		s.progressf("%s: bandwidth, %s, %s memory", rails, prose.Bytes(int64(size)), l.memory.Name())
 		s.measureSize(ctx, connections, l, size)
 	}
@@ -158,32 +190,23 @@ func (s *session) measure(ctx context.Context, trials []*trial, l load) {
 
 // measureSize warms every sender up before any is timed, so that all run at once and for as long.
 func (s *session) measureSize(ctx context.Context, connections []*connection, l load, size int) {
-	inStep(connections, func(c *connection) error {
-		return c.atSenders(ctx, size, func(ctx context.Context, at int) (err error) {
-			c.tuned[at], err = wire.Tune.Ask(ctx, s.peers[at], wire.TuneRequest{
-				Lane: c.lanes[at], Size: size, StallLimit: s.options.StallLimit,
-				Fixed:    pairrun.Loop{Window: s.TxDepth, PostList: s.PostList, CQMod: s.CQMod},
-				PortGbps: min(c.trial.Sides[local].RateGbps, c.trial.Sides[remote].RateGbps),
-			})
-			return err
-		})
-	})
-	pace := func(c *connection) time.Duration { return max(c.tuned[local].Pace, c.tuned[remote].Pace) }
-	slowest := slices.Max(lists.Map(connections, pace))
-	run := s.timedRun(size, max(runTime, min(fewestWrites*slowest, longestRun)))
-	if s.AllSizes {
-		run = s.timedRun(size, max(sweepRunTime, min(fewestWrites*slowest, longestRun)/2))
+	inStep(connections, func(c *connection) error { return c.tune(ctx, size) })
+	for _, c := range connections {
+		for at, tuned := range c.tuned {
+			if l.deep && s.TxDepth == 0 && tuned.Pace > 0 {
+				c.tuned[at].Loop.Window = min(max(tuned.Loop.Window, int(deepWindowTime/tuned.Pace)), c.spec.Depth)
+			}
+		}
+	}
+	byDefault := s.runTime(l, slices.Max(lists.Map(connections, (*connection).pace)))
+	run := s.timedRun(size, byDefault)
+	if l.gpuRead { // It is to show that reads work, however long the test's own runs are.
+		run.Duration = byDefault
 	}
 	inStep(connections, func(c *connection) error {
-		var readings [2]*pairrun.Reading
-		err := c.atSenders(ctx, size, func(ctx context.Context, at int) (err error) {
-			readings[at], err = c.write(ctx, at, run)
-			return err
-		})
+		readings, err := c.run(ctx, run)
 		for _, r := range readings {
-			if r != nil {
-				l.keep(c.trial, r)
-			}
+			l.keep(c.trial, &r.Reading)
 		}
 		return err
 	})
@@ -192,9 +215,62 @@ func (s *session) measureSize(ctx context.Context, connections []*connection, l 
 	}
 }
 
+// runTime returns how long a load lasts, if the user does not say, where one message on every QP takes pace.
+func (s *session) runTime(l load, pace time.Duration) time.Duration {
+	onSlowLink := min(fewestWrites*pace, longestRun)
+	switch {
+	case s.Quick && l.repeats:
+		return max(quickRepeatTime, onSlowLink/2)
+	case s.Quick || l.gpuRead:
+		return max(quickRunTime, onSlowLink/4)
+	case s.AllSizes:
+		return max(sweepRunTime, onSlowLink/2)
+	}
+	return max(runTime, onSlowLink)
+}
+
+func (c *connection) tune(ctx context.Context, size int) error {
+	return c.atSenders(ctx, size, func(ctx context.Context, at int) (err error) {
+		c.tuned[at], err = wire.Tune.Ask(ctx, c.peers[c.driver(at)], wire.TuneRequest{
+			Lane: c.lanes[c.driver(at)], Size: size, StallLimit: c.options.StallLimit,
+			Fixed:    pairrun.Loop{Window: c.TxDepth, PostList: c.PostList, CQMod: c.CQMod},
+			PortGbps: min(c.trial.Sides[local].RateGbps, c.trial.Sides[remote].RateGbps),
+		})
+		return err
+	})
+}
+
+func (c *connection) pace() time.Duration { return max(c.tuned[local].Pace, c.tuned[remote].Pace) }
+
+// timedReading is a reading, and when its last message completed.
+type timedReading struct {
+	pairrun.Reading
+	ended time.Time
+}
+
+// run has every sender run once. It returns what readings there are, even with an error.
+func (c *connection) run(ctx context.Context, run wire.Run) ([]*timedReading, error) {
+	c.seeds = [2]uint64{c.newSeed(), c.newSeed()}
+	// A lane does one thing at a time, so every source is filled before any loop starts.
+	for at, sends := range c.sends {
+		if sends && c.spec.Op == probe.OpRead && c.seeds[at] != 0 {
+			request := wire.FillRequest{Lane: c.lanes[at], Size: run.Size, Seed: c.seeds[at]}
+			if _, err := wire.Fill.Ask(ctx, c.peers[at], request); err != nil {
+				return nil, c.asFailure(at, run.Size, err)
+			}
+		}
+	}
+	var readings [2]*timedReading
+	err := c.atSenders(ctx, run.Size, func(ctx context.Context, at int) (err error) {
+		readings[at], err = c.write(ctx, at, run)
+		return err
+	})
+	return lists.Filter(readings[:], func(r *timedReading) bool { return r != nil }), err
+}
+
 // keep adds a reading to its trial. Of a repeated one and its first run, the better stays.
 func (l load) keep(t *trial, r *pairrun.Reading) {
-	r.Duplex, r.AllRails = l.sends[local] && l.sends[remote], l.allRails
+	r.AllRails, r.Aside = l.allRails, l.gpuRead
 	if len(r.Outages) > 0 {
 		t.Interrupted = append(t.Interrupted, *r)
 	}
@@ -204,11 +280,7 @@ func (l load) keep(t *trial, r *pairrun.Reading) {
 	} else if !l.repeats {
 		t.Readings = append(t.Readings, r)
 	} else if first, found := t.Like(r, r.AllRails); found {
-		worse := min(first.Gbps(), r.Gbps())
-		if r.Gbps() > first.Gbps() {
-			*first = *r
-		}
-		first.Other = &worse
+		first.Repeated(r)
 	}
 }
 
@@ -221,67 +293,26 @@ func (s *session) timedRun(size int, byDefault time.Duration) wire.Run {
 }
 
 // write returns the reading even when the payload turns out to be damaged.
-func (c *connection) write(ctx context.Context, at int, run wire.Run) (*pairrun.Reading, error) {
-	loop, pace := c.tuned[at].Loop, c.tuned[at].Pace
+func (c *connection) write(ctx context.Context, at int, run wire.Run) (*timedReading, error) {
+	loop, pace, driver := c.tuned[at].Loop, c.tuned[at].Pace, c.driver(at)
 	// On a slow link, the first completion of a long burst is late without anything being wrong.
 	burst := time.Duration(max(loop.PostList, loop.CQMod)) * pace
-	run.StallLimit, run.Seed = min(run.StallLimit+2*burst, wire.MaxStallLimit), c.newSeed()
-	reply, err := wire.Write.Ask(ctx, c.peers[at], wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: loop, Pace: pace})
+	run.StallLimit, run.Seed = min(run.StallLimit+2*burst, wire.MaxStallLimit), c.seeds[at]
+	reply, err := wire.Write.Ask(ctx, c.peers[driver],
+		wire.WriteRequest{Lane: c.lanes[driver], Run: run, Loop: loop, Pace: pace, Partial: c.partial})
 	if err != nil {
 		return nil, err
 	}
-	c.notePinning(at, reply.Pinning)
-	err = c.verify(ctx, 1-at, run, reply.Cells)
-	return &pairrun.Reading{
-		Transfer: reply.Transfer, Memory: c.memory, Sender: at, Size: run.Size, Loop: loop,
-		Relaxed: c.opened[1-at].Relaxed && c.trial.Sides[1-at].MayRelax(), Counted: c.Iterations != 0, Verified: err == nil &&
-			run.Seed != 0,
-	}, err
-}
-
-// measureLatency plays ping-pong at each size, led by the local end.
-func (s *session) measureLatency(ctx context.Context, t *trial, memory probe.Memory) {
-	sizes := s.sizes(smallWrite)
-	layout := wire.Layout{MaxSize: min(slices.Max(sizes), t.Sides[local].MaxMessage, t.Sides[remote].MaxMessage), Slots: 1}
-	c := &connection{
-		session: s, trial: t, step: pairrun.StepLatency, memory: memory, sends: [2]bool{true, true},
-		spec: wire.OpenRequest{Layout: layout, QPs: 1, Depth: wire.PingPongDepth, Inline: inlineForLatency, Polled: true},
+	ended := time.Now().Add(-reply.Silent)
+	c.notePinning(driver, reply.Pinning)
+	if reply.Fault != nil {
+		err = reply.Fault
+	} else {
+		err = c.verify(ctx, 1-at, run, reply.Cells)
 	}
-	shareCPUs(c)
-	err := c.openToFit(ctx)
-	for _, size := range upTo(sizes, c.spec.MaxSize) {
-		if err == nil {
-			s.progressf("%v: latency, %s, %s memory", t, prose.Bytes(int64(size)), memory.Name())
-			err = c.pingPong(ctx, size)
-		}
-	}
-	c.finish(ctx, err)
-}
-
-func (c *connection) pingPong(ctx context.Context, size int) error {
-	const slowestByte = 2 * time.Microsecond // 8 Mb/s, there and back
-	seeds := [2]uint64{c.newSeed(), c.newSeed()}
-	var replies [2]wire.PingPongReply
-	err := c.atSenders(ctx, size, func(ctx context.Context, at int) (err error) {
-		run := c.timedRun(size, pingPongTime)
-		run.Seed, run.StallLimit = seeds[at], min(run.StallLimit+time.Duration(size)*slowestByte, wire.MaxStallLimit)
-		replies[at], err = wire.PingPong.Ask(ctx, c.peers[at], wire.PingPongRequest{
-			Lane: c.lanes[at], Run: run, Leads: at == local, PeerSeed: seeds[1-at], Stretch: c.Iterations == 0 && c.Duration == 0,
-		})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	for at, reply := range replies {
-		c.notePinning(at, reply.Pinning)
-		err = cmp.Or(err, c.damaged(at, size, reply.Damage))
-	}
-	led := replies[local]
-	halfInUs := func(roundTrip time.Duration) float64 { return float64(roundTrip.Nanoseconds()) / 2000 }
-	c.trial.Latencies = append(c.trial.Latencies, probe.Latency{
-		Memory: c.memory, Size: size, Samples: led.Samples, Verified: err == nil && led.Damage.Checked > 0,
-		MinUs: halfInUs(led.Min), P50Us: halfInUs(led.P50), P99Us: halfInUs(led.P99), P999Us: halfInUs(led.P999), MaxUs: halfInUs(led.Max),
-	})
-	return err
+	return &timedReading{pairrun.Reading{
+		Transfer: reply.Transfer, Op: cmp.Or(c.spec.Op, probe.OpWrite), Memory: c.memory, Sender: at, Size: run.Size, Loop: loop,
+		Duplex: c.sends[local] && c.sends[remote], Counted: run.Count < wire.MaxCount, Verified: err == nil && run.Seed != 0,
+		Relaxed: c.opened[1-at].Relaxed && c.trial.Sides[1-at].MayRelax(),
+	}, ended}, err
 }

@@ -19,6 +19,8 @@ const (
 	// reachTimeout makes a dead path give its status in about 2 s, and reachStallLimit is for one that gives none.
 	reachTimeout    = 16
 	reachStallLimit = 5 * time.Second
+	// quickReachTimeout takes a quarter of that. A slow path that it fails gets another try.
+	quickReachTimeout = 14
 )
 
 // reachAll tries every path at the same time. A probe that goes unanswered raises a port's error counters, so
@@ -30,6 +32,7 @@ func (s *session) reachAll(ctx context.Context) {
 		s.reachEach(ctx, lists.Filter(s.Trials, func(t *trial) bool { return !slices.Contains(spare, t) }))
 		needed := lists.Filter(spare, func(t *trial) bool { return !s.reachesAny(t, local) || !s.reachesAny(t, remote) })
 		s.reachEach(ctx, needed)
+		s.retryReach(ctx)
 		s.Trials = slices.DeleteFunc(s.Trials, func(t *trial) bool { return slices.Contains(spare, t) && !slices.Contains(needed, t) })
 		s.SparedBusy = len(needed) < len(spare)
 	}
@@ -89,7 +92,7 @@ func (s *session) reach(ctx context.Context, t *trial) {
 		return
 	}
 	c := &connection{
-		session: s, trial: t, step: pairrun.StepConnect, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: reachTimeout,
+		session: s, trial: t, step: pairrun.StepConnect, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: s.reachTimeout(),
 		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: t.MTU, Slots: 1}, QPs: 1, Depth: 1},
 	}
 	err := c.open(ctx)
@@ -105,13 +108,21 @@ func (s *session) reach(ctx context.Context, t *trial) {
 	c.finish(ctx, err)
 }
 
+func (s *session) reachTimeout() int {
+	if s.Quick {
+		return quickReachTimeout
+	}
+	return reachTimeout
+}
+
 func (c *connection) exchange(ctx context.Context, step pairrun.Step, size int) error {
 	c.step = step
 	return c.atSenders(ctx, size, func(ctx context.Context, at int) error {
-		run := wire.Run{Size: size, Count: 1, Duration: wire.MaxDuration, Seed: c.newSeed()}
-		run.StallLimit = min(reachStallLimit, c.options.StallLimit)
-		one := pairrun.Loop{Threads: 1, Window: 1, PostList: 1, CQMod: 1}
-		if _, err := wire.Write.Ask(ctx, c.peers[at], wire.WriteRequest{Lane: c.lanes[at], Run: run, Loop: one}); err != nil {
+		run := wire.Run{Size: size, Seed: c.newSeed(), StallLimit: min(reachStallLimit, c.options.StallLimit)}
+		if c.Quick {
+			run.StallLimit = wire.MinStallLimit
+		}
+		if err := c.single(ctx, at, run); err != nil {
 			return err
 		}
 		return c.verify(ctx, 1-at, run, 1)
@@ -129,7 +140,7 @@ func (s *session) narrowDown(ctx context.Context, t *trial) {
 		}
 	}
 	var smaller []*trial
-	for path := t.Path; t.Reached && !t.Carries && t.Failure.PathDied() && path.MTU/2 >= smallestMTU; {
+	for path := t.Path; t.Reached && !t.Carries && t.Failure.PathDied() && !s.Quick && path.MTU/2 >= smallestMTU; {
 		path.MTU /= 2
 		smaller = append(smaller, &trial{Path: path})
 	}

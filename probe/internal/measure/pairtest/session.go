@@ -40,9 +40,10 @@ type Options struct {
 // session is a test in progress.
 type session struct {
 	pairrun.Run
-	options  Options
-	peers    [2]wire.End
-	lastLane atomic.Int64
+	options Options
+	peers   [2]wire.End
+	// features are the far end's.
+	features wire.FeatureList
 	// step is what is being done, and loading the rail that was last put under load.
 	step    string
 	loading *trial
@@ -56,7 +57,7 @@ func Run(ctx context.Context, options Options, ends ...wire.End) (*pairrun.Run, 
 	if err := s.readEnds(ctx, ends); err != nil {
 		return nil, err
 	}
-	if err := s.choose(ctx); err != nil {
+	if err := cmp.Or(s.checkFeatures(), s.choose(ctx)); err != nil {
 		return nil, err
 	}
 	s.test(ctx)
@@ -80,6 +81,9 @@ func (s *session) failureOr(err error) *pairrun.Failure {
 }
 
 func (s *session) progressf(format string, args ...any) {
+	if s.stopped() { // The step stays the one that was cut short.
+		return
+	}
 	s.step = fmt.Sprintf(format, args...)
 	if s.options.Progress != nil {
 		s.options.Progress(s.step)
@@ -104,6 +108,12 @@ func (s *session) readEnds(ctx context.Context, ends []wire.End) error {
 			return err
 		})
 	}
+	group.Go(func() (err error) {
+		if s.features, err = wire.Features.Ask(ctx, s.peers[remote], wire.Nothing{}); facts.IsFault(err, facts.FaultUnsupported) {
+			return nil
+		}
+		return err
+	})
 	if err := group.Wait(); wire.IsLost(err) {
 		return fmt.Errorf("the far end was lost before the test began: %w", err)
 	} else if err != nil {
@@ -117,9 +127,27 @@ func (s *session) readEnds(ctx context.Context, ends []wire.End) error {
 	return nil
 }
 
+// checkFeatures refuses a test that the far end is too old for.
+func (s *session) checkFeatures() error {
+	const oldSessionLimit = 11 * time.Hour
+	s.TooOldToSweep, s.TooOldToRead = !s.features.Has(wire.FeatureRoutes), !s.features.Has(wire.FeatureOps)
+	var flag string
+	switch {
+	case s.Op != probe.OpWrite && s.TooOldToRead:
+		flag = "--op " + string(s.Op)
+	case s.Paths && s.TooOldToSweep:
+		flag = "--test paths"
+	case s.Soak > oldSessionLimit && !s.features.Has(wire.FeatureLongSessions):
+		flag = "a soak of more than 11 hours"
+	default:
+		return nil
+	}
+	return fmt.Errorf("the fabricprobe on %s is too old for this test (%s): install this version there", s.Ends[remote].Host, flag)
+}
+
 // test runs every step, and leaves the results in the trials.
 func (s *session) test(ctx context.Context) {
-	loads := s.Bandwidth || s.Latency
+	loads := s.Bandwidth || s.Latency || s.LoadedLatency || s.Paths
 	if !s.Force {
 		s.askUsage(ctx) // First, since our own QPs would look like a job's.
 	}
@@ -138,15 +166,21 @@ func (s *session) test(ctx context.Context) {
 	rails := lists.Filter(s.Rails(), func(t *trial) bool {
 		return loads && t.Carries && t.Failure == nil && !t.Busy(local) && !t.Busy(remote)
 	})
+	if s.Soak > 0 {
+		s.soakRails(ctx, rails)
+		return
+	}
 	for _, t := range rails {
 		if !s.stopped() {
 			s.testRail(ctx, t)
 		}
 	}
+	s.sweepRails(ctx, rails)
 	// A rail that loses packets has its cause, and each more run would only wait out more time-outs.
 	rails = slices.DeleteFunc(rails, (*trial).Lossy)
 	for _, t := range rails {
 		s.repeatSlow(ctx, t)
+		s.repeatRegressed(ctx, t)
 	}
 	for _, memory := range s.Memories() {
 		s.testTogether(ctx, lists.Filter(rails, func(t *trial) bool { return !t.SharesPort && s.canTest(t, memory) }), memory)
@@ -204,8 +238,8 @@ func (s *session) canTest(t *trial, memory probe.Memory) bool {
 	return !s.stopped() && t.Failure == nil && (memory == probe.HostMemory || t.GPUFailure == nil && t.GPUs[local] != nil)
 }
 
-func (s *session) testRail(ctx context.Context, t *trial) {
-	s.loading = t
+// prepareRail reads the counters, and picks the GPUs.
+func (s *session) prepareRail(ctx context.Context, t *trial) {
 	s.askBoth(t, func(at int, request wire.PortRequest) (err error) {
 		t.Before[at], err = wire.State.Ask(ctx, s.peers[at], request)
 		return err
@@ -213,38 +247,27 @@ func (s *session) testRail(ctx context.Context, t *trial) {
 	if !s.stopped() && s.Memory != probe.HostMemory {
 		s.chooseGPUs(t)
 	}
+}
+
+func (s *session) testRail(ctx context.Context, t *trial) {
+	s.loading = t
+	s.prepareRail(ctx, t)
 	for _, memory := range s.Memories() {
 		for _, sends := range s.directions() {
 			if s.Bandwidth && s.canTest(t, memory) {
 				s.measure(ctx, []*trial{t}, load{memory: memory, sends: sends, sizes: s.sizes(defaultSize)})
 			}
 		}
-		if s.Latency && s.canTest(t, memory) {
-			s.measureLatency(ctx, t, memory)
+		// NCCL reads GPU memory to flush what it has received.
+		if memory == probe.GPUMemory && s.Bandwidth && s.Op != probe.OpRead && !s.TooOldToRead && s.canTest(t, memory) {
+			read := load{memory: memory, sends: [2]bool{remote: true}, sizes: []int{cmp.Or(s.Size, defaultSize)}, gpuRead: true}
+			s.measure(ctx, []*trial{t}, read)
 		}
+		s.testLatency(ctx, t, memory)
 	}
 	if !s.stopped() {
 		t.Finished = true
 		s.askStateAfter(ctx, t)
-	}
-}
-
-// repeatSlow runs what looked slow again. If one QP stays slow, it tries several, since not every NIC fills its link with one.
-func (s *session) repeatSlow(ctx context.Context, t *trial) {
-	const several = 8
-	slow := func(r *pairrun.Reading) bool {
-		return s.canTest(t, r.Memory) && r.GbpsWhileUp() < s.PassMark(t, r).Gbps
-	}
-	for _, first := range t.Judged(false) {
-		again := load{memory: first.Memory, sizes: []int{first.Size}, sends: [2]bool{first.Duplex, first.Duplex}, repeats: true}
-		again.sends[first.Sender] = true
-		if first.Other == nil && slow(first) {
-			s.measure(ctx, []*trial{t}, again)
-		}
-		again.qps = min(several, wire.MaxQueued/max(s.TxDepth, s.PostList, 1))
-		if len(first.Flows) == 1 && again.qps > 1 && s.MinGbps == 0 && slices.Contains(t.Judged(false), first) && slow(first) {
-			s.measure(ctx, []*trial{t}, again)
-		}
 	}
 }
 

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
+	"slices"
 	"time"
 
 	"fabricprobe/pcie"
+	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 )
@@ -19,6 +22,7 @@ var (
 	Connect  = Op[ConnectRequest, Nothing]{"connect", stepLimit}
 	Tune     = Op[TuneRequest, TuneReply]{"tune", runLimit}
 	Write    = Op[WriteRequest, WriteReply]{"write", runLimit}
+	Fill     = Op[FillRequest, Nothing]{"fill", stepLimit}
 	Check    = Op[CheckRequest, pairrun.Damage]{"check", stepLimit}
 	PingPong = Op[PingPongRequest, PingPongReply]{"ping-pong", runLimit}
 	Close    = Op[Lane, Nothing]{"close", stepLimit}
@@ -40,6 +44,10 @@ type Share struct {
 	Of    int `json:"of"`
 }
 
+func (s Share) validate() error {
+	return cmp.Or(Within("CPU shares", s.Of, 0, MaxLanes), Within("CPU share", s.Index, 0, max(s.Of-1, 0)))
+}
+
 // OpenRequest makes a lane.
 type OpenRequest struct {
 	Lane
@@ -58,16 +66,23 @@ type OpenRequest struct {
 	GPU pcie.Address `json:"gpu,omitempty"`
 	// ReleaseGPU has the worker let go of the GPU when the lane closes, so that another can have its turn.
 	ReleaseGPU bool `json:"release_gpu,omitempty"`
+	// Op is how the data moves, and is empty for writes. For reads, the lane that Receives runs the loop.
+	Op probe.Op `json:"op,omitempty"`
+	// ReceiverCPUs is for the loop that takes sends, which runs from connect to close.
+	ReceiverCPUs Share `json:"receiver_cpus,omitzero"`
 }
 
 // Validate holds the request to its limits.
 func (r OpenRequest) Validate() error {
+	if !slices.Contains([]probe.Op{"", probe.OpWrite, probe.OpRead, probe.OpSend}, r.Op) {
+		return fmt.Errorf("there is no operation %.20q", r.Op)
+	}
 	return cmp.Or(
 		Within("port", r.Port, 1, rdma.MaxPorts), Within("pkey index", r.PKeyIndex, 0, 1<<16-1),
 		Within("QPs", r.QPs, 1, MaxQPs), Within("depth", r.Depth, 1, MaxDepth), Within("QPs times depth", r.QPs*r.Depth, 1, MaxQueued),
 		Within("inline size", r.Inline, 0, MaxInline), Within("size", r.MaxSize, 1, MaxSize), Within("slots", r.Slots, 1, r.QPs),
 		Within("target buffer", r.TargetBytes(), 1, MaxTargetBytes),
-		Within("CPU shares", r.CPUs.Of, 0, MaxLanes), Within("CPU share", r.CPUs.Index, 0, max(r.CPUs.Of-1, 0)),
+		r.CPUs.validate(), r.ReceiverCPUs.validate(),
 	)
 }
 
@@ -82,11 +97,13 @@ func (r OpenRequest) Bytes() (total int) {
 	return total
 }
 
-// Endpoint is what a peer needs to write to a lane.
+// Endpoint is what a peer needs to write to a lane, or to read from it.
 type Endpoint struct {
 	QPs     []QPAddress `json:"qps"`
 	Address uint64      `json:"address,omitempty"`
 	Key     uint32      `json:"key,omitempty"`
+	// Reads is how many each QP answers at a time.
+	Reads int `json:"reads,omitempty"`
 }
 
 // QPAddress is a QP's number and first packet sequence number.
@@ -117,10 +134,17 @@ type ConnectRequest struct {
 	SL           int        `json:"sl"`
 	MTU          int        `json:"mtu"`
 	Timeout      int        `json:"timeout"`
+	// FlowLabels are dealt out to the QPs in turn.
+	FlowLabels []int `json:"flow_labels,omitempty"`
 }
 
 // Validate holds the request to its limits.
 func (r ConnectRequest) Validate() error {
+	for _, label := range r.FlowLabels {
+		if err := Within("flow label", label, 0, 1<<20-1); err != nil {
+			return err
+		}
+	}
 	return cmp.Or(Within("GID index", r.GIDIndex, 0, 255), Within("traffic class", r.TrafficClass, 0, 255),
 		Within("SL", r.SL, 0, 15), ValidMTU("MTU", r.MTU), Within("QP timeout", r.Timeout, 0, 31))
 }
@@ -180,6 +204,8 @@ type WriteRequest struct {
 	Loop pairrun.Loop `json:"loop"`
 	// Pace is what tuning found, if anything. It lets the loop tell when it was starved of CPU.
 	Pace time.Duration `json:"pace_ns,omitempty"`
+	// Partial asks for what was done even if the loop then fails.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Validate holds the request to its limits.
@@ -188,7 +214,12 @@ func (r WriteRequest) Validate() error {
 }
 
 // WriteReply is what the bandwidth loop did.
-type WriteReply struct{ pairrun.Transfer }
+type WriteReply struct {
+	pairrun.Transfer
+	// Fault is what ended a Partial run, and Silent how long nothing had completed by then.
+	Fault  *facts.Fault  `json:"fault,omitempty"`
+	Silent time.Duration `json:"silent_ns,omitempty"`
+}
 
 // Validate keeps a reply from making a rate infinite.
 func (r WriteReply) Validate() error {
@@ -197,7 +228,20 @@ func (r WriteReply) Validate() error {
 			return errors.New("a QP's time lies outside the run")
 		}
 	}
-	return cmp.Or(Within("the number of QPs", len(r.Flows), 1, MaxQPs), Within("the time starved", r.Starved, 0, r.Elapsed-1))
+	for _, outage := range r.Outages {
+		if min(outage.At, outage.Length) < 0 || max(outage.At, outage.Length) > runLimit {
+			return errors.New("an outage lies outside the run")
+		}
+	}
+	return cmp.Or(Within("the number of QPs", len(r.Flows), 1, MaxQPs), Within("the time starved", r.Starved, 0, r.Elapsed-1),
+		Within("the silence", r.Silent, 0, runLimit))
+}
+
+// FillRequest puts a payload in a lane's source, for the peer to read.
+type FillRequest struct {
+	Lane
+	Size int    `json:"size"`
+	Seed uint64 `json:"seed,string"`
 }
 
 // CheckRequest holds a lane's target against what the peer's Write should have left there.

@@ -23,7 +23,8 @@ const (
 	MaxCount        = 1_000_000_000_000
 	// MaxDuration bounds one measurement, and MaxSession all of a caller's together.
 	MaxDuration = 10 * time.Minute
-	MaxSession  = 12 * time.Hour
+	MaxSession  = MaxSoak + 12*time.Hour
+	MaxSoak     = 7 * 24 * time.Hour
 	// MinStallLimit and MaxStallLimit bound how long a wait may go without progress.
 	MinStallLimit = time.Second
 	MaxStallLimit = 2 * time.Minute

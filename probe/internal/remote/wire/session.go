@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"fabricprobe/probe/internal/facts"
@@ -26,7 +27,36 @@ var (
 	Facts = Op[Nothing, json.RawMessage]{"facts", stepLimit}
 	Usage = Op[PortRequest, rdma.Usage]{"usage", stepLimit}
 	State = Op[PortRequest, pairrun.PortState]{"state", stepLimit}
+	// Features is unsupported by the first release, which has none.
+	Features = Op[Nothing, FeatureList]{"features", stepLimit}
 )
+
+// Feature is something that a build can do, and that an older one would ignore in silence.
+type Feature string
+
+// The features.
+const (
+	// FeatureOps is lanes for reads and sends, and FeatureRoutes the route sweep with its flow labels.
+	FeatureOps    Feature = "ops"
+	FeatureRoutes Feature = "routes"
+	// FeatureLongSessions is a session of more than 12 hours.
+	FeatureLongSessions Feature = "long-sessions"
+	// FeatureFleetLoad is a rank that takes all of pair's settings, and lends its NICs to a pattern.
+	FeatureFleetLoad Feature = "fleet-load"
+)
+
+// FeatureList is what a build has.
+type FeatureList struct {
+	Features []Feature `json:"features,omitempty"`
+}
+
+// Has reports whether the feature is on the list.
+func (l FeatureList) Has(feature Feature) bool { return slices.Contains(l.Features, feature) }
+
+// OwnFeatures returns this build's.
+func OwnFeatures() FeatureList {
+	return FeatureList{[]Feature{FeatureOps, FeatureRoutes, FeatureLongSessions, FeatureFleetLoad}}
+}
 
 // Versions is the range of protocol versions that a build offers.
 type Versions struct {

@@ -35,6 +35,9 @@ func (b *builder) pair(r *probe.Report) {
 		b.section("Readings", fmt.Sprintf("All %d working rails at once", working)).Folded = len(total.Bandwidth) > readingsUnfolded
 		b.bandwidth(total, Good)
 	}
+	for _, link := range rails {
+		b.soak(fmt.Sprintf("Soak of rail %d: %s", *link.Rail, linkName(link)), link.Soak, orZero(soakCeiling(link)))
+	}
 }
 
 // FirstFault returns the rule of a link's first fault that is more than a remark. A link whose status is ok may have one.
@@ -145,6 +148,9 @@ func (b *builder) rail(link probe.Link, oneOfSeveral bool) {
 	}
 	if places := joinNonEmpty("; ", b.endPlace(link.Local), b.endPlace(link.Remote)); places != "" {
 		rows = append(rows, labelled("ran on   ", places))
+	}
+	if link.Routes != nil {
+		rows = append(rows, labelled("routes   ", routesTally(link.Routes)))
 	}
 	b.table(Labelled, rows)
 	link.Bandwidth = lists.Filter(link.Bandwidth, func(reading probe.Bandwidth) bool { return !reading.AllRails || b.onPage() })

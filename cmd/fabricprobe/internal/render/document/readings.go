@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -13,7 +14,15 @@ import (
 
 // seriesName is the same for the readings of a link that differ only in size.
 func seriesName(b probe.Bandwidth) string {
-	return fmt.Sprintf("%s, %s memory", b.Direction, b.Memory.Name()) + when(b.AllRails, ", all rails loaded")
+	return fmt.Sprintf("%s, %s memory", way(b, probe.OpWrite), b.Memory.Name()) + when(b.AllRails, ", all rails loaded")
+}
+
+// OpOf allows for the reports of releases that had only writes.
+func OpOf(b probe.Bandwidth) probe.Op { return cmp.Or(b.Op, probe.OpWrite) }
+
+// way is a reading's direction, with its operation unless that goes without saying.
+func way(b probe.Bandwidth, understood probe.Op) string {
+	return string(b.Direction) + when(OpOf(b) != understood, " by "+string(OpOf(b)))
 }
 
 // ceilingOf is the most that a reading could be, which is twice the link's for both directions at once.
@@ -34,7 +43,8 @@ func headlineRate(link probe.Link) float64 {
 	alone := slices.ContainsFunc(link.Bandwidth, func(b probe.Bandwidth) bool { return !b.AllRails })
 	var chosen probe.Bandwidth
 	for _, b := range link.Bandwidth {
-		if b.Direction != probe.Both && b.AllRails != alone && (b.Size > chosen.Size || b.Size == chosen.Size && b.Gbps < chosen.Gbps) {
+		fits := b.Direction != probe.Both && b.AllRails != alone && b.Op == link.Bandwidth[0].Op
+		if fits && (b.Size > chosen.Size || b.Size == chosen.Size && b.Gbps < chosen.Gbps) {
 			chosen = b
 		}
 	}
@@ -53,7 +63,7 @@ func addUp(rails []probe.Link) (sum probe.Link, working int) {
 			})
 			if i < 0 {
 				i = len(sum.Bandwidth)
-				sum.Bandwidth = append(sum.Bandwidth, probe.Bandwidth{Memory: b.Memory, Direction: b.Direction, Size: b.Size})
+				sum.Bandwidth = append(sum.Bandwidth, probe.Bandwidth{Op: b.Op, Memory: b.Memory, Direction: b.Direction, Size: b.Size})
 			}
 			total := &sum.Bandwidth[i]
 			total.Gbps, total.Mpps, total.QPs = total.Gbps+b.Gbps, total.Mpps+b.Mpps, total.QPs+b.QPs
@@ -84,17 +94,17 @@ func (b *builder) bandwidth(link probe.Link, tone Tone) {
 	}
 	var rows, spreads []row
 	for _, reading := range link.Bandwidth {
-		slowest := ""
+		slowest, op := "", OpOf(link.Bandwidth[0])
 		if perQP := slices.Sorted(slices.Values(reading.PerQPGbps)); len(perQP) > 1 {
 			slowest = prose.Rate(perQP[0])
 			if reading.Direction != probe.Both && !b.onPage() {
 				spreads = append(spreads, labelled("per QP   ", fmt.Sprintf("%s, %s: lowest %s (QP %d), median %s, highest %s",
-					reading.Direction, reading.Memory.Name(), slowest, slices.Index(reading.PerQPGbps, perQP[0]),
+					way(reading, op), reading.Memory.Name(), slowest, slices.Index(reading.PerQPGbps, perQP[0]),
 					prose.Rate(perQP[len(perQP)/2]), prose.Rate(perQP[len(perQP)-1]))))
 			}
 		}
 		rows = append(rows, row{
-			left("write", reading.Direction), left("memory", reading.Memory.Name()), right("size", size(reading.Size)),
+			left(string(op), way(reading, op)), left("memory", reading.Memory.Name()), right("size", size(reading.Size)),
 			right("QPs", reading.QPs), right("bandwidth", toned(Strong, prose.Rate(reading.Gbps))),
 			right("ceiling", ofCeiling(reading.Gbps, ceilingOf(link, reading), tone)), right("messages", messageRate(reading.Mpps)),
 			right("slowest QP", slowest).pageOnly(), left("loop", loopFlags(reading)),
@@ -147,17 +157,26 @@ func (b *builder) latency(readings []probe.Latency) {
 	micros := func(title string, us float64) field { return right(title, prose.Figure(us)+" µs") }
 	b.table(Grid, lists.Map(readings, func(l probe.Latency) row {
 		return row{
-			left("latency", "half trip"), left("memory", l.Memory.Name()), right("size", size(l.Size)), micros("min", l.MinUs),
+			left("latency", cmp.Or(when(l.Load != nil, "under load"), "half trip")),
+			left("memory", l.Memory.Name()), right("size", size(l.Size)), micros("min", l.MinUs),
 			micros("p50", l.P50Us), micros("p99", l.P99Us), micros("p99.9", l.P999Us), micros("max", l.MaxUs), right("samples", l.Samples),
 		}
 	}))
+	var loaded []row
+	for _, l := range readings {
+		if l.Load != nil && l.Load.IdleP50Us > 0 {
+			loaded = append(loaded, labelled("loaded   ", fmt.Sprintf("beside %s in %s memory, the median is %s times the idle one",
+				prose.Rate(l.Load.Gbps), l.Memory.Name(), prose.Figure(l.P50Us/l.Load.IdleP50Us))))
+		}
+	}
+	b.table(Labelled, loaded)
 }
 
-// Chart is quantities over message sizes.
+// Chart is quantities over message sizes, or with OverTime, over seconds.
 type Chart struct {
-	Title, Unit string
-	Logarithmic bool
-	Curves      []Curve
+	Title, Unit           string
+	Logarithmic, OverTime bool
+	Curves                []Curve
 }
 
 // Curve is one quantity. Its Ceiling is 0 if there is none.
@@ -167,9 +186,9 @@ type Curve struct {
 	Samples []Sample
 }
 
-// Sample is the value at one message size.
+// Sample is the value at one message size, or time.
 type Sample struct {
-	Size  int
+	At    int
 	Value float64
 }
 
@@ -186,7 +205,7 @@ func (b *builder) charts(total probe.Link, rails []probe.Link) {
 // chartsOfSweeps adds those charts in which some curve has two sizes.
 func (b *builder) chartsOfSweeps(topic string, charts []Chart) {
 	isSweep := func(c Curve) bool {
-		return slices.ContainsFunc(c.Samples, func(s Sample) bool { return s.Size != c.Samples[0].Size })
+		return slices.ContainsFunc(c.Samples, func(s Sample) bool { return s.At != c.Samples[0].At })
 	}
 	if sweeps := lists.Filter(charts, func(c Chart) bool { return slices.ContainsFunc(c.Curves, isSweep) }); len(sweeps) > 0 {
 		b.section(topic, "")
@@ -204,7 +223,8 @@ func bandwidthChart(title string, link probe.Link) Chart {
 
 func latencyChart(title string, readings []probe.Latency) Chart {
 	chart := Chart{Title: title, Unit: "µs", Logarithmic: true}
-	for _, series := range lists.GroupBy(readings, func(l probe.Latency) probe.Memory { return l.Memory }) {
+	idle := lists.Filter(readings, func(l probe.Latency) bool { return l.Load == nil })
+	for _, series := range lists.GroupBy(idle, func(l probe.Latency) probe.Memory { return l.Memory }) {
 		memory := series[0].Memory.Name() + " memory"
 		medians := lists.Map(series, func(l probe.Latency) Sample { return Sample{l.Size, l.P50Us} })
 		tails := lists.Map(series, func(l probe.Latency) Sample { return Sample{l.Size, l.P99Us} })

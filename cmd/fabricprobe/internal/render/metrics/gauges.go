@@ -145,18 +145,40 @@ func addLinks(s *set, r *probe.Report) {
 		for _, b := range link.Bandwidth {
 			reading := l.and("memory", string(b.Memory), "direction", string(b.Direction),
 				"size", fmt.Sprint(b.Size), "qps", fmt.Sprint(b.QPs), "all_rails", fmt.Sprint(b.AllRails))
-			s.rate(gauge{"link_bandwidth_bytes_per_second", "The measured payload rate of RDMA writes."}, reading, &b.Gbps)
+			if op := document.OpOf(b); op == probe.OpWrite {
+				s.rate(gauge{"link_bandwidth_bytes_per_second", "The measured payload rate of RDMA writes."}, reading, &b.Gbps)
+			} else {
+				s.rate(gauge{"link_op_bandwidth_bytes_per_second", "The same of reads or sends."}, reading.and("op", string(op)), &b.Gbps)
+			}
 		}
 		for _, reading := range link.Latency {
 			addLatency(s, l.and("memory", string(reading.Memory), "size", fmt.Sprint(reading.Size)), reading)
 		}
+		if routes := link.Routes; routes != nil {
+			flows := gauge{"link_flows", "The flows of a route sweep, by how they fared."}
+			s.put(flows, l.and("status", "ok"), float64(routes.Flows-routes.Failed-routes.Slow))
+			s.put(flows, l.and("status", "slow"), float64(routes.Slow))
+			s.put(flows, l.and("status", "failed"), float64(routes.Failed))
+		}
+		addSoak(s, l, "link", link.Soak)
+	}
+}
+
+func addSoak(s *set, l labels, of string, soak *probe.Soak) {
+	if soak != nil {
+		s.put(gauge{of + "_soak_seconds", "How long the soak lasted."}, l, soak.Seconds)
+		s.put(gauge{of + "_outages", "The times in the soak that nothing got through."}, l, float64(soak.OutageCount))
+		s.put(gauge{of + "_outage_seconds", "How long those lasted together."}, l, soak.DownSeconds)
 	}
 }
 
 func addLatency(s *set, l labels, reading probe.Latency) {
-	names := []string{"min", "p50", "p99", "p999", "max"}
+	names, latency := []string{"min", "p50", "p99", "p999", "max"}, gauge{"link_latency_seconds", "Half the round trip of an RDMA write."}
+	if reading.Load != nil {
+		latency = gauge{"link_loaded_latency_seconds", "Half the round trip of an RDMA write, beside a full load."}
+	}
 	for i, us := range []float64{reading.MinUs, reading.P50Us, reading.P99Us, reading.P999Us, reading.MaxUs} {
-		s.put(gauge{"link_latency_seconds", "Half the round trip of an RDMA write."}, l.and("statistic", names[i]), us/1e6)
+		s.put(latency, l.and("statistic", names[i]), us/1e6)
 	}
 }
 

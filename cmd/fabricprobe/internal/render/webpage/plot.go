@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"fabricprobe/cmd/fabricprobe/internal/render/document"
 	"fabricprobe/internal/prose"
@@ -39,33 +40,66 @@ type line struct {
 	Dots                []mark
 }
 
-// newPlot leaves out what a logarithmic axis cannot hold, and returns nil unless two sizes remain.
+// newPlot leaves out what a logarithmic axis cannot hold, and returns nil unless two samples remain.
 func newPlot(chart document.Chart) *plot {
 	p := &plot{Chart: chart, left: math.Inf(1)}
 	lowest, highest := math.Inf(1), 0.0
 	for i := range p.Curves {
 		curve := &p.Curves[i]
 		curve.Samples = slices.DeleteFunc(curve.Samples, func(s document.Sample) bool {
-			return s.Size < 1 || s.Value < 1e-9 || s.Value > 1e12
+			if p.OverTime { // An outage is a rate of zero.
+				return s.At < 0 || s.At > 1e9 || s.Value < 0 || s.Value > 1e12
+			}
+			return s.At < 1 || s.Value < 1e-9 || s.Value > 1e12
 		})
-		slices.SortStableFunc(curve.Samples, func(a, b document.Sample) int { return a.Size - b.Size })
+		slices.SortStableFunc(curve.Samples, func(a, b document.Sample) int { return a.At - b.At })
 		for _, s := range curve.Samples {
-			p.left, p.right = min(p.left, math.Log2(float64(s.Size))), max(p.right, math.Log2(float64(s.Size)))
+			p.left, p.right = min(p.left, p.place(s)), max(p.right, p.place(s))
 			lowest, highest = min(lowest, s.Value), max(highest, s.Value, min(curve.Ceiling, 1e12))
 		}
 	}
 	if p.right <= p.left {
 		return nil
 	}
-	p.markValues(lowest, highest)
-	step := math.Ceil((p.right - p.left) / sizeLabels)
-	for power := math.Ceil(p.left); power <= p.right; power += step {
-		p.X = append(p.X, mark{X: p.x(power), Label: strings.Replace(prose.Bytes(1<<min(int(power), 62)), "bytes", "B", 1)})
+	p.markValues(lowest, max(highest, 1e-9))
+	if p.OverTime {
+		p.markTimes()
+	} else {
+		p.markSizes()
 	}
 	for _, curve := range p.Curves {
 		p.draw(curve)
 	}
 	return p
+}
+
+// place is where a sample lies on the level axis, before scaling.
+func (p *plot) place(s document.Sample) float64 {
+	if p.OverTime {
+		return float64(s.At)
+	}
+	return math.Log2(float64(s.At))
+}
+
+func (p *plot) markSizes() {
+	step := math.Ceil((p.right - p.left) / sizeLabels)
+	for power := math.Ceil(p.left); power <= p.right; power += step {
+		p.X = append(p.X, mark{X: p.x(power), Label: strings.Replace(prose.Bytes(1<<min(int(power), 62)), "bytes", "B", 1)})
+	}
+}
+
+func (p *plot) markTimes() {
+	unit, name := 1.0, "s"
+	switch {
+	case p.right > 5*3600:
+		unit, name = 3600, "h"
+	case p.right > 5*60:
+		unit, name = 60, "min"
+	}
+	step := max(roundStep(p.right/unit/sizeLabels), 1)
+	for count := math.Ceil(p.left/unit/step) * step; count*unit <= p.right; count += step {
+		p.X = append(p.X, mark{X: p.x(count * unit), Label: fmt.Sprintf("%.0f %s", count, name)})
+	}
 }
 
 // markValues scales the upright axis to round numbers.
@@ -108,8 +142,11 @@ func (p *plot) draw(curve document.Curve) {
 	drawn := line{Name: curve.Name, Class: fmt.Sprint("curve", len(p.Lines)%curveColours)}
 	var points []string
 	for _, s := range curve.Samples {
-		label := fmt.Sprintf("%s, %s: %s %s", curve.Name, prose.Bytes(int64(s.Size)), prose.Figure(s.Value), p.Unit)
-		dot := mark{p.x(math.Log2(float64(s.Size))), p.y(s.Value), label}
+		at := prose.Bytes(int64(s.At))
+		if p.OverTime {
+			at = (time.Duration(s.At) * time.Second).String()
+		}
+		dot := mark{p.x(p.place(s)), p.y(s.Value), fmt.Sprintf("%s, %s: %s %s", curve.Name, at, prose.Figure(s.Value), p.Unit)}
 		drawn.Dots, points = append(drawn.Dots, dot), append(points, fmt.Sprintf("%g,%g", dot.X, dot.Y))
 	}
 	drawn.Points = strings.Join(points, " ")
@@ -120,8 +157,8 @@ func (p *plot) draw(curve document.Curve) {
 	}
 }
 
-func (p *plot) x(power float64) float64 {
-	return prose.Tenths(plotLeft + (power-p.left)/(p.right-p.left)*(plotRight-plotLeft))
+func (p *plot) x(place float64) float64 {
+	return prose.Tenths(plotLeft + (place-p.left)/(p.right-p.left)*(plotRight-plotLeft))
 }
 
 func (p *plot) y(value float64) float64 {
