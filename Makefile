@@ -44,7 +44,7 @@ JOBS = $(shell echo $$(($$(nproc) + 1)))
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: all compiler build stage install uninstall dist run check test test-release soak bench test-gpu lint clean help
+.PHONY: all compiler build stage install uninstall dist image run check test test-release soak bench test-gpu lint clean help
 
 all: build stage ## the binary, man pages and all else that install copies
 
@@ -77,6 +77,10 @@ uninstall: ## remove what install put under PREFIX
 dist: stage ## a tarball, a .deb and an .rpm in dist/ for each of ARCHS; needs micromamba
 	deploy/package/dist $(STAGE) "$(call absolute,$(DIST))" '$(VERSION)' '$(STAMP)' $(ARCHS)
 
+image: compiler ## an OCI archive in dist/ for each of ARCHS; needs micromamba
+	@.ci/install image
+	deploy/package/image "$(call absolute,$(DIST))" '$(VERSION)' '$(STAMP)' $(ARCHS)
+
 run: build ## probe this machine, then run a pair test: on a local RDMA port, else between two lab guests
 	$(BINARY) node || [ $$? = 1 ]
 	@if grep -qsx '4: ACTIVE' /sys/class/infiniband/*/ports/*/state; then \
@@ -86,24 +90,24 @@ run: build ## probe this machine, then run a pair test: on a local RDMA port, el
 	fi
 
 check: build ## the quick tests
-	@.ci/install $(filter-out lab lab-% release generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out lab lab-% release image generate,$(PACKAGE_LISTS))
 	@$(call tests,-timeout 10m -p $(JOBS) ./...)
 
 test: build ## those and the slow ones, the lab's too
-	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
 	@group() { $(GO_TEST) -tags lab -timeout 30m "$$@"; }; \
 		{ group -p $(JOBS) $(TOGETHER) && group -p 1 $(ALONE); } | $(call tally)
 
 test-release: build ## build the releases, and install and use them in each way that the manual gives
-	@.ci/install lab release
+	@.ci/install lab release image
 	@$(call tests,-tags release -timeout 30m ./test/release)
 
 soak: build ## long repeats
-	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags soak -p 1 -timeout 3h $(call tagged,soak,.))
 
 bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of test/bench
-	@.ci/install $(filter-out release generate,$(PACKAGE_LISTS))
+	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags bench -p 1 -timeout 1h $(call tagged,bench,./test/bench/$(AREA)),-v)
 
 # The test binary is kept, so that it can be copied with bin/fabricprobe to a GPU machine that has no Go.
