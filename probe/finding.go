@@ -30,6 +30,8 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	// Host is the node that the finding is about. Report.Settle fills in the report's own.
 	Host string `json:"host"`
+	// Pod is the Kubernetes pod from which Host was seen, as NAMESPACE/NAME or NAME.
+	Pod string `json:"pod,omitempty"`
 	// Subjects are the parts to blame: full PCI addresses, ports (mlx5_0:1), variable names or "rank N".
 	Subjects []string `json:"subjects"`
 	Summary  string   `json:"summary"`

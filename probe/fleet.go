@@ -9,7 +9,7 @@ type Allocation struct {
 
 // Fleet is what became of each node of an allocation.
 type Fleet struct {
-	// Launcher is "slurm", "openmpi", "mpich" or "torchrun".
+	// Launcher is "slurm", "openmpi", "mpich", "torchrun", "indexed-job", "jobset", "kubeflow" or "leaderworkerset".
 	Launcher string `json:"launcher"`
 	// Rounds counts the rounds of disjoint pairs, and Tests the pair tests that gave a result.
 	Rounds int `json:"rounds"`
@@ -18,7 +18,7 @@ type Fleet struct {
 	Nodes []FleetNode `json:"nodes"`
 	// Exclude is the bad and the missing nodes as a Slurm hostlist.
 	Exclude string `json:"exclude,omitempty"`
-	// Drain holds the scontrol commands that would drain them.
+	// Drain holds the scontrol commands that would drain them, or the kubectl command that would cordon them.
 	Drain []string `json:"drain,omitempty"`
 }
 
@@ -44,7 +44,9 @@ const (
 type FleetNode struct {
 	Rank int `json:"rank"`
 	// Host is the launcher's name for the node, or "rank N" for a missing one that it does not name.
-	Host   string   `json:"host"`
+	Host string `json:"host"`
+	// Pod is the Kubernetes pod that tested it.
+	Pod    string   `json:"pod,omitempty"`
 	Status Standing `json:"status"`
 	// Rules names the findings that make the node bad or missing.
 	Rules []string `json:"rules,omitempty"`

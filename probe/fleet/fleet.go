@@ -46,7 +46,7 @@ const (
 type Options struct {
 	// Secret must have at least 32 characters, and be the same on every rank.
 	Secret string
-	// Coordinator is rank 0's [HOST][:PORT]. Slurm and torchrun name the host themselves.
+	// Coordinator is rank 0's [HOST][:PORT]. Slurm, torchrun and Kubeflow name the host themselves.
 	Coordinator string
 	// JoinWait is DefaultJoinWait if zero.
 	JoinWait time.Duration
@@ -213,7 +213,7 @@ func (o Options) newReporter(place launcher.Place) *reporter {
 
 func (r *reporter) inspect(n *fleetrun.Node, read *facts.Node, slots map[string]string) {
 	o, fabric := r.options, read.FabricOrDefault(r.options.Fabric)
-	n.Profile = profile.New(read, fabric)
+	n.Profile, n.Pod = profile.New(read, fabric), read.Host.Pod
 	n.SetPorts(describe.FleetPorts(fabric, slots))
 	known := check.Facts{Node: read, Fabric: fabric, Profile: n.Profile, ExpectGPUs: o.ExpectGPUs, ExpectPorts: o.ExpectPorts}
 	check.Run(&known, suite.Node, diffcheck.Expected).AddTo(&n.Probe)

@@ -7,8 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"path"
 	"strconv"
 	"time"
 
@@ -27,6 +27,7 @@ import (
 	"fabricprobe/probe/internal/measure/job"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/portwatch"
+	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -155,8 +156,11 @@ func (o Options) start(ctx context.Context) (*portwatch.Watcher, error) {
 	if o.Interval != 0 && o.Interval < minInterval {
 		return nil, fmt.Errorf("--interval %v is under the limit of %v", o.Interval, minInterval)
 	}
-	root := cmp.Or(o.From, "/")
-	if info, err := os.Stat(path.Join(root, "sys")); o.From != "" && (err != nil || !info.IsDir()) {
+	root := local.Files()
+	if o.From != "" {
+		root = os.DirFS(o.From)
+	}
+	if info, err := fs.Stat(root, "sys"); o.From != "" && (err != nil || !info.IsDir()) {
 		return nil, fmt.Errorf("--from %s is no folder that holds sys/; to compare two saved sources, add --since", root)
 	}
 	node, err := o.read(ctx)

@@ -35,7 +35,8 @@ func Explain(ctx context.Context, options Options) (*probe.Report, error) {
 
 func judge(found *evidence.Evidence) *probe.Report {
 	const skippedShown = 3
-	verdict := jobcheck.Judge(&check.Facts{Log: found.Log, LogNodes: found.Nodes})
+	known := &check.Facts{Log: found.Log, LogNodes: found.Nodes}
+	verdict := jobcheck.Judge(known)
 	report := probe.NewReport("why", "")
 	verdict.AddTo(report)
 	for _, reason := range found.Log.Unread {
@@ -51,7 +52,7 @@ func judge(found *evidence.Evidence) *probe.Report {
 		report.Notes = append(report.Notes, describe.ListingNotes(found.Nodes[0])...)
 	}
 	report.Diagnosis = probe.Diagnosis{
-		Cause: verdict.Cause, Next: append([]string{}, verdict.Next...), NextHost: verdict.NextOn,
+		Cause: verdict.Cause, Next: append([]string{}, known.NextInPods(verdict.Next)...), NextHost: verdict.NextOn,
 		Read:     lists.Map(found.Log.Read, func(r joblog.Reading) probe.Reading { return probe.Reading(r) }),
 		Timeline: describe.Timeline(found.Log, verdict.Cause, verdict.First),
 	}

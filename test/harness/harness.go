@@ -16,6 +16,9 @@ import (
 // NoCaptures is the reason a test gives for skipping when the captures folder is absent.
 const NoCaptures = "the captures folder is absent (set FABRICPROBE_CAPTURES)"
 
+// The tests expect a host's names and fixes, even where they themselves run in a pod.
+func init() { _ = os.Setenv("KUBERNETES_SERVICE_HOST", "") }
+
 // Root returns the project's top folder.
 func Root(tb testing.TB) string {
 	tb.Helper()

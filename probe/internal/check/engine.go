@@ -74,7 +74,7 @@ func (g *Group[V]) Judge(selection Selection, facts *Facts) (result *Result, vie
 	if g.Merge != nil {
 		pass.result.Merge(func(same []Finding) Finding { return g.Merge(view, same) })
 	}
-	return pass.result, view
+	return pass.result.InPods(facts), view
 }
 
 func (g *Group[V]) run(selection Selection, facts *Facts) *Result {

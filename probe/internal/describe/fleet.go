@@ -74,12 +74,15 @@ func Fleet(run *fleetrun.Run, failures map[string][]string) *probe.Fleet {
 	fleet.Drain = lists.Map(slices.Sorted(maps.Keys(byReason)), func(reason string) string {
 		return prose.Command("scontrol update NodeName=%s State=DRAIN Reason=%s", hostlist.Compress(byReason[reason]), reason)
 	})
+	if slices.ContainsFunc(run.Nodes, func(n *fleetrun.Node) bool { return n.Pod.Schedules() }) {
+		fleet.Drain = cordon(run.Nodes, bad)
+	}
 	return fleet
 }
 
 func fleetNode(run *fleetrun.Run, i int, rules []string) probe.FleetNode {
 	n := run.Nodes[i]
-	entry := probe.FleetNode{Rank: n.Rank, Host: n.Name, Rules: rules, Ports: make([]probe.FleetPort, len(n.Ports))}
+	entry := probe.FleetNode{Rank: n.Rank, Host: n.Name, Pod: n.Pod.ID(), Rules: rules, Ports: make([]probe.FleetPort, len(n.Ports))}
 	for at, port := range n.Ports {
 		entry.Ports[at] = port.FleetPort
 		if index := slices.Index(n.Active, port); run.Verdict != nil && index >= 0 && index < len(run.Verdict.Ports[i]) {

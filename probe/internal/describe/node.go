@@ -123,6 +123,7 @@ func describeSpace(space *gpuinfo.Space) *probe.GPUSpace {
 
 // Notes say what was picked and assumed in judging a node.
 func Notes(node *facts.Node, fabric facts.Fabric) (notes []string) {
+	notes = podNotes(node, fabric)
 	if job := node.Job(); job != nil {
 		notes = append(notes, fmt.Sprintf("Devices, GIDs, libraries and limits are as process %d (%s) sees them.", job.PID, job.Command))
 	}

@@ -45,6 +45,9 @@ type Host struct {
 	NCCLConf []string `json:"nccl_conf,omitempty"`
 	// HiddenNCCLConf is the same of the host's file, where the facts are those of a job in a container that has none.
 	HiddenNCCLConf []string `json:"hidden_nccl_conf,omitempty"`
+
+	// Pod is set if the machine was read from inside one.
+	Pod *Pod `json:"pod,omitempty"`
 }
 
 // NCCLSetting returns what /etc/nccl.conf sets a variable to. Its first line wins, as in NCCL.

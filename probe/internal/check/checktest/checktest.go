@@ -46,6 +46,7 @@ func Want(t testing.TB, result *check.Result, want ...string) {
 		if Drastic(f.Finding) && !pointsAtHardware.MatchString(f.Rule) {
 			t.Errorf("%s is no evidence against a node, and its fix is %q", f.Rule, f.Fix)
 		}
+		wantKubernetesFix(t, f)
 		if !result.Ran.Has(f.Rule) {
 			t.Errorf("%s is raised by a check that does not list it", f.Rule)
 		}

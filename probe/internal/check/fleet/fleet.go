@@ -39,7 +39,8 @@ func newJudge(pass *check.Pass) judge { return judge{pass, pass.Fleet} }
 // A finding's Nodes are those that it blames. failures lists for each node's name the rules that make it bad.
 func Judge(run *fleetrun.Run, differences *check.Result) (result *check.Result, failures map[string][]string) {
 	known, failures := &check.Facts{Fleet: run}, map[string][]string{}
-	result = check.Run(known, rounds).Append(foldPairTests(run), check.Run(known, ranks), foldNodeProbes(run), foldDiff(run, differences))
+	result = check.Run(known, rounds).
+		Append(foldPairTests(run).InPods(known), check.Run(known, ranks), foldNodeProbes(run), foldDiff(run, differences))
 	for _, f := range result.Findings {
 		if f.Severity == probe.Fail && !run.Accepts(f.Rule, f.Subjects...) {
 			for _, name := range f.Nodes {

@@ -20,7 +20,7 @@ var (
 		Name:  "rdma.memlock",
 		Title: "jobs may lock too little memory",
 		Checks: "Reads the limits of slurmd and of the user who ran the command (before sudo), or of the process named by --pid. " +
-			"Warns under 1 GiB. Fails at 64 MiB or less for slurmd or a job. A process with CAP_IPC_LOCK has no limit.",
+			"Warns under 1 GiB. Fails at 64 MiB or less for slurmd, a job or a pod. A process with CAP_IPC_LOCK has no limit.",
 		Why: "Queues and registered buffers are locked memory. ibv_reg_mr and ibv_create_cq fail with ENOMEM inside the job, while the " +
 			"same test passes as root.",
 		Fix: "Set LimitMEMLOCK=infinity for slurmd, since services ignore limits.conf. For logins use limits.conf, and for containers " +
@@ -57,7 +57,8 @@ func (j judge) memlock() {
 			continue
 		}
 		severity := probe.Warn
-		if process.Role != facts.RoleUser && process.Memlock <= hopelessMemlock {
+		inPod := process.Role == facts.RoleUser && j.Node.Host.Pod.Schedules()
+		if (process.Role != facts.RoleUser || inPod) && process.Memlock <= hopelessMemlock {
 			severity = probe.Fail
 		}
 		hard := "unlimited"
@@ -65,6 +66,9 @@ func (j judge) memlock() {
 			hard = prose.Bytes(process.MemlockHard)
 		}
 		subject, who, fix := memlockOwner(process)
+		if inPod {
+			subject, who = "job", "The pod"
+		}
 		evidence := fmt.Sprintf("Process %d (%s) has a soft limit of %s, and a hard one of %s.",
 			process.PID, process.Command, prose.Bytes(process.Memlock), hard)
 		summary := fmt.Sprintf("%s may lock only %s of memory, too little for RDMA buffers.", who, prose.Bytes(process.Memlock))
@@ -107,8 +111,8 @@ func (j judge) access() {
 		j.Skip(NoAccess, access.LibraryError)
 	}
 	// A scheduler may give a job only the NICs beside its GPUs.
-	severity := probe.Fail
-	if j.Node.Job() != nil && slices.ContainsFunc(j.Fabric.Active(), func(p facts.Port) bool { return !j.Node.Blocked(p.Device.Name) }) {
+	severity, isJob := probe.Fail, j.Node.Job() != nil || j.Node.Host.Pod.Schedules()
+	if isJob && slices.ContainsFunc(j.Fabric.Active(), func(p facts.Port) bool { return !j.Node.Blocked(p.Device.Name) }) {
 		severity = probe.Warn
 	}
 	needed := lists.Filter(access.Blocked, func(b facts.Blocked) bool { return b.Obstacle != facts.NoProvider && j.isNeeded(b.Device) })
@@ -145,6 +149,8 @@ func (j judge) reportBlocked(severity probe.Severity, all []facts.Blocked) {
 	who := "Jobs"
 	if job := j.Node.Job(); job != nil {
 		who = fmt.Sprintf("The job (process %d)", job.PID)
+	} else if j.Node.Host.Pod.Schedules() {
+		who = "The pod"
 	}
 	summary := fmt.Sprintf("%s cannot open %s.", who, prose.List(devices))
 	j.add(NoAccess.Finding(severity, summary, subjects...), evidence, j.accessFix(all[0].Obstacle, devices)...)

@@ -11,6 +11,7 @@ import (
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
+	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/launcher"
@@ -62,6 +63,8 @@ type Node struct {
 	Rank int
 	// Name is unique in the fleet. Host is the one that a scheduler knows, or empty if there is none.
 	Name, Host string
+	// Pod is the one that its rank ran in, or nil.
+	Pod *facts.Pod
 	// Absence is how its rank was lost, and AbsenceRound the round that was under way, or 0.
 	Absence       Absence
 	AbsenceDetail string

@@ -71,6 +71,8 @@ type Log struct {
 	Calls     []Call     `json:"calls,omitempty"`
 	// Versions are those of NCCL.
 	Versions []Version `json:"versions,omitempty"`
+	// Pods holds the hosts that are pods, as `kubectl logs --prefix` names them.
+	Pods map[string]bool `json:"pods,omitempty"`
 
 	Launches   []Launch    `json:"launches,omitempty"`
 	Benchmarks []Benchmark `json:"benchmarks,omitempty"`

@@ -12,7 +12,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"path"
 	"runtime"
 	"strconv"
@@ -25,6 +24,7 @@ import (
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/live"
 	"fabricprobe/probe/internal/measure/pairtest"
+	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
@@ -178,7 +178,6 @@ func (m *Member) handlers(run context.Context) wire.Handlers {
 
 func (m *Member) introduce(offered wire.Versions) introduction {
 	version, _ := offered.Agree()
-	host, _ := os.Hostname()
 	hardware := sha256.New()
 	if m.node != nil {
 		for _, device := range m.node.RDMA {
@@ -189,7 +188,7 @@ func (m *Member) introduce(offered wire.Versions) introduction {
 	}
 	return introduction{
 		Version: version, Rank: m.Place.Rank, Size: m.Place.Size, Job: m.Place.Job,
-		Identity: fleetrun.Identity{Name: cmp.Or(m.Place.Node, host), Hardware: hex.EncodeToString(hardware.Sum(nil))},
+		Identity: fleetrun.Identity{Name: cmp.Or(m.Place.Node, local.Name()), Hardware: hex.EncodeToString(hardware.Sum(nil))},
 	}
 }
 
@@ -201,7 +200,7 @@ func (m *Member) describe(name string) (_ nodeFacts, err error) {
 	}
 	m.node.Name = name
 	m.snapshot, err = source.EncodeSnapshot(m.node)
-	return nodeFacts{Snapshot: m.snapshot, Slots: readSlots(os.DirFS("/")), CPUs: runtime.NumCPU()}, err
+	return nodeFacts{Snapshot: m.snapshot, Slots: readSlots(local.Files()), CPUs: runtime.NumCPU()}, err
 }
 
 // readSlots touches no hardware: a slot's address is the kernel's own record.

@@ -13,12 +13,13 @@ import (
 
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 )
 
 // machine is the running system's files.
-var machine = os.DirFS("/")
+var machine = local.Files()
 
 // Survey asks libibverbs for this node's devices and ports. Whatever fails
 // (a missing library, a device that will not open, a call that is stuck) is a Fault in the result.
@@ -35,9 +36,8 @@ func (a *Agent) Survey(ctx context.Context) facts.VerbsInventory {
 }
 
 func (a *Agent) survey(ctx context.Context) facts.VerbsInventory {
-	host, _ := os.Hostname()
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	inventory := facts.VerbsInventory{Host: host, Kernel: strings.TrimSpace(string(bootID))}
+	inventory := facts.VerbsInventory{Host: local.Name(), Kernel: strings.TrimSpace(string(bootID))}
 
 	shared, err := a.workerFor(surveyor)
 	var names []string

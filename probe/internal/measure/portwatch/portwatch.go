@@ -4,7 +4,6 @@ package portwatch
 import (
 	"context"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -39,9 +38,9 @@ type Watcher struct {
 }
 
 // Start takes the first reading of the node whose sys/ is in root.
-func Start(ctx context.Context, root string, node *facts.Node, fabric facts.Fabric) *Watcher {
+func Start(ctx context.Context, root fs.FS, node *facts.Node, fabric facts.Fabric) *Watcher {
 	// The last reading comes after ctx has ended.
-	w := &Watcher{Node: node, Fabric: fabric, files: guardfs.New(context.WithoutCancel(ctx), os.DirFS(root), readTimeout)}
+	w := &Watcher{Node: node, Fabric: fabric, files: guardfs.New(context.WithoutCancel(ctx), root, readTimeout)}
 	first := w.read(slices.Concat(fabric.Ports, fabric.Others), true)
 	node.Taken, w.Meter, w.firstIPBytes = first.At, meter.New(node, fabric, first), w.readIPBytes()
 	return w

@@ -195,6 +195,7 @@ func (s *scanner) scanLine(line []byte) bool {
 		return false
 	}
 
+	s.notePod(line)
 	for _, h := range s.hits {
 		rules[h.word].act(s, line, h.at)
 	}

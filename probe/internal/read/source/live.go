@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -17,13 +18,17 @@ import (
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/read/rdmadev"
 )
 
 // ReadRunning reads the running machine's files, as the job sees them if jobPID is not 0.
 func ReadRunning(ctx context.Context, callerPID, jobPID int) (*facts.Node, error) {
-	host := guardfs.New(ctx, os.DirFS("/"), fileWait(ctx))
+	if err := local.CheckRoot(); err != nil {
+		return nil, err
+	}
+	host := guardfs.New(ctx, local.Files(), fileWait(ctx))
 	if jobPID != 0 {
 		return readAsJob(ctx, host, jobPID)
 	}
@@ -32,6 +37,9 @@ func ReadRunning(ctx context.Context, callerPID, jobPID int) (*facts.Node, error
 	if found, err := findUser(host, callerPID); err == nil {
 		user = &found
 		user.IBGDA = asksForIBGDA(host, callerPID)
+		if local.Pod().Schedules() { // the job has this pod's /dev/shm
+			user.ShmBytes = ShmBytes("/")
+		}
 		node.Processes = append(node.Processes, user.Process)
 	}
 	node.Access = readAccess(host, node.RDMA, user)
@@ -93,12 +101,13 @@ func hiddenDevices(host fs.FS, seen []rdma.Device) []facts.Blocked {
 
 func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*guardfs.FS) {
 	node.Origin, node.Taken = facts.Live, time.Now().UTC().Truncate(time.Second)
-	if name, err := os.Hostname(); err == nil {
-		node.Name = name
-	}
+	node.Name, node.Host.Pod = cmp.Or(local.Name(), node.Name), local.Pod()
 	// A capture may hold libibverbs and leave its providers out, but here none were seen because there are none.
 	node.Host.Providers.Known = node.Host.Providers.Known || node.Host.Versions[facts.VersionLibibverbs] != ""
 	noteAbandoned(ctx, node, guards...)
+	if jobPID == 0 && local.OtherNetwork() {
+		return
+	}
 
 	// A driver that is stuck with the kernel's network lock held blocks netlink for good.
 	answered := make(chan rdma.Network, 1)

@@ -153,7 +153,13 @@ func fleetHeatCell(node probe.FleetNode, rail int, best float64) Cell {
 }
 
 func (b *builder) badNodes(r *probe.Report) {
-	if fleet := orZero(r.Fleet); fleet.Exclude != "" {
+	fleet := orZero(r.Fleet)
+	switch {
+	case len(fleet.Drain) == 0:
+	case strings.HasPrefix(fleet.Drain[0], "kubectl "):
+		b.section("Bad nodes", "Bad nodes")
+		b.code("Keep new pods off them:", Highlight, fleet.Drain...)
+	default:
 		b.section("Bad nodes", "Bad nodes")
 		b.code("Keep a job off them with this option of srun or sbatch, or drain them as an administrator:",
 			Highlight, append([]string{"--exclude=" + safetext.Shell(fleet.Exclude)}, fleet.Drain...)...)
