@@ -26,7 +26,7 @@ func newFleetCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fleet",
 		Short: "Test a whole allocation, and name its bad ports and nodes",
-		Long: "Start it once on every node, with srun, mpirun or torchrun. It probes and compares the nodes, runs\n" +
+		Long: "Start it once on every node, with srun, mpirun, torchrun or Kubernetes. It probes and compares the nodes, runs\n" +
 			"pair tests in a few rounds, and retests suspects until the blame lies on one port or node. Rank 0\n" +
 			"prints the report, which ends with the nodes to exclude. Every rank needs the same secret.",
 		Example: "  export " + secretVariable + "=$(openssl rand -hex 24)\n" +

@@ -20,7 +20,7 @@ var commandGroups = []struct {
 	title    string
 	commands []string
 }{
-	{"One node", []string{"node", "topo", "gpu"}},
+	{"One node", []string{"node", "topo", "gpu", "monitor"}},
 	{"Between nodes", []string{"pair", "serve", "fleet", "diff"}},
 	{"A job", []string{"env", "traffic", "bind"}},
 	{"Other", []string{"report", "explain", "version", "completion"}},

@@ -68,7 +68,7 @@ type namedFile struct{ role, path string }
 const argumentsAreFiles = "arguments-are-files"
 
 func namedFiles(cmd *cobra.Command, args []string) (files []namedFile) {
-	for _, name := range []string{"output", "save", "since", "from", "like", "baseline", "topology", "config", "token-file"} {
+	for _, name := range []string{"output", "save", "since", "from", "like", "baseline", "topology", "config", "token-file", "termination-log"} {
 		flag := cmd.Flags().Lookup(name)
 		if flag == nil || !flag.Changed {
 			continue
@@ -91,7 +91,7 @@ func namedFiles(cmd *cobra.Command, args []string) (files []namedFile) {
 // refuseOverwrite lets --save replace the file of --since alone, which is how a node is followed from run to run.
 func refuseOverwrite(files []namedFile) error {
 	for _, written := range files {
-		if written.role != "--output" && written.role != "--save" {
+		if !slices.Contains([]string{"--output", "--save", "--termination-log"}, written.role) {
 			continue
 		}
 		for _, other := range files {

@@ -23,12 +23,13 @@ import (
 
 // outputFlags are those of every command that ends in a report.
 type outputFlags struct {
-	format     string
-	json       bool
-	path       string
-	failOn     string
-	ignoreArgs []string
-	configPath string
+	format          string
+	json            bool
+	path            string
+	failOn          string
+	ignoreArgs      []string
+	configPath      string
+	terminationPath string
 
 	// These are filled in before the command runs.
 	site    site.File
@@ -45,7 +46,8 @@ func (a *app) withReport(cmd *cobra.Command, own notBlank) *cobra.Command {
 		string(probe.VerdictFail), string(probe.VerdictWarn), string(probe.VerdictIncomplete))
 	flags.StringSliceVar(&o.ignoreArgs, "ignore", nil, "accept a known finding, given as `RULE[:SUBJECT]`")
 	flags.StringVar(&o.configPath, "config", "", "the site `FILE` (default "+site.DefaultPath+")")
-	for _, name := range []string{"format", "json", "output", "fail-on", "ignore", "config"} {
+	flags.StringVar(&o.terminationPath, "termination-log", "", "add the report's one line to `FILE`, such as /dev/termination-log")
+	for _, name := range []string{"format", "json", "output", "fail-on", "ignore", "config", "termination-log"} {
 		cobra.CheckErr(flags.SetAnnotation(name, reportFlag, []string{}))
 	}
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", completeRule))
@@ -118,6 +120,10 @@ func (a *app) emit(report *probe.Report, stream *os.File) error {
 	if fails(report.Verdict, probe.Verdict(o.failOn)) && a.status == exitOK {
 		a.status = exitVerdict
 	}
+	return errors.Join(o.print(report, stream), writeTermination(o.terminationPath, report))
+}
+
+func (o *outputFlags) print(report *probe.Report, stream *os.File) error {
 	switch o.path {
 	case "":
 		return render.Write(stream, report, o.format, wantsColour(stream))

@@ -119,7 +119,8 @@ func TestEveryCommandWithAReportIsCovered(t *testing.T) {
 		t.Fatalf("the help lists only %q", listed)
 	}
 	for _, command := range listed {
-		if command == "report" || !strings.Contains(harness.Run(t, command, "--help").Stdout, "--format") {
+		// These two print the reports of other commands.
+		if command == "report" || command == "monitor" || !strings.Contains(harness.Run(t, command, "--help").Stdout, "--format") {
 			continue
 		}
 		if _, err := os.Stat(sample(command)); producers[command] == nil || err != nil && !*addSamples {

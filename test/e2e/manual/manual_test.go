@@ -93,7 +93,7 @@ func TestRulesThatAreNamedExist(t *testing.T) {
 func TestEveryFlagIsInTheManual(t *testing.T) {
 	all := pages(t)
 	for _, command := range harness.ListedCommands(harness.Run(t, "--help").Stdout) {
-		page := all["docs/"+strings.Replace(command, "serve", "pair", 1)+".md"] + all["docs/formats.md"]
+		page := all["docs/"+strings.NewReplacer("serve", "pair", "monitor", "kubernetes").Replace(command)+".md"] + all["docs/formats.md"]
 		for _, flag := range found(`(?m)^  (-\w, --[\w-]+|    --[\w-]+)`, harness.Run(t, command, "--help").Stdout) {
 			short, long, _ := strings.Cut(flag, " --")
 			if short = strings.Trim(short, ", "); !strings.Contains(page, "--"+long) &&
