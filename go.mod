@@ -27,7 +27,6 @@ require (
 	github.com/russross/blackfriday/v2 v2.1.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	go.yaml.in/yaml/v4 v4.0.0-rc.2 // indirect
-	google.golang.org/protobuf v1.36.12 // indirect
 )
 
 require (
@@ -44,6 +43,7 @@ require (
 	github.com/spf13/pflag v1.0.10
 	golang.org/x/net v0.65.0
 	golang.org/x/sync v0.25.0
+	google.golang.org/protobuf v1.36.12
 	mvdan.cc/sh/v3 v3.15.0
 )
 

@@ -70,6 +70,9 @@ func TestInstall(t *testing.T) {
 		dist = folder
 	})
 	t.Run("in a guest", func(t *testing.T) { useInGuest(t, source, prefix, dist) })
+	if images := t.TempDir(); dist != "" && t.Run("image", func(t *testing.T) { checkImages(t, source, images) }) {
+		t.Run("in Kubernetes", func(t *testing.T) { useInKubernetes(t, source, images) })
+	}
 
 	t.Run("uninstall under sudo, after make clean", func(t *testing.T) {
 		left := shell(t, source.dir, `touch "$1/share/man/man1/fabricprobe-other.1.gz"
