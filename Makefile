@@ -114,7 +114,7 @@ bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of
 test-gpu: build ## the tests that need an NVIDIA GPU
 	@.ci/install simdev
 	go test -c -tags gpu -o bin/gpu.test ./test/e2e/gpu
-	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.timeout 10m
+	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.parallel 4 -test.timeout 20m
 
 lint: compiler ## linters, and that go.mod and the generated files are current
 	go mod tidy -diff

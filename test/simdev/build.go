@@ -27,6 +27,10 @@ var (
 	oldLibrary = sync.OnceValues(func() (string, error) {
 		return compileLibrary("-DOLD_LIBRARY", "-Wl,-soname,libibverbs.so.1")
 	})
+	// NCCL calls dlopen and dlvsym, which pass a preloaded library by.
+	ncclLibrary = sync.OnceValues(func() (string, error) {
+		return compileLibrary("-DFOR_NCCL", "-Wl,-Bsymbolic", "-Wl,--version-script=nccl.map")
+	})
 )
 
 func compileLibrary(flags ...string) (string, error) {
@@ -40,7 +44,7 @@ func Compile(sources fs.FS, dir string, flags ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	names, err := fs.Glob(files, "*.[ch]")
+	names, err := fs.Glob(files, "*.*")
 	if err != nil {
 		return "", err
 	}

@@ -51,6 +51,16 @@ func (f *Fabric) Env(node Config) []string {
 	return []string{"LD_PRELOAD=" + preload, "SIMDEV_FABRIC=" + f.dir, "SIMDEV_CONFIG=" + encoded}
 }
 
+// EnvForNCCL is Env for a program that uses NCCL.
+func (f *Fabric) EnvForNCCL(node Config) []string {
+	f.t.Helper()
+	built, err := ncclLibrary()
+	f.must(err)
+	dir := f.t.TempDir()
+	f.must(os.Symlink(built, filepath.Join(dir, "libibverbs.so")))
+	return append(f.Env(node), "LD_PRELOAD=", "LD_LIBRARY_PATH="+dir+":"+os.Getenv("LD_LIBRARY_PATH"))
+}
+
 // Command returns a command that runs on a node, and is killed when the test ends.
 func (f *Fabric) Command(node Config, name string, args ...string) *exec.Cmd {
 	f.t.Helper()
