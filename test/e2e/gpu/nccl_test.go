@@ -55,9 +55,11 @@ func sets(variables ...string) func(*ncclJob, *ncclRank) {
 const gone = "job.rank-missing job.rank-failed"
 
 var ncclFaults = map[string]ncclFault{
-	"none-sockets":    {plant: func(*ncclJob, *ncclRank) {}},
-	"none-rdma":       {overRDMA: true, plant: func(*ncclJob, *ncclRank) {}},
-	"none-gpudirect":  {overRDMA: true, plant: func(j *ncclJob, _ *ncclRank) { j.setAll("NCCL_NET_GDR_LEVEL=SYS", "NCCL_DMABUF_ENABLE=1") }},
+	"none-sockets": {plant: func(*ncclJob, *ncclRank) {}},
+	"none-rdma":    {overRDMA: true, plant: func(*ncclJob, *ncclRank) {}},
+	"none-gpudirect": {overRDMA: true, plant: func(j *ncclJob, _ *ncclRank) {
+		j.setAll("NCCL_NET_GDR_LEVEL=SYS", "NCCL_DMABUF_ENABLE=1", "NCCL_CUMEM_ENABLE=0")
+	}},
 	"asleep":          {plant: acts("sleep"), rules: "job.rank-missing", stay: 1},
 	"stopped":         {overRDMA: true, plant: acts("SIGSTOP"), rules: "job.rank-missing", stay: 1},
 	"killed":          {plant: acts("SIGKILL"), rules: gone},

@@ -34,17 +34,35 @@ bool on_gpu(uint64_t address, uint64_t length)
 	return is_device_pointer(address) && is_device_pointer(address + length - 1);
 }
 
+#ifdef FOR_NCCL
+// The default stream waits for the collective, which waits for this copy.
+static int copy(uint64_t address, void *host, size_t length, bool to_gpu)
+{
+	enum { NON_BLOCKING = 1 };
+	static void *stream;
+	int failure = stream ? 0 : CUDA(cuStreamCreate, &stream, NON_BLOCKING);
+	if (to_gpu)
+		failure = failure ?: CUDA(cuMemcpyHtoDAsync_v2, address, host, length, stream);
+	else
+		failure = failure ?: CUDA(cuMemcpyDtoHAsync_v2, host, address, length, stream);
+	return failure ?: CUDA(cuStreamSynchronize, stream);
+}
+#else
+static int copy(uint64_t address, void *host, size_t length, bool to_gpu)
+{
+	if (to_gpu)
+		return CUDA(cuMemcpyHtoD_v2, address, host, length) ?: CUDA(cuStreamSynchronize, NULL);
+	return CUDA(cuMemcpyDtoH_v2, host, address, length);
+}
+#endif
+
 // gpu_copy borrows the memory's context, and leaves the calling thread with its own.
 int gpu_copy(uint64_t address, void *host, size_t length, bool to_gpu)
 {
 	void *own = NULL, *context = NULL;
 	if (CUDA(cuCtxGetCurrent, &own) || CUDA(cuPointerGetAttribute, &context, POINTER_CONTEXT, address))
 		return EFAULT;
-	int failure = CUDA(cuCtxSetCurrent, context);
-	if (to_gpu)
-		failure = failure ?: CUDA(cuMemcpyHtoD_v2, address, host, length) ?: CUDA(cuStreamSynchronize, NULL);
-	else
-		failure = failure ?: CUDA(cuMemcpyDtoH_v2, host, address, length);
+	int failure = CUDA(cuCtxSetCurrent, context) ?: copy(address, host, length, to_gpu);
 	return CUDA(cuCtxSetCurrent, own) || failure ? EFAULT : 0;
 }
 

@@ -206,6 +206,13 @@ EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size
 		return fail_with(refuse(device, __func__, EINVAL, "iova and dma-buf offset differ in their page offset"));
 	struct dma_buf buffer;
 	int error = find_dma_buf(fd, &buffer);
+#ifdef FOR_NCCL
+	// Its exports cannot be watched, since it asks the driver for the function. Its iova is the address.
+	if (error == EINVAL && on_gpu(iova, length)) {
+		buffer = (struct dma_buf){iova - offset, offset + length, true};
+		error = 0;
+	}
+#endif
 	if (error == EBADF) // NCCL and UCX probe for support in this way.
 		return fail_with(error);
 	if (error)

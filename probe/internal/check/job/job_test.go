@@ -95,6 +95,9 @@ func TestFailedConnectionsBlameTheEndThatTheyShare(t *testing.T) {
 	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
 	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 1)+echoes, "fail job.path-failed n2,n3,mlx5_0:1", "likely")
 	want(t, start+four.Unreached(0, 1)+four.Unreached(2, 3)+echoes, "fail job.path-failed", "likely", "no one end")
+	// A rank that has one peer need not name it.
+	unnamed := four.Warn(1, "NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129 (Send)")
+	want(t, start+unnamed+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
 	// A port that had died would have made its own rank complain.
 	want(t, start+four.Unreached(1, 2)+four.Unreached(3, 2)+four.Each(joblogs.Timeout, 2), "fail job.rank-missing rank 2", "likely n3")
 	want(t, start+four.Warn(3, "NET/IB : mlx5_0:1 Got async event : port error")+four.Unreached(2, 3), "fail job.path-failed mlx5_0:1", "likely n4")

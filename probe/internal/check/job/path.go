@@ -43,6 +43,9 @@ func (v *view) pathFailures() (failures []*joblog.Event) {
 		if address, err := netip.ParseAddr(e.Peer); e.Peer == "localhost" || err == nil && address.IsLoopback() {
 			failure.Peer = ""
 		}
+		if failure.Peer == "" {
+			failure.Peer = v.onlyPeer(e)
+		}
 		if own := slices.Index(v.hosts, e.Host); len(v.hosts) == 2 && own >= 0 &&
 			(failure.Peer == "" || v.allRanksSeen() && !slices.Contains(v.hosts, e.Peer)) {
 			failure.Peer = v.hosts[1-own]
@@ -54,6 +57,20 @@ func (v *view) pathFailures() (failures []*joblog.Event) {
 		return named
 	}
 	return failures
+}
+
+// onlyPeer returns the host to which all of a rank's channels lead, in the direction that failed.
+func (v *view) onlyPeer(e *joblog.Event) string {
+	own := v.byRank[e.Rank]
+	if own == nil {
+		return ""
+	}
+	peers := map[string][]int{"Send": own.SendsTo, "Recv": own.ReceivesFrom,
+		"": lists.AddNew(slices.Clone(own.SendsTo), own.ReceivesFrom...)}[e.Request]
+	if len(peers) != 1 || v.byRank[peers[0]] == nil {
+		return ""
+	}
+	return v.byRank[peers[0]].Host
 }
 
 func (v *view) allRanksSeen() bool { return v.Size > 0 && len(v.Processes) >= v.Size }

@@ -121,14 +121,12 @@ func (v *view) leftEarly() *draft {
 
 // silent finds the few ranks that say nothing while the rest complain.
 func (v *view) silent() *draft {
-	complains, seen := v.complainers(), map[int]*joblog.Process{}
+	complains, seen := v.complainers(), v.byRank
 	size := v.Size
 	for rank := range complains {
 		size = max(size, min(rank+1, 1<<17))
 	}
-	for _, p := range v.Processes {
-		seen[p.Rank] = p
-	}
+
 	var quiet []joblog.Who
 	unseen := 0
 	for rank := range size {

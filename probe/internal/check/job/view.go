@@ -18,7 +18,8 @@ import (
 type view struct {
 	*check.Pass
 	*joblog.Log
-	hosts []string
+	hosts  []string
+	byRank map[int]*joblog.Process
 	// faults are the events that the job did not survive.
 	faults []*joblog.Event
 	// spoke holds each process's first event of a failure to communicate. Whatever it says after that is an echo.
@@ -31,6 +32,11 @@ type view struct {
 
 func newView(pass *check.Pass) *view {
 	v := &view{Pass: pass, Log: pass.Log, hosts: pass.Log.Hosts(), spoke: map[joblog.Who]*joblog.Event{}}
+	v.byRank = map[int]*joblog.Process{}
+	for _, p := range v.Processes {
+		v.byRank[p.Rank] = p
+	}
+	delete(v.byRank, joblog.NoRank)
 	for _, launch := range v.Launches {
 		if len(v.hosts) == 0 {
 			v.hosts = launch.Hosts

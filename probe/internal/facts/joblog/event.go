@@ -26,6 +26,8 @@ type Event struct {
 	// Number is a completion status, a signal or an exit status. Detail is the part of Text that says what is particular.
 	Number int    `json:"number,omitempty"`
 	Detail string `json:"detail,omitempty"`
+	// Request is "Send" or "Recv", for a completion that says which.
+	Request string `json:"request,omitempty"`
 	// GIDs are those of a failed connection, the writer's first.
 	GIDs []string `json:"gids,omitempty"`
 }

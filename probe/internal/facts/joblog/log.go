@@ -100,6 +100,9 @@ type Process struct {
 	// NICs are those that it could use. Used has a bit for each that a channel goes through.
 	NICs []NIC  `json:"nics,omitempty"`
 	Used uint64 `json:"used,omitempty"`
+	// SendsTo and ReceivesFrom hold the first two ranks at the far ends of those channels.
+	SendsTo      []int `json:"sends_to,omitempty"`
+	ReceivesFrom []int `json:"receives_from,omitempty"`
 	// PeerToPeer is set if a channel goes straight to another GPU, and Multicast if NVLS is there to use.
 	PeerToPeer bool `json:"peer_to_peer,omitempty"`
 	Multicast  bool `json:"multicast,omitempty"`

@@ -123,6 +123,7 @@ func fill(e *joblog.Event, field, value string) {
 }
 
 var (
+	request      = pattern.New(`(?:req_type=|\()(Send|Recv)\b`)
 	deviceBefore = pattern.New(`([a-z][\w.-]*):\d+ (?:Got )?$`)
 	deviceAfter  = pattern.New(`\bhca ([\w.-]+)|\bon ((?:mlx|rxe|roce|ib|bnxt|irdma)[\w.-]*)`)
 	gids         = pattern.New(`(?:[lL]ocal ?G(?:id|ID):? |remote ?G(?:ids?|ID):? ?)([0-9a-f]*:[0-9a-f:.]+)`)
@@ -145,7 +146,7 @@ func (s *scanner) refine(e *joblog.Event, before, message string) {
 			e.Number = cmp.Or(e.Number, joblog.RetriesExceeded)
 		}
 		device := deviceAfter.First(message)
-		e.Device = cmp.Or(e.Device, device[1], device[2])
+		e.Device, e.Request = cmp.Or(e.Device, device[1], device[2]), request.First(message)[1]
 		e.GIDs = lists.Map(gids.All(message), func(m pattern.Match) string { return strings.Clone(m.Groups[1]) })
 	case joblog.PortWentDown, joblog.DeviceFatal:
 		e.Device = deviceBefore.First(before)[1]

@@ -81,7 +81,7 @@ func (s *scanner) info(line []byte, at int) {
 }
 
 func (p *process) channel(message []byte) {
-	switch _, way, _ := bytes.Cut(message, []byte(" via ")); {
+	switch ends, way, _ := bytes.Cut(message, []byte(" via ")); {
 	case bytes.HasPrefix(way, []byte("P2P")):
 		p.PeerToPeer = true
 	case bytes.HasPrefix(way, []byte("NET/")):
@@ -94,6 +94,22 @@ func (p *process) channel(message []byte) {
 			nic = 10*nic + int(rest[i]-'0')
 		}
 		p.Used |= 1 << min(nic, 63)
+		p.notePeer(ends)
+	}
+}
+
+// notePeer takes such as "Channel 00/0 : 1[0] -> 2[0] [receive]".
+func (p *process) notePeer(ends []byte) {
+	peers, mark := &p.SendsTo, byte('>')
+	if bytes.HasSuffix(ends, []byte("[receive]")) {
+		peers, mark = &p.ReceivesFrom, ':'
+	}
+	rank := 0
+	for i := bytes.IndexByte(ends, mark) + 2; i < len(ends) && ends[i] >= '0' && ends[i] <= '9' && rank < maxProcesses; i++ {
+		rank = 10*rank + int(ends[i]-'0')
+	}
+	if len(*peers) < 2 {
+		*peers = lists.AddNew(*peers, rank)
 	}
 }
 
