@@ -6,6 +6,7 @@
 #if defined(__TARGET_ARCH_x86)
 
 #define NR_SCHED_SETAFFINITY 203
+#define SETAFFINITY_FUNCTION "__x64_sys_sched_setaffinity"
 #define SYSCALL_NR(r) ((r)->orig_ax)
 #define SYSCALL_ARG0(r) ((r)->di)
 #define SYSCALL_ARG1(r) ((r)->si)
@@ -38,6 +39,7 @@ static __always_inline bool follows_call(__u64 address)
 #elif defined(__TARGET_ARCH_arm64)
 
 #define NR_SCHED_SETAFFINITY 122
+#define SETAFFINITY_FUNCTION "__arm64_sys_sched_setaffinity"
 #define SYSCALL_NR(r) ((r)->syscallno)
 #define SYSCALL_ARG0(r) ((r)->regs[0])
 #define SYSCALL_ARG1(r) ((r)->regs[1])

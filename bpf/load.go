@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math/bits"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +21,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
+
+	"github.com/cilium/ebpf/btf"
 
 	"fabricprobe/affinity"
 )
@@ -35,6 +38,7 @@ const (
 
 // limits hold the tracer below what the kernel offers. The zero value holds back nothing.
 type limits struct {
+	noFtrace   bool
 	noTracefs  bool
 	noFindVMA  bool
 	ringBytes  uint32
@@ -47,6 +51,8 @@ type callHooks struct {
 	entry, exit string
 	// tracepoints holds the IDs that the two programs attach to, if they are of that type.
 	tracepoints map[string]uint64
+	// onFunction is set for hooks on the kernel's function, and not on a tracepoint.
+	onFunction bool
 }
 
 func start(options Options, limit limits) (*Tracer, error) {
@@ -64,8 +70,9 @@ func start(options Options, limit limits) (*Tracer, error) {
 	lifted, restore := liftMemlock()
 	defer restore()
 	var tracer *Tracer
-	for _, hooks := range usableHooks(limit) {
-		tracer, err = load(options, hooks, maskBytes, limit.ringBytes)
+	loading := ebpf.CollectionOptions{Cache: btf.NewCache()} // The kernel's types take a third of the time to read.
+	for _, hooks := range usableHooks(limit, loading) {
+		tracer, err = load(options, hooks, maskBytes, limit.ringBytes, loading)
 		if err == nil {
 			return tracer, nil
 		}
@@ -74,24 +81,46 @@ func start(options Options, limit limits) (*Tracer, error) {
 }
 
 // usableHooks lists the ways that may work here, the best first.
-func usableHooks(limit limits) []callHooks {
-	basic := callHooks{method: "raw tracepoints, with libraries named from /proc", entry: "on_any_entry", exit: "on_any_exit_basic"}
-	if limit.noFindVMA || features.HaveProgramHelper(ebpf.TracePoint, asm.FnFindVma) != nil {
-		return []callHooks{basic}
+func usableHooks(limit limits, loading ebpf.CollectionOptions) (ways []callHooks) {
+	const fromProc = ", with libraries named from /proc"
+	canName := !limit.noFindVMA && features.HaveProgramHelper(ebpf.TracePoint, asm.FnFindVma) == nil
+	if !limit.noFtrace && allowsFentry(loading) {
+		function := callHooks{method: "fentry and fexit", entry: "on_function_entry", exit: "on_function_exit", onFunction: true}
+		if !canName {
+			function.method, function.exit = function.method+fromProc, "on_function_exit_basic"
+		}
+		ways = append(ways, function)
 	}
-	raw := callHooks{method: "raw tracepoints", entry: "on_any_entry", exit: "on_any_exit"}
-	entry, exit, err := syscallTracepoints()
-	if limit.noTracefs || err != nil {
-		return []callHooks{raw, basic}
+	if canName {
+		if entry, exit, err := syscallTracepoints(); !limit.noTracefs && err == nil {
+			ways = append(ways, callHooks{
+				method: "syscall tracepoints", entry: "on_call_entry", exit: "on_call_exit",
+				tracepoints: map[string]uint64{"on_call_entry": entry, "on_call_exit": exit},
+			})
+		}
+		ways = append(ways, callHooks{method: "raw tracepoints", entry: "on_any_entry", exit: "on_any_exit"})
 	}
-	own := callHooks{
-		method: "syscall tracepoints", entry: "on_call_entry", exit: "on_call_exit",
-		tracepoints: map[string]uint64{"on_call_entry": entry, "on_call_exit": exit},
-	}
-	return []callHooks{own, raw, basic}
+	return append(ways, callHooks{method: "raw tracepoints" + fromProc, entry: "on_any_entry", exit: "on_any_exit_basic"})
 }
 
-func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32) (*Tracer, error) {
+// allowsFentry tries an empty program, since to load the real ones in vain would double the time that a job waits.
+func allowsFentry(loading ebpf.CollectionOptions) bool {
+	if enabled, _ := os.ReadFile("/proc/sys/kernel/ftrace_enabled"); strings.TrimSpace(string(enabled)) != "1" {
+		return false
+	}
+	empty := &ebpf.ProgramSpec{
+		Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFEntry, License: "GPL",
+		AttachTo:     "__" + strings.Replace(runtime.GOARCH, "amd64", "x64", 1) + "_sys_sched_setaffinity",
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+	}
+	loaded, err := ebpf.NewCollectionWithOptions(&ebpf.CollectionSpec{Programs: map[string]*ebpf.ProgramSpec{"empty": empty}}, loading)
+	if err == nil {
+		loaded.Close()
+	}
+	return err == nil
+}
+
+func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32, loading ebpf.CollectionOptions) (*Tracer, error) {
 	spec, err := loadTrace()
 	if err != nil {
 		return nil, err
@@ -103,7 +132,7 @@ func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32) (*T
 	if err := configure(spec, options, maskBytes); err != nil {
 		return nil, err
 	}
-	collection, err := ebpf.NewCollection(spec)
+	collection, err := ebpf.NewCollectionWithOptions(spec, loading)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +148,23 @@ func load(options Options, hooks callHooks, maskBytes int, ringBytes uint32) (*T
 		}
 		t.hooks = append(t.hooks, hook)
 	}
+	if hooks.onFunction {
+		if err := arm(collection); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+	}
 	return t, nil
+}
+
+// arm first makes a call that changes nothing. A hook on a function that the compiler has inlined attaches, and never runs.
+func arm(collection *ebpf.Collection) error {
+	const noThread = -1
+	_ = unix.SchedSetaffinity(noThread, &unix.CPUSet{})
+	var reached uint32
+	if err := collection.Variables["reached"].Get(&reached); err != nil || reached == 0 {
+		return cmp.Or(err, errors.New("the hook on sched_setaffinity does not run"))
+	}
+	return collection.Variables["armed"].Set(uint32(1))
 }
 
 func attach(program *ebpf.Program, tracepoint uint64) (io.Closer, error) {

@@ -66,6 +66,8 @@ volatile const __u64 watch_cgroup;
 volatile const struct variable rank_variables[RANK_VARIABLES];
 
 __u64 lost;
+// A hook on a function only notes that it was reached, until the loader has seen that and armed it.
+__u32 reached, armed;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

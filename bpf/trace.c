@@ -199,7 +199,35 @@ static __always_inline void leave_call(struct pt_regs *regs, long result, bool c
 }
 
 // The loader attaches one entry program and one exit program of those below. The first pair
-// runs for this system call alone, but needs tracefs and Linux 5.17.
+// costs other system calls nothing, but needs a kernel with ftrace.
+
+SEC("fentry/" SETAFFINITY_FUNCTION)
+int on_function_entry(__u64 *args)
+{
+	struct pt_regs *regs = (void *)args[0];
+
+	if (armed)
+		enter_call(SYSCALL_ARG0(regs), SYSCALL_ARG1(regs), SYSCALL_ARG2(regs));
+	else
+		reached = 1;
+	return 0;
+}
+
+SEC("fexit/" SETAFFINITY_FUNCTION)
+int on_function_exit(__u64 *args)
+{
+	leave_call((void *)args[0], args[1], true);
+	return 0;
+}
+
+SEC("fexit/" SETAFFINITY_FUNCTION)
+int on_function_exit_basic(__u64 *args)
+{
+	leave_call((void *)args[0], args[1], false);
+	return 0;
+}
+
+// The next pair runs for this system call alone too, but puts all on the kernel's slower path. It needs tracefs and Linux 5.17.
 
 struct syscall_event {
 	__u64 common, number;

@@ -68,29 +68,34 @@ type traceVariable struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	traceMapBlankCall       = "blank_call"
-	traceMapCalls           = "calls"
-	traceMapDrafts          = "drafts"
-	traceMapEvents          = "events"
-	traceMapMembers         = "members"
-	traceMapRoots           = "roots"
-	traceMapSearches        = "searches"
-	traceProgOnAnyEntry     = "on_any_entry"
-	traceProgOnAnyExit      = "on_any_exit"
-	traceProgOnAnyExitBasic = "on_any_exit_basic"
-	traceProgOnCallEntry    = "on_call_entry"
-	traceProgOnCallExit     = "on_call_exit"
-	traceProgOnExec         = "on_exec"
-	traceProgOnExit         = "on_exit"
-	traceProgOnFork         = "on_fork"
-	traceProgOnMove         = "on_move"
-	traceVarLost            = "lost"
-	traceVarMaskBytes       = "mask_bytes"
-	traceVarOnlyUser        = "only_user"
-	traceVarPidNamespace    = "pid_namespace"
-	traceVarRankVariables   = "rank_variables"
-	traceVarWatchAll        = "watch_all"
-	traceVarWatchCgroup     = "watch_cgroup"
+	traceMapBlankCall            = "blank_call"
+	traceMapCalls                = "calls"
+	traceMapDrafts               = "drafts"
+	traceMapEvents               = "events"
+	traceMapMembers              = "members"
+	traceMapRoots                = "roots"
+	traceMapSearches             = "searches"
+	traceProgOnAnyEntry          = "on_any_entry"
+	traceProgOnAnyExit           = "on_any_exit"
+	traceProgOnAnyExitBasic      = "on_any_exit_basic"
+	traceProgOnCallEntry         = "on_call_entry"
+	traceProgOnCallExit          = "on_call_exit"
+	traceProgOnExec              = "on_exec"
+	traceProgOnExit              = "on_exit"
+	traceProgOnFork              = "on_fork"
+	traceProgOnFunctionEntry     = "on_function_entry"
+	traceProgOnFunctionExit      = "on_function_exit"
+	traceProgOnFunctionExitBasic = "on_function_exit_basic"
+	traceProgOnMove              = "on_move"
+	traceVarArmed                = "armed"
+	traceVarLost                 = "lost"
+	traceVarMaskBytes            = "mask_bytes"
+	traceVarOnlyUser             = "only_user"
+	traceVarPidNamespace         = "pid_namespace"
+	traceVarRankVariables        = "rank_variables"
+	traceVarReached              = "reached"
+	traceVarWatchAll             = "watch_all"
+	traceVarWatchCgroup          = "watch_cgroup"
 )
 
 // loadTrace returns the embedded CollectionSpec for trace.
@@ -135,15 +140,18 @@ type traceSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceProgramSpecs struct {
-	OnAnyEntry     *ebpf.ProgramSpec `ebpf:"on_any_entry"`
-	OnAnyExit      *ebpf.ProgramSpec `ebpf:"on_any_exit"`
-	OnAnyExitBasic *ebpf.ProgramSpec `ebpf:"on_any_exit_basic"`
-	OnCallEntry    *ebpf.ProgramSpec `ebpf:"on_call_entry"`
-	OnCallExit     *ebpf.ProgramSpec `ebpf:"on_call_exit"`
-	OnExec         *ebpf.ProgramSpec `ebpf:"on_exec"`
-	OnExit         *ebpf.ProgramSpec `ebpf:"on_exit"`
-	OnFork         *ebpf.ProgramSpec `ebpf:"on_fork"`
-	OnMove         *ebpf.ProgramSpec `ebpf:"on_move"`
+	OnAnyEntry          *ebpf.ProgramSpec `ebpf:"on_any_entry"`
+	OnAnyExit           *ebpf.ProgramSpec `ebpf:"on_any_exit"`
+	OnAnyExitBasic      *ebpf.ProgramSpec `ebpf:"on_any_exit_basic"`
+	OnCallEntry         *ebpf.ProgramSpec `ebpf:"on_call_entry"`
+	OnCallExit          *ebpf.ProgramSpec `ebpf:"on_call_exit"`
+	OnExec              *ebpf.ProgramSpec `ebpf:"on_exec"`
+	OnExit              *ebpf.ProgramSpec `ebpf:"on_exit"`
+	OnFork              *ebpf.ProgramSpec `ebpf:"on_fork"`
+	OnFunctionEntry     *ebpf.ProgramSpec `ebpf:"on_function_entry"`
+	OnFunctionExit      *ebpf.ProgramSpec `ebpf:"on_function_exit"`
+	OnFunctionExitBasic *ebpf.ProgramSpec `ebpf:"on_function_exit_basic"`
+	OnMove              *ebpf.ProgramSpec `ebpf:"on_move"`
 }
 
 // traceMapSpecs contains maps before they are loaded into the kernel.
@@ -163,11 +171,13 @@ type traceMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceVariableSpecs struct {
+	Armed         *ebpf.VariableSpec `ebpf:"armed"`
 	Lost          *ebpf.VariableSpec `ebpf:"lost"`
 	MaskBytes     *ebpf.VariableSpec `ebpf:"mask_bytes"`
 	OnlyUser      *ebpf.VariableSpec `ebpf:"only_user"`
 	PidNamespace  *ebpf.VariableSpec `ebpf:"pid_namespace"`
 	RankVariables *ebpf.VariableSpec `ebpf:"rank_variables"`
+	Reached       *ebpf.VariableSpec `ebpf:"reached"`
 	WatchAll      *ebpf.VariableSpec `ebpf:"watch_all"`
 	WatchCgroup   *ebpf.VariableSpec `ebpf:"watch_cgroup"`
 }
@@ -217,11 +227,13 @@ func (m *traceMaps) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceVariables struct {
+	Armed         *ebpf.Variable `ebpf:"armed"`
 	Lost          *ebpf.Variable `ebpf:"lost"`
 	MaskBytes     *ebpf.Variable `ebpf:"mask_bytes"`
 	OnlyUser      *ebpf.Variable `ebpf:"only_user"`
 	PidNamespace  *ebpf.Variable `ebpf:"pid_namespace"`
 	RankVariables *ebpf.Variable `ebpf:"rank_variables"`
+	Reached       *ebpf.Variable `ebpf:"reached"`
 	WatchAll      *ebpf.Variable `ebpf:"watch_all"`
 	WatchCgroup   *ebpf.Variable `ebpf:"watch_cgroup"`
 }
@@ -230,15 +242,18 @@ type traceVariables struct {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tracePrograms struct {
-	OnAnyEntry     *ebpf.Program `ebpf:"on_any_entry"`
-	OnAnyExit      *ebpf.Program `ebpf:"on_any_exit"`
-	OnAnyExitBasic *ebpf.Program `ebpf:"on_any_exit_basic"`
-	OnCallEntry    *ebpf.Program `ebpf:"on_call_entry"`
-	OnCallExit     *ebpf.Program `ebpf:"on_call_exit"`
-	OnExec         *ebpf.Program `ebpf:"on_exec"`
-	OnExit         *ebpf.Program `ebpf:"on_exit"`
-	OnFork         *ebpf.Program `ebpf:"on_fork"`
-	OnMove         *ebpf.Program `ebpf:"on_move"`
+	OnAnyEntry          *ebpf.Program `ebpf:"on_any_entry"`
+	OnAnyExit           *ebpf.Program `ebpf:"on_any_exit"`
+	OnAnyExitBasic      *ebpf.Program `ebpf:"on_any_exit_basic"`
+	OnCallEntry         *ebpf.Program `ebpf:"on_call_entry"`
+	OnCallExit          *ebpf.Program `ebpf:"on_call_exit"`
+	OnExec              *ebpf.Program `ebpf:"on_exec"`
+	OnExit              *ebpf.Program `ebpf:"on_exit"`
+	OnFork              *ebpf.Program `ebpf:"on_fork"`
+	OnFunctionEntry     *ebpf.Program `ebpf:"on_function_entry"`
+	OnFunctionExit      *ebpf.Program `ebpf:"on_function_exit"`
+	OnFunctionExitBasic *ebpf.Program `ebpf:"on_function_exit_basic"`
+	OnMove              *ebpf.Program `ebpf:"on_move"`
 }
 
 func (p *tracePrograms) Close() error {
@@ -251,6 +266,9 @@ func (p *tracePrograms) Close() error {
 		p.OnExec,
 		p.OnExit,
 		p.OnFork,
+		p.OnFunctionEntry,
+		p.OnFunctionExit,
+		p.OnFunctionExitBasic,
 		p.OnMove,
 	)
 }

@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cilium/ebpf"
+
 	"fabricprobe/affinity"
 )
 
@@ -77,13 +79,18 @@ func ownMask(t *testing.T) affinity.Set {
 
 func TestEveryWayOfAttachingSeesTheSameEvents(t *testing.T) {
 	for name, limit := range map[string]limits{
-		"best": {}, "no tracefs": {noTracefs: true}, "Linux 5.14": {noFindVMA: true}, "8192 CPUs": {widestMask: true},
+		"best": {}, "no ftrace": {noFtrace: true}, "no tracefs": {noFtrace: true, noTracefs: true}, "8192 CPUs": {widestMask: true},
+		"Linux 5.14": {noFindVMA: true}, "Linux 5.14 without ftrace": {noFindVMA: true, noFtrace: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			limit.ringBytes = 1 << 20
 			tracer := startTracer(t, Options{}, limit)
-			if want := usableHooks(limit)[0].method; tracer.Method() != want {
-				_, err := load(Options{}, usableHooks(limit)[0], 8, 4096)
+			ways := usableHooks(limit, ebpf.CollectionOptions{})
+			if ways[0].onFunction && runtime.GOARCH == "arm64" && tracer.Method() != ways[0].method { // It came with Linux 6.0 and 6.4.
+				ways = ways[1:]
+			}
+			if want := ways[0].method; tracer.Method() != want {
+				_, err := load(Options{}, ways[0], 8, 4096, ebpf.CollectionOptions{})
 				t.Fatalf("fell back from %s to %s: %+v", want, tracer.Method(), err)
 			}
 			checkVerifierEffort(t, tracer)

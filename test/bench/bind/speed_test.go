@@ -4,6 +4,7 @@ package bind_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"fabricprobe/probe"
 	"fabricprobe/test/bindjob"
+	"fabricprobe/test/lab"
 )
 
 const rounds = 15
@@ -62,21 +64,57 @@ func TestCostOfATracedCall(t *testing.T) {
 	}
 }
 
+// onTracepoints counts the two tracepoints that bind would use, with tracefs mounted where no one else sees it.
+const onTracepoints = `unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null
+exec perf stat -o /dev/null -e syscalls:sys_enter_sched_setaffinity,syscalls:sys_exit_sched_setaffinity -- "$@"' sh `
+
 func TestCostToOtherSystemCalls(t *testing.T) {
 	const job = "taskset -c $B work time-getppid=1000000"
 	site := bindjob.Host(t)
-	header, _, _ := strings.Cut(site.Run(t, "fabricprobe bind --save trace -- true; cat trace").Stdout, "\n")
-	ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job)
-	plain, ours := ns[0][0], ns[1][0]
-	fmt.Printf("getppid, best of %d: %.0f ns untraced, %.0f ns traced; %.0f ns more", rounds, plain, ours, ours-plain)
-	if !strings.Contains(header, `"method":"syscall tracepoints"`) {
-		fmt.Println(" (no target: the syscall tracepoints do not attach here)")
+	if header := site.Run(t, "fabricprobe bind --save trace -- true; head -n 1 trace").Stdout; strings.Contains(header, `"method":"fentry`) {
+		ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job)
+		wantNoCost(t, "here", ns[0][0], ns[1][0])
 		return
 	}
-	fmt.Println(" (target: at most 100)")
-	if ours-plain > 100 {
-		t.Error("other system calls slow by more than 100 ns")
+	if os.Geteuid() != 0 {
+		t.Skip("changing users and namespaces needs root")
 	}
+	ns := interleave(t, site, job, "fabricprobe bind --fail-on incomplete -- "+job, onTracepoints+job)
+	plain, ours, perf := ns[0][0], ns[1][0], ns[2][0]
+	fmt.Printf("getppid with tracepoints, best of %d: %.0f ns untraced, %.0f ns more under bind, %.0f ns more under perf stat; "+
+		"ratio %.2f (target: at most 1.1)\n", rounds, plain, ours-plain, perf-plain, (ours-plain)/(perf-plain))
+	if ours-plain > 1.1*(perf-plain) {
+		t.Error("other system calls slow by more than 1.1 times what perf stat costs them")
+	}
+}
+
+// wantNoCost allows for the noise between two timings of the same thing.
+func wantNoCost(t *testing.T, where string, plain, ours float64) {
+	t.Helper()
+	fmt.Printf("getppid with fentry, %s: %.0f ns untraced, %.0f ns traced; ratio %.3f (target: at most 1.03)\n", where, plain, ours, ours/plain)
+	if ours > 1.03*plain {
+		t.Error("other system calls slow, though no hook is on their way")
+	}
+}
+
+// The lab's kernels allow fentry. One long audit stands beside each round, since starting one takes an emulated guest seconds.
+func TestCostToOtherSystemCallsInTheLab(t *testing.T) {
+	l := lab.Boot(t, lab.Options{Nodes: 1, Rails: lab.NoRails, Cores: 1, OneThread: true})
+	bindjob.Install(t, l.Dir+"/jobs")
+	l.RunAll(t, "cp "+l.Dir+"/jobs/work /usr/local/bin; cp "+l.Dir+"/jobs/libeager.so /usr/local/bin")
+	const times = `sh -c 'for _ in $(seq 25); do work time-getppid=10000; done' | sort -n | head -n 1`
+	best := [2]float64{math.Inf(1), math.Inf(1)}
+	for range 4 {
+		for i, prefix := range []string{"", "fabricprobe bind --save /tmp/trace -- "} {
+			ns, err := strconv.ParseFloat(strings.TrimSpace(l.Node(1).MustRun(t, prefix+times)), 64)
+			if err != nil {
+				t.Fatal(err)
+			}
+			best[i] = min(best[i], ns)
+		}
+	}
+	l.Node(1).MustRun(t, `grep -q '"method":"fentry and fexit"' /tmp/trace`)
+	wantNoCost(t, "in an emulated guest", best[0], best[1])
 }
 
 func TestABurstLosesNothing(t *testing.T) {

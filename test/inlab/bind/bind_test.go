@@ -1,4 +1,4 @@
-//go:build lab
+//go:build lab || soak
 
 package bind_test
 
@@ -30,6 +30,8 @@ const (
 	// allowTracer is the sudoers line that the manual gives, for the site's copy of the binary.
 	allowTracer = `echo "tester ALL=(root) NOPASSWD: $(command -v fabricprobe) bind-tracer" >/etc/sudoers.d/tracer; chmod 777 .` + "\n"
 	asTester    = lab.AsUser
+	// withoutFtrace waits for the last tracer's hooks to go, which the kernel does some time after it has ended.
+	withoutFtrace = "for _ in {1..200}; do echo 0 2>/dev/null >/proc/sys/kernel/ftrace_enabled && break; sleep 0.1; done\n"
 )
 
 func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
@@ -59,6 +61,13 @@ func TestTwoSockets(t *testing.T) {
 			for _, c := range slices.Concat(placementCases(), cpusetCases(kernel), once) {
 				t.Run(c.Name, func(t *testing.T) { c.Check(t, site, run(t, c.Script)) })
 			}
+			t.Run("fentry, or else tracepoints", func(t *testing.T) {
+				result := run(t, `method() { fabricprobe bind --save trace -- true 2>/dev/null; grep -o '"method":"[^"]*"' trace; }
+method; trap 'echo 1 >/proc/sys/kernel/ftrace_enabled' EXIT; `+withoutFtrace+`method`)
+				if want := `"method":"fentry and fexit"` + "\n" + `"method":"syscall tracepoints"` + "\n"; result.Stdout != want {
+					t.Errorf("%v", result)
+				}
+			})
 			t.Run("nothing stays attached", func(t *testing.T) {
 				// A guest has no other BPF maps, and each ring is a mapping of this allocator's.
 				result := run(t, `rings() { grep -c 'bpf_ringbuf\|ringbuf_map_alloc' /proc/vmallocinfo; }
