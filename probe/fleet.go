@@ -20,6 +20,50 @@ type Fleet struct {
 	Exclude string `json:"exclude,omitempty"`
 	// Drain holds the scontrol commands that would drain them, or the kubectl command that would cordon them.
 	Drain []string `json:"drain,omitempty"`
+	// Loads is what each rail carried with all nodes at once, in a pattern or a soak.
+	Loads []FleetLoad `json:"loads,omitempty"`
+}
+
+// Pattern says who sends to whom when all nodes run at once.
+type Pattern string
+
+// The patterns.
+const (
+	// PatternPairs is disjoint pairs of nodes.
+	PatternPairs Pattern = "pairs"
+	// PatternIncast has all send to one.
+	PatternIncast   Pattern = "incast"
+	PatternAllToAll Pattern = "all-to-all"
+	// PatternRing has each send to the next.
+	PatternRing Pattern = "ring"
+)
+
+// FleetLoad is a pattern on one rail.
+type FleetLoad struct {
+	Pattern Pattern `json:"pattern"`
+	Rail    int     `json:"rail"`
+	// Target is the node that an incast goes to.
+	Target string `json:"target,omitempty"`
+	Op     Op     `json:"op"`
+	Size   int    `json:"size"`
+	Flows  int    `json:"flows"`
+	// Gbps is the total. CeilingGbps is the most that the ports could carry, and AloneGbps what they did in pairs. Each is null if unknown.
+	Gbps        float64  `json:"gbps"`
+	CeilingGbps *float64 `json:"ceiling_gbps"`
+	AloneGbps   *float64 `json:"alone_gbps"`
+	// Fairness is Jain's index of the senders' rates: 1 if all are equal, and 1/N if one of N gets everything.
+	Fairness float64       `json:"fairness"`
+	Senders  []FleetSender `json:"senders"`
+	// Counters is how much those of pauses, ECN, retries and errors grew, over all the ports.
+	Counters map[string]uint64 `json:"counters,omitempty"`
+	Soak     *Soak             `json:"soak,omitempty"`
+}
+
+// FleetSender is what one port sent in a pattern.
+type FleetSender struct {
+	Host string  `json:"host"`
+	Port string  `json:"port"`
+	Gbps float64 `json:"gbps"`
 }
 
 // Standing is the judgement on one node or port of a fleet.

@@ -2,23 +2,22 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"fabricprobe/probe"
 	"fabricprobe/probe/fleet"
+	"fabricprobe/probe/pair"
 )
 
 func init() { commands = append(commands, newFleetCommand) }
 
 // fleetFlags holds the options, and the flags that need turning into options.
 type fleetFlags struct {
-	options            fleet.Options
-	secretFile, memory string
-	progress           bool
+	testFlags
+	fleet fleet.Options
+
+	secretFile, pattern string
 }
 
 func newFleetCommand(a *app) *cobra.Command {
@@ -33,6 +32,7 @@ func newFleetCommand(a *app) *cobra.Command {
 			"  salloc -N 64 --ntasks-per-node=1 --exclusive --mem=0 --gpus-per-node=8 --no-kill -t 15 \\\n" +
 			"    srun --cpu-bind=none --propagate=NONE --no-kill --kill-on-bad-exit=0 --wait=0 -X \\\n" +
 			"    fabricprobe fleet --progress\n" +
+			"  srun ... fabricprobe fleet --pattern incast\n" +
 			"  mpirun -H n1,n2,n3 --bind-to none -x " + secretVariable + " fabricprobe fleet --coordinator n1",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(a, cmd) },
@@ -51,7 +51,7 @@ func newFleetCommand(a *app) *cobra.Command {
 }
 
 func (f *fleetFlags) add(cmd *cobra.Command) {
-	o, flags := &f.options, cmd.Flags()
+	o, flags := &f.fleet, cmd.Flags()
 	o.JoinWait = fleet.DefaultJoinWait
 	flags.StringVar(&o.Coordinator, "coordinator", "",
 		"rank 0's `HOST[:PORT]`, where the launcher names none; :PORT alone changes the port")
@@ -61,47 +61,56 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&o.AllPairs, "all-pairs", false, "test every node against every other, in about as many rounds as nodes")
 	flags.StringVar(&o.Like, "like", "", "compare with the known-good node in `FILE`, and not with the most typical")
 	flags.StringVar(&o.Save, "save", "", "write each node's snapshot into `DIR`, on rank 0's node")
-	flags.BoolVar(&f.progress, "progress", false, "print progress off a terminal too, as under srun without --pty")
+	addChoiceFlag(cmd, &f.pattern, "pattern", "who sends to whom with all nodes at once, before the pair tests",
+		string(probe.PatternPairs), string(probe.PatternIncast), string(probe.PatternAllToAll), string(probe.PatternRing))
+	flags.StringVar(&o.Topology, "topology", "", "blame switches by Slurm's topology.conf in `FILE` (default: the one beside slurm.conf)")
 	addFabricFlag(cmd, &o.Fabric)
 	flags.VarP(indexFlag{&o.GIDIndex}, "gid-index", "x", "the GID index to test with")
 	flags.IntVarP(&o.SL, "sl", "S", 0, "the service level `N`")
 	flags.IntVar(&o.TrafficClass, "tclass", 0, "the traffic class `N`")
 	flags.Var(indexFlag{&o.PKeyIndex}, "pkey-index", "the pkey index to test with")
-	flags.VarP(countFlag[int]{&o.QPs}, "qps", "q", "the number of QPs, up to 128")
-	addMemoryFlag(cmd, &f.memory)
-	flags.Float64Var(&o.MinGbps, "min-gbps", 0, "fail a link under `GBPS`, in place of 80% of its ceiling")
-	flags.BoolVar(&o.Force, "force", false, "load ports and GPUs that a job is using")
+	f.testFlags.add(cmd, pair.Reach, pair.Bandwidth)
 }
 
 func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
-	if err := (notBlank{"coordinator", "token-file", "like", "save"}).check(cmd); err != nil {
+	if err := (notBlank{"coordinator", "token-file", "like", "save", "topology", "baseline", "gpu", "launch"}).check(cmd); err != nil {
 		return err
 	}
-	o, site := f.options, a.output.site
+	if err := f.resolve(cmd); err != nil {
+		return err
+	}
+	if rank, _ := fleet.Rank(); rank == 0 { // The file need be on its node only.
+		if err := f.readBaseline(); err != nil {
+			return err
+		}
+	}
+	o, site := f.withTests(cmd), a.output.site
 	o.Secret, err = readSecret(f.secretFile)
 	if err != nil {
 		return err
 	}
-	o.Memory = chosenMemory(f.memory)
+
 	o.Ignore, o.ExpectGPUs, o.ExpectPorts = a.output.ignores, site.Expect.GPUs, site.Expect.Ports
-	o.Progress = showProgress
-	if f.progress && !isTerminal(os.Stderr) {
-		o.Progress = progressLog()
-	}
+
 	return a.report(cmd.Context(), func(ctx context.Context) (*probe.Report, error) {
 		defer wipeProgress()
 		return fleet.Run(ctx, o)
 	})
 }
 
-// progressLog returns a function that prints steps as lines, few enough for a job's log.
-func progressLog() func(string) {
-	const pause = 2 * time.Second
-	var last time.Time
-	return func(step string) {
-		if time.Since(last) >= pause {
-			last = time.Now()
-			fmt.Fprintln(os.Stderr, "fabricprobe fleet:", step)
-		}
+// withTests returns the options with those that pair has too.
+func (f *fleetFlags) withTests(cmd *cobra.Command) fleet.Options {
+	o, p := f.fleet, f.options
+	o.Pattern, o.Soak, o.Baseline, o.Progress = probe.Pattern(f.pattern), p.Soak, p.Baseline, p.Progress
+	if cmd.Flags().Changed("test") {
+		o.Tests = f.tests
 	}
+	if p.Op != probe.OpWrite {
+		o.Op = p.Op
+	}
+	o.Quick, o.Size, o.AllSizes, o.Direction, o.Iterations, o.Duration = p.Quick, p.Size, p.AllSizes, p.Direction, p.Iterations, p.Duration
+	o.QPs, o.TxDepth, o.PostList, o.CQMod, o.MTU, o.QPTimeout = p.QPs, p.TxDepth, p.PostList, p.CQMod, p.MTU, p.QPTimeout
+	o.Memory, o.GPU, o.MinGbps, o.SkipVerify, o.Force = p.Memory, p.GPU, p.MinGbps, p.SkipVerify, p.Force
+	o.FromEnv, o.Launch, o.NCCLVersion = p.FromEnv, p.Launch, p.NCCLVersion
+	return o
 }

@@ -9,9 +9,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,9 +26,12 @@ import (
 	"fabricprobe/probe/internal/describe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/fleetrun"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/fleettest"
+	"fabricprobe/probe/internal/measure/pairtest"
+	"fabricprobe/probe/internal/read/slurmconf"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/peer"
 	"fabricprobe/probe/internal/remote/wire"
@@ -55,6 +58,14 @@ type Options struct {
 	Passive bool
 	// AllPairs tests every node against every other.
 	AllPairs bool
+	// Pattern has all nodes run at once, before the pair tests. It is none by default, or with Soak, pairs.
+	Pattern probe.Pattern
+	// Soak runs the pattern for that long, and goes on through outages.
+	Soak time.Duration
+	// Baseline is an earlier report to compare each port with.
+	Baseline *probe.Report
+	// Topology is the path of Slurm's topology.conf. Under Slurm, it is by default the one beside slurm.conf.
+	Topology string
 	// Like is the source of a known-good node. By default nodes are held against the most typical one.
 	Like string
 	// Save is a folder on rank 0's node, in which each node's snapshot is written as NAME.json.
@@ -81,6 +92,25 @@ type Settings struct {
 	Memory       probe.Memory `json:"memory,omitempty"`
 	MinGbps      float64      `json:"min_gbps,omitempty"`
 	Force        bool         `json:"force,omitempty"`
+
+	Tests       []string        `json:"tests,omitempty"`
+	Op          probe.Op        `json:"op,omitempty"`
+	Quick       bool            `json:"quick,omitempty"`
+	Size        int             `json:"size,omitempty"`
+	AllSizes    bool            `json:"all_sizes,omitempty"`
+	Direction   probe.Direction `json:"direction,omitempty"`
+	Iterations  uint64          `json:"iterations,omitempty"`
+	Duration    time.Duration   `json:"duration_ns,omitempty"`
+	TxDepth     int             `json:"tx_depth,omitempty"`
+	PostList    int             `json:"post_list,omitempty"`
+	CQMod       int             `json:"cq_mod,omitempty"`
+	MTU         int             `json:"mtu,omitempty"`
+	QPTimeout   *int            `json:"qp_timeout,omitempty"`
+	GPU         string          `json:"gpu,omitempty"`
+	SkipVerify  bool            `json:"skip_verify,omitempty"`
+	FromEnv     bool            `json:"from_env,omitempty"`
+	Launch      string          `json:"launch,omitempty"`
+	NCCLVersion string          `json:"nccl_version,omitempty"`
 }
 
 // Rank returns this process's rank, as its launcher gives it.
@@ -105,7 +135,8 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 		return nil, err
 	}
 	// Every rank checks, or the others would wait for a rank 0 that has refused to start.
-	if err := options.check(); err != nil {
+	plan, err := options.plan()
+	if err != nil {
 		return nil, err
 	}
 	if options.Secret == "" {
@@ -126,15 +157,14 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 	if place.Rank != 0 {
 		return nil, member.Follow(ctx)
 	}
-	return options.lead(ctx, member)
+	return options.lead(ctx, member, plan)
 }
 
-// testPair leaves latency out, since no rule judges it. The GID index holds for both ends, as a job's does.
 func (o Options) testPair(ctx context.Context, address string, s fleetrun.Settings) (fleetrun.PairTest, error) {
-	report, err := pair.Run(ctx, pair.Peer{Address: address, Secret: o.Secret}, pair.Options{
-		Tests: []pair.Test{pair.Reach, pair.Bandwidth}, Fabric: s.Fabric, GIDIndex: s.GIDIndex, RemoteGIDIndex: s.GIDIndex,
-		PKeyIndex: s.PKeyIndex, SL: &s.SL, TrafficClass: &s.TrafficClass, QPs: s.QPs, Memory: s.Memory, MinGbps: s.MinGbps, Force: s.Force,
-	})
+	if len(s.Tests) == 0 {
+		ctx = pairtest.WithSweep(ctx)
+	}
+	report, err := pair.Run(ctx, pair.Peer{Address: address, Secret: o.Secret}, pairOptions(s))
 	if err != nil {
 		return fleetrun.PairTest{}, err
 	}
@@ -170,19 +200,7 @@ func coordinatorAddress(given string, place launcher.Place) (host, port string, 
 	return host, port, peer.CheckHost(host)
 }
 
-func (o Options) check() error {
-	if o.Passive && o.AllPairs {
-		return errors.New("--passive runs no pair tests, so it cannot go with --all-pairs")
-	}
-	index := func(given *int) int { return *cmp.Or(given, new(0)) }
-	return cmp.Or(
-		wire.Within("--gid-index", index(o.GIDIndex), 0, 255), wire.Within("--pkey-index", index(o.PKeyIndex), 0, math.MaxUint16),
-		wire.Within("--sl", o.SL, 0, 15), wire.Within("--tclass", o.TrafficClass, 0, 255),
-		wire.Within("--qps", cmp.Or(o.QPs, 1), 1, wire.MaxQPs), wire.Within("--min-gbps", o.MinGbps, 0, 1e6),
-	)
-}
-
-func (o Options) lead(ctx context.Context, own *fleettest.Member) (*probe.Report, error) {
+func (o Options) lead(ctx context.Context, own *fleettest.Member, plan pairrun.Plan) (_ *probe.Report, err error) {
 	r := o.newReporter(own.Place)
 	if o.Like != "" {
 		like, err := source.Load(ctx, o.Like)
@@ -192,6 +210,15 @@ func (o Options) lead(ctx context.Context, own *fleettest.Member) (*probe.Report
 		r.run.Like = profile.New(like, like.FabricOrDefault(r.options.Fabric))
 	}
 	leader := fleettest.Leader{Run: r.run, Save: o.Save, Progress: o.Progress, Inspect: r.inspect, Compare: r.compare}
+	if o.Baseline != nil {
+		r.run.Baseline = pairrun.NewBaseline(o.Baseline)
+	}
+	if leader.Load, err = o.load(ctx, plan); err != nil {
+		return nil, err
+	}
+	if err := r.readTopology(); err != nil {
+		return nil, err
+	}
 	if err := leader.Lead(ctx, own); err != nil {
 		return nil, err
 	}
@@ -204,11 +231,36 @@ type reporter struct {
 	run         *fleetrun.Run
 	comparison  *probe.Comparison
 	differences *check.Result
+	notes       []string
 }
 
 func (o Options) newReporter(place launcher.Place) *reporter {
 	run := &fleetrun.Run{Place: place, Settings: fleetrun.Settings(o.Settings), Passive: o.Passive, AllPairs: o.AllPairs, Ignore: o.Ignore}
+	// The rounds are of pairs, so that pattern is one of its own only in a soak.
+	if pattern := cmp.Or(o.Pattern, probe.PatternPairs); o.Soak > 0 || pattern != probe.PatternPairs {
+		run.Pattern, run.Soak = pattern, o.Soak
+	}
 	return &reporter{options: o, run: run, differences: &check.Result{}}
+}
+
+// readTopology does without a file that the user did not name, if that cannot be read.
+func (r *reporter) readTopology() (err error) {
+	path := r.options.Topology
+	if path == "" && r.run.Place.Launcher == "slurm" && !r.run.Passive {
+		path = slurmconf.FindTopology()
+	}
+	if path == "" {
+		return nil
+	}
+	switch r.run.Switches, err = slurmconf.ReadTopology(path); {
+	case err == nil:
+		r.notes = append(r.notes, "The switches are those of "+path+".")
+	case r.options.Topology != "":
+		return fmt.Errorf("--topology: %w", err)
+	default:
+		r.notes = append(r.notes, fmt.Sprintf("No switch can be blamed, since Slurm's topology was not read: %v.", err))
+	}
+	return nil
 }
 
 func (r *reporter) inspect(n *fleetrun.Node, read *facts.Node, slots map[string]string) {
@@ -236,7 +288,7 @@ func (r *reporter) report() *probe.Report {
 	report := probe.NewReport("fleet", "")
 	result, failures := fleetcheck.Judge(r.run, r.differences)
 	result.AddTo(report)
-	report.Notes = append(report.Notes, describe.FleetNotes(r.run, r.differences.Notes)...)
+	report.Notes = slices.Concat(report.Notes, describe.FleetNotes(r.run, r.differences.Notes), r.notes)
 	report.Fleet, report.Comparison, report.Links = describe.Fleet(r.run, failures), r.comparison, append([]probe.Link{}, r.run.Links...)
 	report.Ignore(r.options.Ignore)
 	return report

@@ -115,20 +115,7 @@ func prepare(ctx context.Context, o Options) (*prepared, error) {
 			node, fabric = seen, seen.Fabric(o.Fabric)
 		}
 		p.job[at] = job.On(ctx, node, fabric)
-		return ncclChoices(p.job[at]), nil
+		return pairtest.NCCLChoices(p.job[at]), nil
 	}
 	return p, err
-}
-
-func ncclChoices(settings *jobenv.Settings) *pairrun.Job {
-	link := settings.Link()
-	job := &pairrun.Job{
-		Ports: lists.Map(settings.NCCLPorts, jobenv.Choice.Name), GIDIndex: map[string]int{},
-		TrafficClass: link.TrafficClass, SL: link.SL, PKeyIndex: link.PKeyIndex, QPs: link.QPs, CrossNIC: link.CrossNIC,
-		NCCLMinor: settings.Version.Minor,
-	}
-	for _, port := range settings.Ports {
-		job.GIDIndex[port.Name()] = settings.NCCLChoice(port).GIDIndex
-	}
-	return job
 }

@@ -3,6 +3,7 @@ package lab
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"time"
 )
 
 // Frame is an Ethernet frame that a node sent on a rail.
@@ -54,6 +55,24 @@ func FromNode(node int) Filter { return func(f Frame) bool { return f.Node == no
 func Loss(percent float64, seed uint64) Filter {
 	random := rand.New(rand.NewPCG(seed, 0))
 	return func(Frame) bool { return random.Float64()*100 < percent }
+}
+
+// Overflow picks the frames that would not fit a queue of that many bytes before the node that they go to, which drains at mbps.
+func Overflow(bytes int, mbps float64) Filter {
+	type queue struct {
+		bytes float64
+		at    time.Time
+	}
+	queues := map[[6]byte]queue{}
+	return func(f Frame) bool {
+		to, now := [6]byte(f.Data), time.Now()
+		waiting := max(queues[to].bytes-now.Sub(queues[to].at).Seconds()*mbps*1e6/8, 0) + float64(len(f.Data))
+		if waiting > float64(bytes) {
+			return true
+		}
+		queues[to] = queue{waiting, now}
+		return false
+	}
 }
 
 // All picks the frames that every filter picks, as in All(OnRail(1), RoCE, Loss(2, seed)).

@@ -1,6 +1,7 @@
 package describe
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/internal/facts/fleetrun"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/launcher/hostlist"
 )
 
@@ -56,7 +58,7 @@ func slotOf(port facts.Port, fabric facts.Fabric, slots map[string]string) strin
 
 // Fleet says what became of each node. failures holds the rules that make a node bad, by its name.
 func Fleet(run *fleetrun.Run, failures map[string][]string) *probe.Fleet {
-	fleet := &probe.Fleet{Launcher: run.Place.Launcher, Tests: run.Tests}
+	fleet := &probe.Fleet{Launcher: run.Place.Launcher, Tests: run.Tests, Loads: fleetLoads(run)}
 	if run.Series != nil {
 		fleet.Rounds = run.Series.Rounds()
 	}
@@ -114,7 +116,7 @@ func testedPort(port fleetrun.Port, standing blame.Standing) probe.FleetPort {
 		port.Status = probe.StandingDown
 	case standing.State == blame.Cleared:
 		port.Status = probe.StandingOK
-	case standing.State == blame.Suspect || standing.State == blame.Widespread:
+	case standing.State == blame.Suspect || standing.State == blame.Widespread || standing.State == blame.BehindSwitch:
 		port.Status = probe.StandingSuspect
 	}
 	for _, result := range standing.Results {
@@ -157,6 +159,18 @@ func FleetNotes(run *fleetrun.Run, inferred []string) (notes []string) {
 	if run.Verdict != nil && run.Verdict.UsualGbps > 0 {
 		add("Links with no known ceiling, such as Soft-RoCE's, were held against the fleet's usual %s.", prose.Rate(run.Verdict.UsualGbps))
 	}
+	if names := run.OffTopology(); len(names) > 0 {
+		add("The topology has no switch for %s.", fleetrun.List(names))
+	}
+	if run.Pattern == probe.PatternIncast && len(run.Nodes) > fleetrun.MaxIncast+1 {
+		add("An incast has at most %d senders, so several ran side by side.", fleetrun.MaxIncast)
+	}
+	if run.Pattern == probe.PatternAllToAll && len(run.Nodes) > fleetrun.MaxPartners+1 {
+		add("In the all-to-all, each node sent to %d others, spread evenly over the fleet.", fleetrun.MaxPartners)
+	}
+	if run.Verdict != nil && !run.Settings.JudgesSpeed() {
+		add("These tests give no rate that can be judged, so a link that works has passed.")
+	}
 	if run.ExtraRanks > 0 {
 		add("Of %s, %d shared a node with another and stood aside. One rank for each node is enough.",
 			prose.Count(run.Place.Size, "rank"), run.ExtraRanks)
@@ -165,4 +179,25 @@ func FleetNotes(run *fleetrun.Run, inferred []string) (notes []string) {
 		add("The report leaves out %s, to stay small. All were judged.", prose.Count(run.LinksLeftOut, "link"))
 	}
 	return notes
+}
+
+func fleetLoads(run *fleetrun.Run) []probe.FleetLoad {
+	return lists.Map(run.Loads(), func(l *fleetrun.Load) probe.FleetLoad {
+		first := l.Flows[0]
+		load := probe.FleetLoad{
+			Pattern: run.Pattern, Rail: l.Rail, Op: first.Run.Op, Size: cmp.Or(first.Trial().ShrunkSize, first.Run.Size, pairrun.JudgedSize),
+			Flows: len(l.Flows), Gbps: pairrun.Rounded(l.Gbps), Fairness: pairrun.Rounded(l.Fairness()), Counters: l.Counters(),
+			CeilingGbps: ifKnown(l.CeilingGbps > 0, l.CeilingGbps), AloneGbps: ifKnown(l.AloneGbps > 0, l.AloneGbps),
+			Senders: lists.Map(l.Senders, func(s fleetrun.Sender) probe.FleetSender {
+				return probe.FleetSender{Host: run.Nodes[s.Node].Name, Port: run.Port(s.Port).PortName(), Gbps: pairrun.Rounded(s.Gbps)}
+			}),
+		}
+		if run.Pattern == probe.PatternIncast {
+			load.Target = run.Nodes[first.To.Node].Name
+		}
+		if run.Soak > 0 {
+			load.Soak = soak(lists.Map(l.Flows, (*fleetrun.Flow).Trial)...)
+		}
+		return load
+	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"fabricprobe/probe"
+	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
 )
 
@@ -53,6 +54,18 @@ func testFleet(t *testing.T, l *lab.Lab) {
 		if got := head.MustRun(t, drain+"\nsinfo -h -R -o '%N %E'\nscontrol update NodeName=n3 "+
 			"State=RESUME"); got != "n3 fabricprobe: fleet.bad-port\n" {
 			t.Errorf("after %q, sinfo -R says %q", drain, got)
+		}
+	})
+
+	t.Run("incast behind small queues", func(t *testing.T) {
+		l.Shape(t, 8)
+		l.Drop(t, lab.All(lab.RoCE, lab.Overflow(192<<10, 10)))
+		job := head.Start(t, token+srun+"fabricprobe fleet --json --pattern incast --fabric rxe0 --test bw").Wait(t, 10*time.Minute)
+		report := job.Report(t)
+		t.Log(harness.Command{Args: []string{"report", "-"}, Stdin: job.Stdout}.Run(t).Stdout)
+		wantFleet(t, report, []string{"fleet.congestion  rxe0:1"}, "n1 ok ok", "n2 ok ok", "n3 ok ok", "n4 ok ok")
+		if load := report.Fleet.Loads[0]; load.Target != "n1" || len(load.Senders) != 3 || load.Counters["out_of_seq_request"] == 0 {
+			t.Errorf("want three senders to n1, which counts their losses: %+v", load)
 		}
 	})
 

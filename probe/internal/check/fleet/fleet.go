@@ -40,7 +40,8 @@ func newJudge(pass *check.Pass) judge { return judge{pass, pass.Fleet} }
 func Judge(run *fleetrun.Run, differences *check.Result) (result *check.Result, failures map[string][]string) {
 	known, failures := &check.Facts{Fleet: run}, map[string][]string{}
 	result = check.Run(known, rounds).
-		Append(foldPairTests(run).InPods(known), check.Run(known, ranks), foldNodeProbes(run), foldDiff(run, differences))
+		Append(foldPairTests(run).InPods(known), foldFlows(run).InPods(known)).
+		Append(check.Run(known, ranks), foldNodeProbes(run), foldDiff(run, differences))
 	for _, f := range result.Findings {
 		if f.Severity == probe.Fail && !run.Accepts(f.Rule, f.Subjects...) {
 			for _, name := range f.Nodes {
@@ -80,7 +81,7 @@ func (j judge) portNames(ports ...blame.Port) []string {
 var symptoms = map[string]string{
 	paircheck.Slow.Name: "is slow", paircheck.Unreachable.Name: "carries nothing", paircheck.PacketLoss.Name: "loses packets",
 	paircheck.Corrupt.Name: "damages data", paircheck.MTUBlackhole.Name: "drops full-sized packets",
-	paircheck.LinkLost.Name: "stops under load",
+	paircheck.LinkLost.Name: "stops under load", paircheck.BadRoute.Name: "has a bad route among its many (pair.bad-route)",
 }
 
 func symptom(cause blame.Cause) string {
@@ -93,7 +94,7 @@ func symptom(cause blame.Cause) string {
 // outcome words one failure.
 func (j judge) outcome(r *blame.Result) string {
 	switch {
-	case r.Outcome != blame.Slow || r.Gbps == 0 || r.Cause.GPUOnly:
+	case r.Outcome != blame.Slow || r.Gbps == 0 || r.Cause.GPUOnly || r.Cause.Rule == paircheck.BadRoute.Name:
 		return "the link " + symptom(r.Cause)
 	case r.CeilingGbps > 0:
 		return fmt.Sprintf("%s, of a ceiling of %s", prose.Rate(r.Gbps), prose.Rate(r.CeilingGbps))
@@ -143,5 +144,18 @@ func pairCommand(run *fleetrun.Run, far int) string {
 	flag("--qps", s.QPs != 0, s.QPs)
 	flag("--memory", s.Memory != "", s.Memory)
 	flag("--min-gbps", s.MinGbps != 0, s.MinGbps)
+	flag("--test", len(s.Tests) > 0, strings.Join(s.Tests, ","))
+	flag("--op", s.Op != "", s.Op)
+	flag("--size", s.Size != 0, s.Size)
+	flag("--mtu", s.MTU != 0, s.MTU)
+	flag("--tx-depth", s.TxDepth != 0, s.TxDepth)
+	flag("--gpu", s.GPU != "", s.GPU)
+	if s.Direction == probe.Both {
+		command += " --bidirectional"
+	}
+	if s.FromEnv {
+		command += " --from-env"
+	}
+	flag("--launch", s.Launch != "", s.Launch)
 	return command
 }

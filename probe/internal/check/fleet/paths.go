@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
@@ -11,6 +12,7 @@ import (
 	"fabricprobe/probe/internal/check"
 	paircheck "fabricprobe/probe/internal/check/pair"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/fleetrun"
 )
 
 // The rules about faults that are no one node's.
@@ -29,12 +31,14 @@ var (
 		Title: "a link fails, and neither of its ports can be blamed",
 		Checks: "Reports two ports that fail together in every try though each works with others, and links whose blame could not be " +
 			"settled for want of rounds or of a third node. A dead or damaging link is a failure, and a slow or lossy one a warning. " +
-			"A link that failed once and passed when tried again is an info, unless it damaged data.",
+			"A link that failed once and passed when tried again is an info, unless it damaged data. " +
+			"Given Slurm's topology, it names the switch, or its uplinks, if only the links that cross it fail.",
 		Why: "The fault lies between the switches, or comes and goes. Draining nodes does not cure it.",
 		Fix: "Look for errors and congestion on the switch links that these pairs share. --all-pairs shows the whole pattern.",
 	})
 	_ = rounds.Add(fleetCheck{Order: 10, Rules: check.Rules{Fabric}, Run: judge.widespread})
 	_ = rounds.Add(fleetCheck{Order: 40, Rules: check.Rules{BadPath}, Run: judge.paths})
+	_ = rounds.Add(fleetCheck{Order: 5, Rules: check.Rules{BadPath}, Run: judge.switches})
 )
 
 // widespread gives one finding for each cause, whatever rails it is on.
@@ -124,4 +128,42 @@ func gravity(path blame.Path, intermittent bool) int {
 		grade--
 	}
 	return grade
+}
+
+// culprit words the switches of a fault, such as "the uplinks of switch s1".
+func culprit(fault blame.SwitchFault) string {
+	name := "switch " + strings.Join(fault.Names, " or ")
+	if fault.Uplinks {
+		return "the uplinks of " + name
+	}
+	return name
+}
+
+// switches gives one finding for each, whatever rails it is on.
+func (j judge) switches() {
+	for _, same := range lists.GroupBy(j.Verdict.Switches, culprit) {
+		var failures []*blame.Result
+		crossing, severity, subjects := 0, probe.Warn, slices.Clone(same[0].Names)
+		for _, fault := range same {
+			failures, crossing = append(failures, fault.Failures...), crossing+fault.Crossing
+		}
+		for _, r := range failures {
+			if subjects = lists.AddNew(subjects, j.portNames(r.Ends[:]...)...); r.Outcome == blame.Broken && !r.OnlyWarned {
+				severity = probe.Fail
+			}
+		}
+		nodes := lists.Map(same[0].Nodes(), func(node int) string { return j.Nodes[node].Name })
+		f := BadPath.Finding(severity, fmt.Sprintf("Only the links that cross %s fail, in %d of %s. The fault is there, so no node is blamed.",
+			culprit(same[0]), len(failures), prose.Count(crossing, "test")), subjects...).
+			WithEvidence(fmt.Sprintf("Slurm's topology puts %s below %s.", fleetrun.List(nodes), same[0].Names[0]))
+		for _, r := range failures[:min(len(failures), linesShown)] {
+			f.Evidence = lists.AddNew(f.Evidence, j.between(r)+".")
+		}
+		advice := prose.Advice("Read the log of %s, and the error counters of its ports.", culprit(same[0]))
+		if same[0].Uplinks {
+			advice = prose.Advice("Look for errors, and for links that are down, on %s. If they are only slow, they may be too few "+
+				"to carry all pairs at once.", culprit(same[0]))
+		}
+		j.Report(f.WithEvidence(failures[0].Evidence...).WithFix(advice).WithFix(j.repeat(failures[0], failures[0].Ends[0])...))
+	}
 }

@@ -45,7 +45,7 @@ func (c ruleCase) run() *fleetrun.Run {
 			run.AddTest(pair, fleetrun.PairTest{Rails: []probe.Link{c.link(pair, "a"), c.link(pair, "b")}}, nil)
 		}
 	}
-	run.Verdict = run.Series.Judge()
+	run.Verdict = run.Series.Conclude()
 	if c.after != nil {
 		c.after(run)
 	}

@@ -38,6 +38,8 @@ const (
 	AtFault
 	// Widespread fails as its rail does on most nodes.
 	Widespread
+	// BehindSwitch fails only where a switch or its uplinks do.
+	BehindSwitch
 )
 
 // Standing is one port's state, and its results in order.
@@ -67,6 +69,8 @@ type Verdict struct {
 	Paths, Intermittent []Path
 	// Unsettled have a suspect at one end or both.
 	Unsettled []Path
+	// Switches account for failures that are then among no paths.
+	Switches []SwitchFault
 	// UsualGbps is what the links with no ceiling are held against.
 	UsualGbps float64
 
@@ -226,7 +230,7 @@ func (v *Verdict) testSuspect(p Port, noise []chances, firstRetest int, allowed 
 			chance *= noise[min(r.round, firstRetest)][r.Outcome]
 		}
 	}
-	if len(s.clearedPartners) >= fewestPartners && retested && chance <= allowed {
+	if len(s.clearedPartners) >= fewestPartners && retested && chance <= allowed && !s.Cause.OnTheWay {
 		s.State = AtFault
 	}
 }

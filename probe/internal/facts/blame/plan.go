@@ -21,6 +21,8 @@ func (t *Series) OpeningRounds() int {
 		return 0
 	case t.fullRoundRobin:
 		return n - 1 + n%2
+	case t.leafStride() > 0:
+		return 3
 	}
 	return 2
 }
@@ -53,6 +55,17 @@ func (t *Series) Next() []Pair {
 // which cross the spine. So a port behind a bad uplink is cleared, and the uplink is still seen.
 func (t *Series) nearThenFar() (pairs []Pair) {
 	nodes := lists.Filter(t.withPorts, func(node int) bool { return !t.gone[node] })
+	if stride := t.leafStride(); t.rounds == 2 { // Each leaf meets a second one, which tells their uplinks apart.
+		for i := 0; i+stride < len(nodes); i++ {
+			if i/stride%2 == 0 {
+				pairs = append(pairs, Pair{A: nodes[i], B: nodes[i+stride]})
+			}
+		}
+		return pairs
+	}
+	if t.rounds == 0 && t.switches != nil {
+		return t.withinLeaves(nodes)
+	}
 	half := len(nodes) / 2
 	for i := range half {
 		if t.rounds == 0 {
@@ -144,11 +157,17 @@ func (s *retestRound) add(pair Pair) {
 
 // pairWithNearest looks outwards, since the nearest node has the fewest switches in between to be at fault.
 func (s *retestRound) pairWithNearest(node int, suits func(suspect, other int) bool) {
-	for distance := 1; distance < len(s.rails); distance++ {
-		for _, other := range [2]int{node + distance, node - distance} {
-			if other >= 0 && other < len(s.rails) && !s.taken[other] && suits(node, other) {
-				s.add(Pair{A: node, B: other})
-				return
+	place := slices.Index(s.withPorts, node)
+	for _, sameLeaf := range []bool{true, false} {
+		for distance := 1; distance < len(s.withPorts) && (!sameLeaf || s.switches != nil); distance++ {
+			for _, at := range [2]int{place + distance, place - distance} {
+				if at < 0 || at >= len(s.withPorts) {
+					continue
+				}
+				if other := s.withPorts[at]; !s.taken[other] && (!sameLeaf || s.leafOf[other] == s.leafOf[node]) && suits(node, other) {
+					s.add(Pair{A: node, B: other})
+					return
+				}
 			}
 		}
 	}

@@ -33,6 +33,8 @@ type Pair struct {
 type Cause struct {
 	Rule    string
 	GPUOnly bool
+	// OnTheWay is set for what no port can be at fault for, whoever its partners are.
+	OnTheWay bool
 }
 
 // Result is one link of one test.
@@ -62,9 +64,12 @@ func (r *Result) Other(p Port) Port {
 type Series struct {
 	// rails gives the rail of each port of each node.
 	rails [][]int
-	// withPorts lists the nodes that have a port.
+	// withPorts lists the nodes that have a port, those of one leaf switch side by side.
 	withPorts []int
-	gone      []bool
+	switches  []Switch
+	// leafOf gives each node its leaf's place among the switches, counted from 1.
+	leafOf map[int]int
+	gone   []bool
 	// noRetest holds the ports that are in no more tests.
 	noRetest map[Port]bool
 	// met counts the tests that each node was given with each other node.

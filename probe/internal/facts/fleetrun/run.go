@@ -6,6 +6,7 @@ package fleetrun
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/launcher/hostlist"
@@ -24,6 +26,14 @@ type Run struct {
 	Settings          Settings
 	Passive, AllPairs bool
 	Ignore            []probe.Ignore
+	// Pattern is empty unless all nodes are to run at once, and Soak is for how long, if that is long.
+	Pattern probe.Pattern
+	Soak    time.Duration
+	// Flows are those of the pattern.
+	Flows []*Flow
+	// Baseline is nil unless an earlier report was given, and Switches unless Slurm's topology was.
+	Baseline *pairrun.Baseline
+	Switches []Switch
 	// Like is the known-good node, if one was given. Reference is the one that the others were held against.
 	Like, Reference *profile.Node
 	// Address is where the ranks were to call, and Waited is for how long.
@@ -56,6 +66,31 @@ type Settings struct {
 	Memory       probe.Memory `json:"memory,omitempty"`
 	MinGbps      float64      `json:"min_gbps,omitempty"`
 	Force        bool         `json:"force,omitempty"`
+
+	Tests       []string        `json:"tests,omitempty"`
+	Op          probe.Op        `json:"op,omitempty"`
+	Quick       bool            `json:"quick,omitempty"`
+	Size        int             `json:"size,omitempty"`
+	AllSizes    bool            `json:"all_sizes,omitempty"`
+	Direction   probe.Direction `json:"direction,omitempty"`
+	Iterations  uint64          `json:"iterations,omitempty"`
+	Duration    time.Duration   `json:"duration_ns,omitempty"`
+	TxDepth     int             `json:"tx_depth,omitempty"`
+	PostList    int             `json:"post_list,omitempty"`
+	CQMod       int             `json:"cq_mod,omitempty"`
+	MTU         int             `json:"mtu,omitempty"`
+	QPTimeout   *int            `json:"qp_timeout,omitempty"`
+	GPU         string          `json:"gpu,omitempty"`
+	SkipVerify  bool            `json:"skip_verify,omitempty"`
+	FromEnv     bool            `json:"from_env,omitempty"`
+	Launch      string          `json:"launch,omitempty"`
+	NCCLVersion string          `json:"nccl_version,omitempty"`
+}
+
+// Later reports whether any setting is one that the first release would ignore.
+func (s Settings) Later() bool {
+	s.Fabric, s.GIDIndex, s.PKeyIndex, s.SL, s.TrafficClass, s.QPs, s.Memory, s.MinGbps, s.Force = nil, nil, nil, 0, 0, 0, "", 0, false
+	return !reflect.ValueOf(s).IsZero()
 }
 
 // Node is what rank 0 keeps of one node.

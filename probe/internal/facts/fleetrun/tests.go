@@ -8,6 +8,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/facts/blame"
+	"fabricprobe/probe/internal/facts/pairrun"
 )
 
 const (
@@ -20,6 +21,7 @@ const (
 
 	// These rules of the pair test say how to count one, and so which rounds follow.
 	pairSlow, pairPacketLoss      = "pair.slow", "pair.packet-loss"
+	pairBadRoute                  = "pair.bad-route"
 	pairUnreachable, pairPeerLost = "pair.unreachable", "pair.peer-lost"
 )
 
@@ -48,6 +50,7 @@ func (r *Run) StartSeries() {
 		}
 		return lists.Map(n.Active, func(port *Port) int { return port.Rail })
 	}), r.AllPairs)
+	r.Series.UseSwitches(r.switchesOfNodes())
 }
 
 // AddTest takes in one pair test. One that lost an end says nothing of the ports, since a dying peer breaks its links.
@@ -142,14 +145,26 @@ func (r *Run) addLinks(pair blame.Pair, test PairTest) (results []blame.Result) 
 	return results
 }
 
-// resultOf reduces a link to what blame needs, but for its ends. A fault that the user has accepted counts against neither.
-func (r *Run) resultOf(link probe.Link) (result blame.Result) {
-	// The rate is the slower direction of the rail alone, in the first kind of memory that was tested.
-	for _, reading := range link.Bandwidth {
-		if !reading.AllRails && reading.Memory == link.Bandwidth[0].Memory && (result.Gbps == 0 || reading.Gbps < result.Gbps) {
-			result.Gbps = reading.Gbps
+// Rate returns a link's slower direction, alone or beside the other rails, at its largest size and in the first kind of memory.
+func Rate(link probe.Link, allRails bool) (gbps float64) {
+	size := 0
+	for _, b := range link.Bandwidth {
+		first := link.Bandwidth[0]
+		if b.AllRails == allRails && b.Memory == first.Memory && b.Op == first.Op && (b.Size > size || b.Size == size && b.Gbps < gbps || gbps == 0) {
+			size, gbps = b.Size, b.Gbps
 		}
 	}
+	return gbps
+}
+
+// JudgesSpeed is false where the user has asked for tests that give no fair rate, so that a link which works passes.
+func (s Settings) JudgesSpeed() bool {
+	return (len(s.Tests) == 0 || slices.Contains(s.Tests, "bw")) && (s.Size == 0 || s.Size >= pairrun.JudgedSize || s.MinGbps > 0)
+}
+
+// resultOf reduces a link to what blame needs, but for its ends. A fault that the user has accepted counts against neither.
+func (r *Run) resultOf(link probe.Link) (result blame.Result) {
+	result.Gbps = Rate(link, false)
 	if len(link.Bandwidth) > 0 && link.Bandwidth[0].Memory == probe.GPUMemory {
 		link.CeilingGbps = link.GPUCeilingGbps
 	}
@@ -159,12 +174,14 @@ func (r *Run) resultOf(link probe.Link) (result blame.Result) {
 	})
 	switch {
 	case failed:
-		result.Outcome, result.Cause = blame.Broken, blame.Cause{Rule: fault.Rule, GPUOnly: fault.GPUOnly}
-		if fault.Rule == pairSlow || fault.Rule == pairPacketLoss {
+		result.Outcome, result.Cause = blame.Broken, blame.Cause{Rule: fault.Rule, GPUOnly: fault.GPUOnly, OnTheWay: fault.Rule == pairBadRoute}
+		if fault.Rule == pairSlow || fault.Rule == pairPacketLoss || fault.Rule == pairBadRoute && fault.Severity != probe.Fail {
 			result.Outcome = blame.Slow
 		}
 		result.OnlyWarned = fault.Severity != probe.Fail
 		result.Evidence = append([]string{fault.Summary}, fault.Evidence[:min(len(fault.Evidence), EvidenceKept)]...)
+	case !r.Settings.JudgesSpeed():
+		result.Gbps = 0
 	case link.Unjudged != "" || result.Gbps == 0:
 		result.Outcome, result.Gbps, result.Evidence = blame.Unjudged, 0, []string{cmp.Or(link.Unjudged, "the test gave no reading")}
 	}

@@ -50,6 +50,8 @@ func (s *stopped) Error() string { return s.cause }
 type gathering struct {
 	place  launcher.Place
 	secret wire.Secret
+	// needsLoad is set if the run asks for what the first release lacks.
+	needsLoad bool
 	// silence is how long a rank may leave a heartbeat unanswered.
 	silence time.Duration
 	// wrongSecrets counts the callers that had another secret, and joined the ranks that were taken.
@@ -161,6 +163,9 @@ func (g *gathering) register(r *rank) error {
 	case wire.CheckChosen(r.Version) != nil:
 		g.refusals[r.Rank] = "runs another version of fabricprobe"
 		return errors.New("it shares no protocol version with rank 0: install the same fabricprobe on all nodes")
+	case g.needsLoad && !r.Has(wire.FeatureFleetLoad):
+		g.refusals[r.Rank] = "runs a fabricprobe that is too old for this test"
+		return errors.New("this fabricprobe is too old for this test: install the same one on all nodes")
 	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
 		return errors.New("another process has this rank already")
 	case g.closed:

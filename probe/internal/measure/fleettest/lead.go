@@ -3,6 +3,7 @@ package fleettest
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -20,6 +21,7 @@ import (
 	"fabricprobe/probe/internal/facts/blame"
 	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/measure/nic"
+	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/read/source"
 	"fabricprobe/probe/internal/remote/wire"
 )
@@ -37,6 +39,8 @@ type Leader struct {
 	Inspect func(n *fleetrun.Node, read *facts.Node, slots map[string]string)
 	// Compare is called once all nodes are inspected, to number their rails.
 	Compare func()
+	// Load is the plan of a pattern.
+	Load pairtest.Options
 
 	gathering *gathering
 	// ranks holds each node's rank, or nil if it never joined.
@@ -62,6 +66,7 @@ func (l *Leader) Lead(ctx context.Context, own *Member) error {
 
 	// A frozen rank's partner gives up first, so that its round is not held up twice.
 	l.gathering = newGathering(own.Place, own.Secret, 2*nic.StallLimit(ctx))
+	l.gathering.needsLoad = l.Pattern != "" || l.Settings.Later()
 	go l.gathering.accept(ctx, listener, config)
 	l.progressf("reading this node")
 	own.probe(ctx)
@@ -74,8 +79,10 @@ func (l *Leader) Lead(ctx context.Context, own *Member) error {
 	l.describeAll(ctx)
 	l.Compare()
 	if !l.Passive {
+		l.StartSeries()
+		l.runPattern(ctx)
 		l.runRounds(ctx)
-		l.Verdict = l.Series.Judge()
+		l.Verdict = l.Series.Conclude()
 	}
 	l.noteLosses(ctx)
 	if cause := context.Cause(ctx); cause != nil {
@@ -197,8 +204,31 @@ func absenceOf(err error) fleetrun.Absence {
 	return fleetrun.Died
 }
 
+// runPattern comes before the rounds, whose tries between rails raise the counters that it reads.
+func (l *Leader) runPattern(ctx context.Context) {
+	if l.Pattern == "" || ctx.Err() != nil {
+		return
+	}
+	l.PlanFlows()
+	l.Load.StallLimit, l.Load.Progress = nic.StallLimit(ctx), func(step string) { l.progressf("%s", step) }
+	pairtest.RunFlows(ctx, l.Load, l.Run, lists.Map(l.ranks, func(r *rank) wire.End { return lentEnd{r} }))
+	var all sync.WaitGroup
+	for _, node := range l.Series.Order() {
+		all.Go(func() { _, _ = withdraw.Ask(ctx, l.ranks[node], wire.Nothing{}) }) // One that fails has been lost.
+	}
+	all.Wait()
+	l.noteLosses(ctx)
+}
+
+// lentEnd is a rank's NICs, as the end of a pair test.
+type lentEnd struct{ *rank }
+
+func (e lentEnd) Call(ctx context.Context, op string, body json.RawMessage) (json.RawMessage, error) {
+	reply, err := relay.Ask(ctx, e.rank, relayed{op, body})
+	return reply.Body, err
+}
+
 func (l *Leader) runRounds(ctx context.Context) {
-	l.StartSeries()
 	for ctx.Err() == nil {
 		pairs := l.Series.Next()
 		if len(pairs) == 0 {
@@ -233,7 +263,11 @@ func (l *Leader) test(ctx context.Context, pair blame.Pair) (fleetrun.PairTest, 
 	if err != nil {
 		return fleetrun.PairTest{}, err
 	}
-	reply, err := runTest.Ask(ctx, caller, testRequest{Host: far.host, Port: at.Port, Settings: l.Settings})
+	asking := runTest
+	if l.Settings.Duration > 0 || l.Settings.Iterations > 0 { // Its steps have limits of their own, and may add up to hours.
+		asking.Limit = wire.MaxSession
+	}
+	reply, err := asking.Ask(ctx, caller, testRequest{Host: far.host, Port: at.Port, Settings: l.Settings})
 	_, farErr := withdraw.Ask(ctx, far, wire.Nothing{})
 	return reply, cmp.Or(err, farErr)
 }

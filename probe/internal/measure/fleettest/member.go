@@ -23,6 +23,7 @@ import (
 	"fabricprobe/probe/internal/facts/fleetrun"
 	"fabricprobe/probe/internal/launcher"
 	"fabricprobe/probe/internal/measure/live"
+	"fabricprobe/probe/internal/measure/nic"
 	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/source"
@@ -59,7 +60,9 @@ type Member struct {
 	snapshot json.RawMessage
 	// stopServer ends the far end that is on offer, and waits for its workers to end.
 	stopServer func()
-	dismissal  *string
+	// lent is the end that relayed requests go to.
+	lent      peer.End
+	dismissal *string
 }
 
 // probe tries again after a stuck call: when every node loads libibverbs from one file server at once, the first try can be slow.
@@ -159,6 +162,13 @@ func (m *Member) handlers(run context.Context) wire.Handlers {
 		defer context.AfterFunc(run, cancel)()
 		return m.test(testing, request)
 	})
+	relay.Answer(h, func(ctx context.Context, request relayed) (reply relayed, err error) {
+		end, err := m.lend(run)
+		if err == nil {
+			reply.Body, err = end.Call(ctx, request.Op, request.Body)
+		}
+		return reply, err
+	})
 	awaitStop.Answer(h, func(ctx context.Context, _ wire.Nothing) (stopReason, error) {
 		select {
 		case <-run.Done():
@@ -187,7 +197,7 @@ func (m *Member) introduce(offered wire.Versions) introduction {
 		}
 	}
 	return introduction{
-		Version: version, Rank: m.Place.Rank, Size: m.Place.Size, Job: m.Place.Job,
+		Version: version, Rank: m.Place.Rank, Size: m.Place.Size, Job: m.Place.Job, FeatureList: wire.OwnFeatures(),
 		Identity: fleetrun.Identity{Name: cmp.Or(m.Place.Node, local.Name()), Hardware: hex.EncodeToString(hardware.Sum(nil))},
 	}
 }
@@ -250,10 +260,27 @@ func (m *Member) offer(ctx context.Context) (serverPort, error) {
 	return serverPort{Port: int(address.Port())}, err
 }
 
+func (m *Member) lend(ctx context.Context) (wire.End, error) {
+	ctx, err := m.asProbed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.lent == nil {
+		m.lent = pairtest.NewLocalEnd(ctx, nic.StallLimit(ctx))
+	}
+	return m.lent, nil
+}
+
 func (m *Member) withdraw() {
 	m.mutex.Lock()
-	stop := m.stopServer
+	stop, lent := m.stopServer, m.lent
+	m.lent = nil
 	m.mutex.Unlock()
+	if lent != nil {
+		lent.Close()
+	}
 	if stop != nil {
 		stop()
 	}

@@ -31,6 +31,8 @@ var (
 	offer    = wire.Op[wire.Nothing, serverPort]{Name: "fleet.offer", Limit: stepLimit}
 	withdraw = wire.Op[wire.Nothing, wire.Nothing]{Name: "fleet.withdraw", Limit: stepLimit}
 	runTest  = wire.Op[testRequest, fleetrun.PairTest]{Name: "fleet.test", Limit: testLimit}
+	// relay passes a request of the pair protocol to the rank's NICs, until withdraw. Rank 0 runs a pattern by it.
+	relay = wire.Op[relayed, relayed]{Name: "fleet.relay", Limit: testLimit}
 	// awaitStop is answered, with the reason, only if the rank is told to stop. That tells Ctrl-C from a crash.
 	awaitStop = wire.Op[wire.Nothing, stopReason]{Name: "fleet.await-stop", Limit: untilTheEnd}
 	// dismiss ends a rank's part. It gives the reason, unless the run is simply over.
@@ -44,6 +46,7 @@ type introduction struct {
 	Size    int    `json:"size"`
 	Job     string `json:"job"`
 	fleetrun.Identity
+	wire.FeatureList
 }
 
 func (i introduction) Validate() error {
@@ -64,6 +67,11 @@ type nodeFacts struct {
 	Slots map[string]string `json:"slots,omitempty"`
 	// CPUs counts those that the rank may use.
 	CPUs int `json:"cpus"`
+}
+
+type relayed struct {
+	Op   string          `json:"op,omitempty"`
+	Body json.RawMessage `json:"body"`
 }
 
 type serverPort struct {

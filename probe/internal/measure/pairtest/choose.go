@@ -11,6 +11,7 @@ import (
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/jobenv"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/remote/wire"
@@ -162,4 +163,18 @@ func (s *session) checkPKeyIndex() error {
 		return fmt.Errorf("--pkey-index: %v has no partition key at index %d", ports[0], *index)
 	}
 	return nil
+}
+
+// NCCLChoices says how a job with those settings on a node would connect.
+func NCCLChoices(settings *jobenv.Settings) *pairrun.Job {
+	link := settings.Link()
+	job := &pairrun.Job{
+		Ports: lists.Map(settings.NCCLPorts, jobenv.Choice.Name), GIDIndex: map[string]int{},
+		TrafficClass: link.TrafficClass, SL: link.SL, PKeyIndex: link.PKeyIndex, QPs: link.QPs, CrossNIC: link.CrossNIC,
+		NCCLMinor: settings.Version.Minor,
+	}
+	for _, port := range settings.Ports {
+		job.GIDIndex[port.Name()] = settings.NCCLChoice(port).GIDIndex
+	}
+	return job
 }

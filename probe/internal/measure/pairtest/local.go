@@ -28,6 +28,11 @@ func AsProbed(ctx context.Context, name string, snapshot json.RawMessage) contex
 	return context.WithValue(ctx, probedKey{}, probed{name, snapshot})
 }
 
+type sweepKey struct{}
+
+// WithSweep adds the short route sweep to the tests that run under the returned context, whichever they are.
+func WithSweep(ctx context.Context) context.Context { return context.WithValue(ctx, sweepKey{}, true) }
+
 // NewLocalEnd returns this node as one end of a test: its NICs, and the node probe's facts.
 // It gives up on a verbs call after stallLimit.
 func NewLocalEnd(ctx context.Context, stallLimit time.Duration) peer.End {

@@ -54,6 +54,7 @@ type session struct {
 // Run tests between two ends. Given one, that is both. An error means that no test could start.
 func Run(ctx context.Context, options Options, ends ...wire.End) (*pairrun.Run, error) {
 	s := &session{Run: pairrun.Run{Plan: options.Plan}, options: options, peers: [2]wire.End{ends[0], ends[len(ends)-1]}}
+	s.Sweep = s.Sweep || ctx.Value(sweepKey{}) != nil
 	if err := s.readEnds(ctx, ends); err != nil {
 		return nil, err
 	}
@@ -61,12 +62,16 @@ func Run(ctx context.Context, options Options, ends ...wire.End) (*pairrun.Run, 
 		return nil, err
 	}
 	s.test(ctx)
+	s.noteStop()
+	return &s.Run, nil
+}
+
+func (s *session) noteStop() {
 	if s.stopped() {
 		cause := *s.stopCause.Load()
 		s.Stop = &pairrun.Stop{Cause: cause.Error(), Step: s.step, Rail: s.loading}
 		s.Stop.PeerLost, s.Stop.PeerSilent = wire.IsLost(cause), errors.Is(cause, wire.ErrSilent)
 	}
-	return &s.Run, nil
 }
 
 func (s *session) stopped() bool { return s.stopCause.Load() != nil }
@@ -226,6 +231,13 @@ func (s *session) askBoth(t *trial, ask func(at int, request wire.PortRequest) e
 	}
 }
 
+func (s *session) askStateBefore(ctx context.Context, t *trial) {
+	s.askBoth(t, func(at int, request wire.PortRequest) (err error) {
+		t.Before[at], err = wire.State.Ask(ctx, s.peers[at], request)
+		return err
+	})
+}
+
 func (s *session) askStateAfter(ctx context.Context, t *trial) {
 	s.askBoth(t, func(at int, request wire.PortRequest) (err error) {
 		t.After[at], err = wire.State.Ask(ctx, s.peers[at], request)
@@ -240,10 +252,7 @@ func (s *session) canTest(t *trial, memory probe.Memory) bool {
 
 // prepareRail reads the counters, and picks the GPUs.
 func (s *session) prepareRail(ctx context.Context, t *trial) {
-	s.askBoth(t, func(at int, request wire.PortRequest) (err error) {
-		t.Before[at], err = wire.State.Ask(ctx, s.peers[at], request)
-		return err
-	})
+	s.askStateBefore(ctx, t)
 	if !s.stopped() && s.Memory != probe.HostMemory {
 		s.chooseGPUs(t)
 	}

@@ -81,6 +81,10 @@ func soak(ctx context.Context, connections []*connection, length time.Duration, 
 		c.step, c.timeout, c.vets, c.partial = pairrun.StepSoak, soakTimeout, true, true
 		return c.openToFit(ctx)
 	})
+	soakOpened(ctx, connections, length, progressf)
+}
+
+func soakOpened(ctx context.Context, connections []*connection, length time.Duration, progressf func(string, ...any)) {
 	start, soakers := time.Now(), []*soaker{}
 	var running sync.WaitGroup
 	for _, c := range connections {

@@ -40,6 +40,7 @@ func (b *builder) fleet(r *probe.Report) {
 		b.faultyPorts(ports)
 		b.fleetHeatMap(fleet.Nodes, ports, rails)
 	}
+	b.fleetLoads(fleet.Loads)
 	if c := orZero(r.Comparison); len(c.Groups) > 1 || b.onPage() {
 		b.comparedNodes(c)
 	}
@@ -163,5 +164,33 @@ func (b *builder) badNodes(r *probe.Report) {
 		b.section("Bad nodes", "Bad nodes")
 		b.code("Keep a job off them with this option of srun or sbatch, or drain them as an administrator:",
 			Highlight, append([]string{"--exclude=" + safetext.Shell(fleet.Exclude)}, fleet.Drain...)...)
+	}
+}
+
+func (b *builder) fleetLoads(loads []probe.FleetLoad) {
+	const loadsShown = 32
+	if len(loads) == 0 {
+		return
+	}
+	b.section("All nodes at once", fmt.Sprintf("All nodes at once: %s, %ss of %s", loads[0].Pattern, loads[0].Op, size(loads[0].Size)))
+	shown, more := limited(b, loads, loadsShown)
+	b.table(Grid, lists.Map(shown, func(l probe.FleetLoad) row {
+		var slowest probe.FleetSender
+		if len(l.Senders) > 0 {
+			slowest = slices.MinFunc(l.Senders, func(a, b probe.FleetSender) int { return cmp.Compare(a.Gbps, b.Gbps) })
+		}
+		return row{
+			right("Rail", l.Rail), left("To", l.Target).cutTo(hostWidth), right("Flows", l.Flows), right("Total", toned(Strong, prose.Rate(l.Gbps))),
+			right("Ceiling", ofCeiling(l.Gbps, l.CeilingGbps, Good)), right("In pairs", known(l.AloneGbps, prose.Rate)),
+			right("Fairness", fmt.Sprintf("%.2f", l.Fairness)), right("Slowest", prose.Rate(slowest.Gbps)), left("From", slowest.Host).cutTo(hostWidth),
+		}
+	}))
+	b.sayMore(more, "other")
+	counted := lists.Filter(shown, func(l probe.FleetLoad) bool { return len(l.Counters) > 0 })
+	b.table(Labelled, lists.Map(counted, func(l probe.FleetLoad) row {
+		return labelled(fmt.Sprintf("rail %-4d", l.Rail), "counted "+prose.Growth(l.Counters))
+	}))
+	for _, l := range shown {
+		b.soak(fmt.Sprint("Rail ", l.Rail, when(l.Target != "", ", to "+l.Target), ": all flows together"), l.Soak, orZero(l.CeilingGbps))
 	}
 }

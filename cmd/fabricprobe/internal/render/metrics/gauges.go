@@ -186,6 +186,11 @@ func addFleet(s *set, r *probe.Report) {
 	if r.Fleet == nil {
 		return
 	}
+	for _, load := range r.Fleet.Loads {
+		l := with("pattern", string(load.Pattern), "rail", fmt.Sprint(load.Rail), "target", load.Target)
+		s.rate(gauge{"fleet_load_bytes_per_second", "What a rail carried with all nodes at once."}, l, &load.Gbps)
+		s.put(gauge{"fleet_load_fairness", "Jain's index of the senders' rates, with all nodes at once."}, l, load.Fairness)
+	}
 	nodes := gauge{"fleet_nodes", "Nodes of each status."}
 	for _, status := range []probe.Standing{
 		probe.StandingOK, probe.StandingBad, probe.StandingSuspect, probe.StandingUntested, probe.StandingMissing,
