@@ -42,7 +42,8 @@ func pairOptions(s fleetrun.Settings) pair.Options {
 	return pair.Options{
 		Tests:  lists.Map(testsOf(s), func(name string) pair.Test { return pair.Test(name) }),
 		Fabric: s.Fabric, GIDIndex: s.GIDIndex, RemoteGIDIndex: s.GIDIndex, PKeyIndex: s.PKeyIndex, SL: given(s.SL),
-		TrafficClass: given(s.TrafficClass), MTU: s.MTU, QPTimeout: s.QPTimeout, Op: s.Op, Quick: s.Quick, Size: s.Size, AllSizes: s.AllSizes,
+		TrafficClass: given(s.TrafficClass), MTU: s.MTU, QPTimeout: s.QPTimeout,
+		Op: s.Op, Quick: s.Quick, Size: s.Size, AllSizes: s.AllSizes,
 		Direction: s.Direction, Iterations: s.Iterations, Duration: s.Duration, QPs: s.QPs, TxDepth: s.TxDepth, PostList: s.PostList,
 		CQMod: s.CQMod, Memory: s.Memory, GPU: s.GPU, FromEnv: s.FromEnv, Launch: s.Launch, NCCLVersion: s.NCCLVersion,
 		MinGbps: s.MinGbps, SkipVerify: s.SkipVerify, Force: s.Force,
@@ -54,7 +55,8 @@ func (o Options) plan() (pairrun.Plan, error) {
 	const longestLaunch = 32 << 10 // It crosses to the ranks in one request.
 	p := pairrun.Plan{
 		Addressing: pairrun.Addressing{
-			GIDIndex: [2]*int{o.GIDIndex, o.GIDIndex}, PKeyIndex: [2]*int{o.PKeyIndex}, SL: given(o.SL), TrafficClass: given(o.TrafficClass), MTU: o.MTU,
+			GIDIndex: [2]*int{o.GIDIndex, o.GIDIndex}, PKeyIndex: [2]*int{o.PKeyIndex},
+			SL: given(o.SL), TrafficClass: given(o.TrafficClass), MTU: o.MTU,
 		},
 		Fabric: o.Fabric, Memory: o.Memory, GPU: o.GPU, Op: cmp.Or(o.Op, probe.OpWrite), Size: o.Size, AllSizes: o.AllSizes,
 		Direction: o.Direction, Iterations: o.Iterations, Duration: o.Duration, QPs: o.QPs, TxDepth: o.TxDepth, PostList: o.PostList,

@@ -185,7 +185,8 @@ func fleetLoads(run *fleetrun.Run) []probe.FleetLoad {
 	return lists.Map(run.Loads(), func(l *fleetrun.Load) probe.FleetLoad {
 		first := l.Flows[0]
 		load := probe.FleetLoad{
-			Pattern: run.Pattern, Rail: l.Rail, Op: first.Run.Op, Size: cmp.Or(first.Trial().ShrunkSize, first.Run.Size, pairrun.JudgedSize),
+			Pattern: run.Pattern, Rail: l.Rail, Op: first.Run.Op,
+			Size:  cmp.Or(first.Trial().ShrunkSize, first.Run.Size, pairrun.JudgedSize),
 			Flows: len(l.Flows), Gbps: pairrun.Rounded(l.Gbps), Fairness: pairrun.Rounded(l.Fairness()), Counters: l.Counters(),
 			CeilingGbps: ifKnown(l.CeilingGbps > 0, l.CeilingGbps), AloneGbps: ifKnown(l.AloneGbps > 0, l.AloneGbps),
 			Senders: lists.Map(l.Senders, func(s fleetrun.Sender) probe.FleetSender {

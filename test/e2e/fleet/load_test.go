@@ -37,11 +37,12 @@ func TestPatternsSendWhereTheyShould(t *testing.T) {
 }
 
 // The first connections of a node are the pattern's.
-func TestASenderThatIsStarvedOnlyInACrowdIsCongestion(t *testing.T) {
+func TestSendersThatAreSlowOnlyInACrowdAreCongestion(t *testing.T) {
 	r := newRig(t, 3, 1)
+	r.nodes[1].Faults = []simdev.Fault{simdev.SlowQP{QP: 1, Gbps: 3}}
 	r.nodes[2].Faults = []simdev.Fault{simdev.SlowQP{QP: 1, Gbps: 0.5}}
 	report := r.start("--json", "--pattern", "incast", "--test", "bw", "-D", "500ms", "-t", "128").report()
-	wantPhrases(t, wantBlame(t, report, "", "fleet.congestion mlx5_0:1"), "1 of 2 senders got under half", "(n3 mlx5_0:1)")
+	wantPhrases(t, wantBlame(t, report, "", "fleet.congestion mlx5_0:1"), "of what the ports can carry", "(n3 mlx5_0:1)")
 }
 
 func TestAPatternLeavesADeadPortToThePairTests(t *testing.T) {

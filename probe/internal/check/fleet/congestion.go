@@ -28,8 +28,10 @@ var (
 		Title: "the fabric works in pairs, and not with all nodes at once",
 		Checks: "With --pattern, warns if a rail's total is under 80% of what its ports carry in pairs, if a sender gets under half " +
 			"of an even share, or if packets are lost. Fails if a connection breaks. Pauses and ECN marks alone are congestion " +
-			"control at work, and no fault. Soft-RoCE is judged by its losses only.",
-		Why: "Collectives make many send to one. Where queues overflow or uplinks are too few, a job is slow though every pair test passes.",
+			"control at work, and no fault. Uneven shares of a full total are a remark if no port counted anything. " +
+			"Soft-RoCE is judged by its losses only.",
+		Why: "Collectives make many send to one. Where queues overflow or uplinks are too few, " +
+			"a job is slow though every pair test passes.",
 		Fix: "For losses, make the traffic class lossless (PFC) or have ECN mark earlier. For pauses without losses, look for too " +
 			"few uplinks, or flows hashed onto one.",
 	})
@@ -41,6 +43,17 @@ type crowding struct{ broken, lost, low, unfair string }
 
 func (c crowding) clauses() []string {
 	return lists.Filter([]string{c.broken, c.lost, c.low, c.unfair}, func(clause string) bool { return clause != "" })
+}
+
+// gravity is 0 for a remark, 1 for a warning and 2 for a failure. A fabric cannot hold a sender back without a pause, a mark or a loss.
+func (c crowding) gravity(l *fleetrun.Load) int {
+	switch {
+	case c.broken != "":
+		return 2
+	case c.lost == "" && c.low == "" && len(l.Counters()) == 0:
+		return 0
+	}
+	return 1
 }
 
 func (j judge) congestion() {
@@ -123,12 +136,12 @@ func lossy(l *fleetrun.Load) bool {
 }
 
 func (j judge) congested(loads []*fleetrun.Load, found map[*fleetrun.Load]crowding) check.Finding {
-	first, severity, subjects := loads[0], probe.Warn, []string{}
+	slices.SortStableFunc(loads, func(a, b *fleetrun.Load) int { return found[b].gravity(b) - found[a].gravity(a) })
+	first, subjects := loads[0], []string{}
+	severity := []probe.Severity{probe.Info, probe.Warn, probe.Fail}[found[first].gravity(first)]
 	var evidence, rails []string
 	for i, l := range loads {
-		if rails = lists.AddNew(rails, fmt.Sprint(l.Rail)); found[l].broken != "" {
-			severity = probe.Fail
-		}
+		rails = lists.AddNew(rails, fmt.Sprint(l.Rail))
 		for _, f := range l.Flows {
 			subjects = lists.AddNew(subjects, j.portNames(f.From, f.To)...)
 		}
@@ -142,9 +155,9 @@ func (j judge) congested(loads []*fleetrun.Load, found map[*fleetrun.Load]crowdi
 	}
 	summary := fmt.Sprintf("With all nodes at once (%s), the fabric is congested on %s: %s.",
 		j.Pattern, which+prose.List(rails), prose.List(found[first].clauses()))
-	for _, fault := range j.crowdedSwitches(first) {
-		subjects = append(slices.Clone(fault.Names), subjects...)
-		summary += fmt.Sprintf(" Only the flows that cross %s suffer.", culprit(fault))
+	if faults := j.crowdedSwitches(first); len(faults) > 0 {
+		subjects = append(slices.Concat(lists.Map(faults, func(f blame.SwitchFault) []string { return f.Names })...), subjects...)
+		summary += fmt.Sprintf(" Only the flows that cross %s suffer.", prose.List(lists.Map(faults, culprit)))
 	}
 	return Congestion.Finding(severity, summary, subjects...).WithEvidence(evidence...).WithFix(congestionFix(first, found[first])...)
 }

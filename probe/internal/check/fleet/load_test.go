@@ -3,6 +3,7 @@ package fleetcheck_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,10 +75,8 @@ func below(count, leaf int, rule string, ends ...int) func(a, b string) string {
 				found++
 			}
 		}
-		for _, failing := range ends {
-			if found == failing {
-				return rule
-			}
+		if slices.Contains(ends, found) {
+			return rule
 		}
 		return ""
 	}
@@ -108,7 +107,14 @@ func TestPatterns(t *testing.T) {
 		},
 		"a starved sender": {
 			after: crowd(probe.PatternIncast, func(f *fleetrun.Flow) { carry(f, []float64{0, 4, 96, 96, 96, 96}[f.From.Node]) }),
-			want:  congested, says: list("1 of 5 senders", "(n1 a:1)", "fairness of 0.82"),
+			want:  list("info fleet.congestion a:1"), says: list("1 of 5 senders", "(n1 a:1)", "fairness of 0.82"),
+		},
+		"a sender that pauses starve": {
+			after: crowd(probe.PatternIncast, func(f *fleetrun.Flow) {
+				carry(f, []float64{0, 4, 96, 96, 96, 96}[f.From.Node])
+				count(f, "rx_prio3_pause", 7)
+			}),
+			want: congested,
 		},
 		"broken connections": {
 			after: crowd(probe.PatternIncast, func(f *fleetrun.Flow) {

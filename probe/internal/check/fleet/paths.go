@@ -153,7 +153,8 @@ func (j judge) switches() {
 			}
 		}
 		nodes := lists.Map(same[0].Nodes(), func(node int) string { return j.Nodes[node].Name })
-		f := BadPath.Finding(severity, fmt.Sprintf("Only the links that cross %s fail, in %d of %s. The fault is there, so no node is blamed.",
+		f := BadPath.Finding(severity, fmt.Sprintf("Only the links that cross %s fail, in %d of %s. "+
+			"The fault is there, so no node is blamed.",
 			culprit(same[0]), len(failures), prose.Count(crossing, "test")), subjects...).
 			WithEvidence(fmt.Sprintf("Slurm's topology puts %s below %s.", fleetrun.List(nodes), same[0].Names[0]))
 		for _, r := range failures[:min(len(failures), linesShown)] {

@@ -64,7 +64,7 @@ func (t *Series) withinLeaves(nodes []int) (pairs []Pair) {
 		even := len(leaf) &^ 1
 		paired, leftOver = append(paired, leaf[:even]...), append(leftOver, leaf[even:]...)
 	}
-	for all := append(paired, leftOver...); len(all) > 1; all = all[2:] {
+	for all := slices.Concat(paired, leftOver); len(all) > 1; all = all[2:] {
 		pairs = append(pairs, Pair{A: all[0], B: all[1]})
 	}
 	return pairs

@@ -90,11 +90,12 @@ func layOut(pattern probe.Pattern, ports []blame.Port, bothWays bool) (flows []*
 	default: // Pairs are half the fleet apart, and so cross the spine. An odd count leaves a ring of three.
 		half := n / 2
 		for i := range half {
-			if i == half-1 && n%2 == 1 {
+			switch {
+			case i == half-1 && n%2 == 1:
 				ring([]blame.Port{ports[i], ports[i+half], ports[n-1]}, 1, 0, 1)
-			} else if bothWays {
+			case bothWays:
 				ring([]blame.Port{ports[i], ports[i+half]}, 1, 0, 1)
-			} else {
+			default:
 				flows = append(flows, &Flow{From: ports[i], To: ports[i+half], Fan: 1})
 			}
 		}
@@ -136,7 +137,8 @@ func (r *Run) Loads() []*Load {
 			sender := Sender{Port: own[0].From}
 			for _, f := range own {
 				sender.Gbps, sender.UnstarvedGbps = sender.Gbps+f.Gbps(), sender.UnstarvedGbps+f.rate((*pairrun.Reading).UnstarvedGbps)
-				l.Growth[f.From], l.Growth[f.To] = pairrun.Trouble(f.Trial().Growth(pairrun.Local)), pairrun.Trouble(f.Trial().Growth(pairrun.Remote))
+				l.Growth[f.From] = pairrun.Trouble(f.Trial().Growth(pairrun.Local))
+				l.Growth[f.To] = pairrun.Trouble(f.Trial().Growth(pairrun.Remote))
 			}
 			l.Senders, l.Gbps, l.UnstarvedGbps = append(l.Senders, sender), l.Gbps+sender.Gbps, l.UnstarvedGbps+sender.UnstarvedGbps
 		}

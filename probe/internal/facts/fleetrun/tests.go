@@ -150,7 +150,8 @@ func Rate(link probe.Link, allRails bool) (gbps float64) {
 	size := 0
 	for _, b := range link.Bandwidth {
 		first := link.Bandwidth[0]
-		if b.AllRails == allRails && b.Memory == first.Memory && b.Op == first.Op && (b.Size > size || b.Size == size && b.Gbps < gbps || gbps == 0) {
+		alike := b.AllRails == allRails && b.Memory == first.Memory && b.Op == first.Op
+		if alike && (b.Size > size || b.Size == size && b.Gbps < gbps || gbps == 0) {
 			size, gbps = b.Size, b.Gbps
 		}
 	}
@@ -174,7 +175,8 @@ func (r *Run) resultOf(link probe.Link) (result blame.Result) {
 	})
 	switch {
 	case failed:
-		result.Outcome, result.Cause = blame.Broken, blame.Cause{Rule: fault.Rule, GPUOnly: fault.GPUOnly, OnTheWay: fault.Rule == pairBadRoute}
+		result.Outcome = blame.Broken
+		result.Cause = blame.Cause{Rule: fault.Rule, GPUOnly: fault.GPUOnly, OnTheWay: fault.Rule == pairBadRoute}
 		if fault.Rule == pairSlow || fault.Rule == pairPacketLoss || fault.Rule == pairBadRoute && fault.Severity != probe.Fail {
 			result.Outcome = blame.Slow
 		}

@@ -43,7 +43,8 @@ func RunFlows(ctx context.Context, options Options, run *fleetrun.Run, ends []wi
 	for _, f := range run.Flows {
 		for _, node := range []int{f.From.Node, f.To.Node} {
 			if nodes[node] == nil {
-				n := &crowdNode{session: &session{Run: pairrun.Run{Plan: options.Plan}, options: options, peers: [2]wire.End{ends[node], ends[node]}}}
+				n := &crowdNode{session: &session{options: options, peers: [2]wire.End{ends[node], ends[node]}}}
+				n.Plan = options.Plan
 				nodes[node] = n
 				reading.Go(func() error { n.err = n.read(ctx); return nil })
 			}
@@ -92,8 +93,8 @@ func flowConnection(run *fleetrun.Run, f *fleetrun.Flow, from, to *crowdNode) *c
 		f.Untried = err.Error()
 		return nil
 	}
-	s := &session{Run: pairrun.Run{Plan: from.Plan, Matched: true}, options: from.options, peers: [2]wire.End{from.peers[local], to.peers[local]}}
-	s.Ends = [2]*pairrun.End{from.Ends[local], to.Ends[local]}
+	s := &session{options: from.options, peers: [2]wire.End{from.peers[local], to.peers[local]}}
+	s.Run = pairrun.Run{Plan: from.Plan, Ends: [2]*pairrun.End{from.Ends[local], to.Ends[local]}, Matched: true}
 	var ports [2]port
 	for at, name := range []string{run.Port(f.From).PortName(), run.Port(f.To).PortName()} {
 		ports[at], _ = lists.Find(s.Ends[at].Ports, func(p port) bool { return p.Name() == name })

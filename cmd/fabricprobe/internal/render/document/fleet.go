@@ -180,9 +180,11 @@ func (b *builder) fleetLoads(loads []probe.FleetLoad) {
 			slowest = slices.MinFunc(l.Senders, func(a, b probe.FleetSender) int { return cmp.Compare(a.Gbps, b.Gbps) })
 		}
 		return row{
-			right("Rail", l.Rail), left("To", l.Target).cutTo(hostWidth), right("Flows", l.Flows), right("Total", toned(Strong, prose.Rate(l.Gbps))),
+			right("Rail", l.Rail), left("To", l.Target).cutTo(hostWidth), right("Flows", l.Flows),
+			right("Total", toned(Strong, prose.Rate(l.Gbps))),
 			right("Ceiling", ofCeiling(l.Gbps, l.CeilingGbps, Good)), right("In pairs", known(l.AloneGbps, prose.Rate)),
-			right("Fairness", fmt.Sprintf("%.2f", l.Fairness)), right("Slowest", prose.Rate(slowest.Gbps)), left("From", slowest.Host).cutTo(hostWidth),
+			right("Fairness", fmt.Sprintf("%.2f", l.Fairness)), right("Slowest", prose.Rate(slowest.Gbps)),
+			left("From", slowest.Host).cutTo(hostWidth),
 		}
 	}))
 	b.sayMore(more, "other")
