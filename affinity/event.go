@@ -20,6 +20,9 @@ const (
 	Found  EventKind = "found"  // the thread was already running
 	Sample EventKind = "sample" // the thread's mask was read
 	Open   EventKind = "open"   // the process holds Device open
+	Queued EventKind = "queued" // the process's threads Waited since the last look, while Rivals ran on their CPUs
+	Capped EventKind = "capped" // Quota is what the process's cgroup has counted since the process was first seen
+	Memory EventKind = "memory" // NodeBytes is where the process's own memory is
 	Online EventKind = "online" // Mask holds the CPUs that are now online
 	Lost   EventKind = "lost"   // Count events were dropped
 	Blind  EventKind = "blind"  // the tracer failed, and no later call was seen
@@ -77,6 +80,29 @@ type Event struct {
 	Cgroup string  `json:"cgroup,omitempty"`
 	Device *Device `json:"device,omitempty"`
 	Count  int     `json:"count,omitempty"`
+
+	Rivals    []Rival       `json:"rivals,omitempty"`
+	Quota     *Quota        `json:"quota,omitempty"`
+	NodeBytes map[int]int64 `json:"node_bytes,omitempty"`
+}
+
+// Rival is a process that ran on another's CPUs.
+type Rival struct {
+	PID    int           `json:"pid"`
+	Name   string        `json:"name,omitempty"`
+	Cgroup string        `json:"cgroup,omitempty"`
+	Ran    time.Duration `json:"ran_ns"`
+}
+
+// Quota is a cgroup's limit on CPU time, and how often it has held the cgroup back.
+type Quota struct {
+	Cgroup string `json:"cgroup"`
+	// CPUs is the time that the cgroup may use, as a number of CPUs.
+	CPUs float64 `json:"cpus"`
+	// Periods counts those in which the cgroup ran, and Throttled those in which it used its quota up.
+	Periods      int64         `json:"periods"`
+	Throttled    int64         `json:"throttled"`
+	ThrottledFor time.Duration `json:"throttled_ns"`
 }
 
 // Device is a GPU or a NIC.

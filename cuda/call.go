@@ -31,6 +31,12 @@ var (
 
 // The values of CUresult that this package tells apart.
 const (
+	// With these five, the driver cannot or may not compile a kernel.
+	noKernelImage      = 209
+	invalidPTX         = 218
+	noCompiler         = 221
+	newerPTX           = 222
+	compilerDisabled   = 223
 	peerAlreadyEnabled = 704
 	notSupported       = 801
 	driverMismatch     = 803
@@ -63,7 +69,7 @@ func (e *CallError) Is(target error) bool {
 	switch e.Result {
 	case driverMismatch, compatUnsupported:
 		return target == ErrDriverMismatch
-	case notSupported:
+	case notSupported, noKernelImage, invalidPTX, noCompiler, newerPTX, compilerDisabled:
 		return target == errors.ErrUnsupported
 	}
 	return false

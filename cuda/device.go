@@ -54,11 +54,41 @@ func Open(address string) (*Device, error) {
 
 func (d *Device) run(name string, call func() C.int) error { return run(name, d.address, call) }
 
-// has reports whether an attribute is set. A driver refuses those that are newer than itself.
-func (d *Device) has(attribute C.int) bool {
+// attribute returns 0 for those that a driver refuses, as it does any that are newer than itself.
+func (d *Device) attribute(attribute C.int) int {
 	var value C.int
-	err := d.run("cuDeviceGetAttribute", func() C.int { return C.fp_cu_attribute(d.ordinal, attribute, &value) })
-	return err == nil && value != 0
+	if d.run("cuDeviceGetAttribute", func() C.int { return C.fp_cu_attribute(d.ordinal, attribute, &value) }) != nil {
+		return 0
+	}
+	return int(value)
+}
+
+func (d *Device) has(attribute C.int) bool { return d.attribute(attribute) != 0 }
+
+// Multiprocessors returns the number of SMs, or 0 if the driver does not say.
+func (d *Device) Multiprocessors() int {
+	const multiprocessorCount = 16
+	return d.attribute(multiprocessorCount)
+}
+
+// OffersMulticast reports whether the GPU says that it can join an NVLink multicast (NVLS) group.
+func (d *Device) OffersMulticast() bool {
+	const multicastSupported = 132
+	return d.has(multicastSupported)
+}
+
+// TryMulticast binds a page on this GPU and each of the others to one multicast address, as NCCL does, and undoes that.
+func (d *Device) TryMulticast(others ...*Device) error {
+	ordinals := []C.int{d.ordinal}
+	for _, other := range others {
+		ordinals = append(ordinals, other.ordinal)
+	}
+	defer begin("cuMulticastBindMem", "")()
+	var call *C.char
+	if result := C.fp_cu_multicast(d.context, &ordinals[0], C.int(len(ordinals)), &call); result != 0 {
+		return &CallError{Name: C.GoString(call), Result: int(result)}
+	}
+	return nil
 }
 
 // EnablePeer lets this GPU reach another's memory directly. It returns false if the driver offers no

@@ -5,6 +5,18 @@
 
 enum { NOT_SUPPORTED = 801, POINTER_SYNC_MEMOPS = 6, HANDLE_DMA_BUF = 1 };
 
+// CUmulticastObjectProp and CUmemAllocationProp.
+struct multicast_properties {
+	unsigned devices;
+	size_t size;
+	unsigned long long handle_types, flags;
+};
+struct memory_properties {
+	int type, handle_types, location_type, device;
+	void *unused;
+	uint64_t flags;
+};
+
 // Each name's suffix fixes its signature for all drivers to come. The null stream is the default one.
 #define REQUIRED(X)                                                                   \
 	X(cuInit, unsigned)                                                           \
@@ -31,7 +43,20 @@ enum { NOT_SUPPORTED = 801, POINTER_SYNC_MEMOPS = 6, HANDLE_DMA_BUF = 1 };
 	X(cuMemcpyHtoD_v2, uint64_t, const void *, size_t)                            \
 	X(cuMemcpyAsync, uint64_t, uint64_t, size_t, void *)                          \
 	X(cuMemcpyPeerAsync, uint64_t, fp_context, uint64_t, fp_context, size_t, void *)
-#define OPTIONAL(X) X(cuMemGetHandleForAddressRange, void *, uint64_t, size_t, int, unsigned long long)
+#define KERNELS(X)                                                                    \
+	X(cuModuleLoadData, void **, const void *)                                    \
+	X(cuModuleGetFunction, void **, void *, const char *)                         \
+	X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)
+#define MULTICAST(X)                                                                  \
+	X(cuMulticastGetGranularity, size_t *, const struct multicast_properties *, int) \
+	X(cuMulticastCreate, uint64_t *, const struct multicast_properties *)         \
+	X(cuMulticastAddDevice, uint64_t, int)                                        \
+	X(cuMulticastBindMem, uint64_t, size_t, uint64_t, size_t, size_t, unsigned long long) \
+	X(cuMulticastUnbind, uint64_t, int, size_t, size_t)                           \
+	X(cuMemCreate, uint64_t *, size_t, const struct memory_properties *, unsigned long long) \
+	X(cuMemRelease, uint64_t)
+#define OPTIONAL(X) X(cuMemGetHandleForAddressRange, void *, uint64_t, size_t, int, unsigned long long) KERNELS(X) MULTICAST(X)
+#define LACKS(name, ...) || !lib.name
 
 static struct {
 #define FIELD(name, ...) int (*name)(__VA_ARGS__);
@@ -91,26 +116,89 @@ int fp_cu_export(fp_context context, uint64_t address, size_t size, int *fd)
 	return IN(context, cuMemGetHandleForAddressRange(fd, address, size, HANDLE_DMA_BUF, 0));
 }
 
-static int queue(const struct fp_copy *copy)
+static int queue_copy(const void *work)
 {
+	const struct fp_copy *copy = work;
+
 	if (copy->peer)
 		return lib.cuMemcpyPeerAsync(copy->to, copy->peer, copy->from, copy->context, copy->size, NULL);
 	return lib.cuMemcpyAsync(copy->to, copy->from, copy->size, NULL);
 }
 
-int fp_cu_copy(const struct fp_copy *copy, int count, float *milliseconds)
+static int timed(fp_context context, int (*queue)(const void *), const void *work, int count, float *milliseconds)
 {
 	void *start = NULL, *end = NULL;
-	int result = IN(copy->context, cuEventCreate(&start, 0)) ?: lib.cuEventCreate(&end, 0) ?: lib.cuEventRecord(start, NULL);
+	int result = IN(context, cuEventCreate(&start, 0)) ?: lib.cuEventCreate(&end, 0) ?: lib.cuEventRecord(start, NULL);
 
 	while (result == 0 && count-- > 0)
-		result = queue(copy);
+		result = queue(work);
 	result = result ?: lib.cuEventRecord(end, NULL) ?: lib.cuStreamSynchronize(NULL);
 	result = result ?: lib.cuEventElapsedTime(milliseconds, start, end);
 	if (start)
 		lib.cuEventDestroy_v2(start);
 	if (end)
 		lib.cuEventDestroy_v2(end);
+	return result;
+}
+
+int fp_cu_copy(const struct fp_copy *copy, int count, float *milliseconds)
+{
+	return timed(copy->context, queue_copy, copy, count, milliseconds);
+}
+
+int fp_cu_compile(fp_context context, const char *ptx, void **module)
+{
+	if (0 KERNELS(LACKS))
+		return NOT_SUPPORTED;
+	return IN(context, cuModuleLoadData(module, ptx));
+}
+
+static int queue_kernel(const void *work)
+{
+	struct fp_launch launch = *(const struct fp_launch *)work;
+	void *arguments[FP_ARGUMENTS];
+
+	for (int i = 0; i < FP_ARGUMENTS; i++)
+		arguments[i] = &launch.arguments[i];
+	return lib.cuLaunchKernel(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, NULL, arguments, NULL);
+}
+
+int fp_cu_launch(fp_context context, void *module, const char *entry, struct fp_launch launch, int count, float *milliseconds)
+{
+	return IN(context, cuModuleGetFunction(&launch.function, module, entry)) ?: timed(context, queue_kernel, &launch, count, milliseconds);
+}
+
+int fp_cu_multicast(fp_context context, const int *devices, int count, const char **call)
+{
+	enum { FILE_DESCRIPTOR = 1, PINNED = 1, ON_DEVICE = 1, MINIMUM = 0 };
+	struct multicast_properties properties = {.devices = count, .size = 2 << 20, .handle_types = FILE_DESCRIPTOR};
+	uint64_t group = 0, pages[count];
+	size_t size = 0;
+	int result, made = 0, bound = 0;
+
+#define STEP(name, ...) (*call = #name, lib.name(__VA_ARGS__))
+	*call = "cuMulticastCreate";
+	if (0 MULTICAST(LACKS))
+		return NOT_SUPPORTED;
+	if ((result = lib.cuCtxSetCurrent(context) ?: STEP(cuMulticastGetGranularity, &size, &properties, MINIMUM)))
+		return result;
+	properties.size = size;
+	if ((result = STEP(cuMulticastCreate, &group, &properties)))
+		return result;
+	// Binding waits until every device has been added.
+	for (int i = 0; result == 0 && i < count; i++)
+		result = STEP(cuMulticastAddDevice, group, devices[i]);
+	while (result == 0 && made < count) {
+		struct memory_properties memory = {PINNED, FILE_DESCRIPTOR, ON_DEVICE, devices[made], NULL, 0};
+
+		if ((result = STEP(cuMemCreate, &pages[made], size, &memory, 0)) == 0)
+			bound += (result = STEP(cuMulticastBindMem, group, 0, pages[made++], 0, size, 0)) == 0;
+	}
+	while (bound-- > 0)
+		lib.cuMulticastUnbind(group, devices[bound], 0, size);
+	while (made-- > 0)
+		lib.cuMemRelease(pages[made]);
+	lib.cuMemRelease(group);
 	return result;
 }
 

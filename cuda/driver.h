@@ -14,6 +14,14 @@ struct fp_copy {
 	size_t size;
 };
 
+enum { FP_ARGUMENTS = 4 };
+
+struct fp_launch {
+	void *function;
+	unsigned blocks, threads;
+	uint64_t arguments[FP_ARGUMENTS];
+};
+
 // Returns NULL, or why the library cannot be used. Call it once, before anything else.
 const char *fp_cu_load(void);
 
@@ -36,6 +44,12 @@ int fp_cu_alloc_pinned(fp_context context, size_t size, void **address);
 int fp_cu_free_pinned(fp_context context, void *address);
 // Queues count copies, waits for the last, and gives the time that they took by the GPU's clock.
 int fp_cu_copy(const struct fp_copy *copy, int count, float *milliseconds);
+
+int fp_cu_compile(fp_context context, const char *ptx, void **module);
+// As fp_cu_copy, for one of a module's kernels.
+int fp_cu_launch(fp_context context, void *module, const char *entry, struct fp_launch launch, int count, float *milliseconds);
+// Binds a page on each device to one multicast object, and undoes it all. It names the last call that it made.
+int fp_cu_multicast(fp_context context, const int *devices, int count, const char **call);
 
 // Returns the driver's name for a CUresult, or NULL.
 const char *fp_cu_error_name(int result);

@@ -134,13 +134,17 @@ func (n *NVML) GPU(index int) (gpuinfo.GPU, error) {
 
 // Link reads a GPU's PCIe link and replay count as they are at this moment. Both are empty where NVML does not say.
 func (n *NVML) Link(address string) (link gpuinfo.Link, replays *int) {
+	r, found := n.at(address)
+	if !found {
+		return link, nil
+	}
+	r.readLink()
+	return r.gpu.Link, r.gpu.Replays
+}
+
+func (n *NVML) at(address string) (_ *reading, found bool) {
 	device, result := fetch(n, "nvmlDeviceGetHandleByPciBusId_v2", address, func() (nvml.Device, nvml.Return) {
 		return n.lib.DeviceGetHandleByPciBusId(address)
 	})
-	if result != nvml.SUCCESS {
-		return link, nil
-	}
-	r := reading{nvml: n, device: device, gpu: gpuinfo.GPU{Address: address}}
-	r.readLink()
-	return r.gpu.Link, r.gpu.Replays
+	return &reading{nvml: n, device: device, gpu: gpuinfo.GPU{Address: address}}, result == nvml.SUCCESS
 }

@@ -43,7 +43,11 @@ type machine struct {
 
 func newMachine(s *server.Server, links int) *machine {
 	// The versioned form of the fabric call cannot be mocked. The stand-in library has it.
-	m := &machine{Server: s, lacks: []string{"nvmlDeviceGetGpuFabricInfoV"}}
+	m := &machine{Server: s, lacks: []string{
+		"nvmlDeviceGetGpuFabricInfoV", "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetRetiredPagesPendingStatus",
+		"nvmlDeviceGetSramEccErrorStatus", "nvmlDeviceGetRepairStatus", "nvmlDeviceGetUnrepairableMemoryFlag_v1", "nvmlDeviceGetClockInfo",
+		"nvmlDeviceGetMaxClockInfo", "nvmlDeviceGetTemperature", "nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementDefaultLimit",
+	}}
 	s.LookupSymbolFunc = func(symbol string) error {
 		if slices.Contains(m.lacks, symbol) {
 			return errors.New("undefined symbol")
@@ -70,12 +74,26 @@ func newMachine(s *server.Server, links int) *machine {
 		gpu.GetNvLinkRemoteDeviceTypeFunc = func(int) (nvml.IntNvLinkDeviceType, nvml.Return) {
 			return nvml.NVLINK_DEVICE_TYPE_SWITCH, nvml.SUCCESS
 		}
-		gpu.GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
-			binary.NativeEndian.PutUint32(fields[0].Value[:], 26562)
-			return nvml.SUCCESS
+		gpu.GetFieldValuesFunc = fieldsOf(map[uint32]uint64{nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON: 26562})
+		gpu.GetCurrentClocksThrottleReasonsFunc = refuse[uint64](nvml.ERROR_NOT_SUPPORTED)
+		gpu.GetTotalEccErrorsFunc = func(nvml.MemoryErrorType, nvml.EccCounterType) (uint64, nvml.Return) {
+			return 0, nvml.ERROR_NOT_SUPPORTED
 		}
+		gpu.GetNvLinkErrorCounterFunc = func(int, nvml.NvLinkErrorCounter) (uint64, nvml.Return) { return 0, nvml.ERROR_NOT_SUPPORTED }
 	}
 	return m
+}
+
+func fieldsOf(values map[uint32]uint64) func([]nvml.FieldValue) nvml.Return {
+	return func(fields []nvml.FieldValue) nvml.Return {
+		for i := range fields {
+			if value, has := values[fields[i].FieldId]; has {
+				fields[i].NvmlReturn, fields[i].ValueType = uint32(nvml.SUCCESS), uint32(nvml.VALUE_TYPE_UNSIGNED_LONG_LONG)
+				binary.NativeEndian.PutUint64(fields[i].Value[:], value)
+			}
+		}
+		return nvml.SUCCESS
+	}
 }
 
 func (m *machine) read(t *testing.T) []gpuinfo.GPU {
@@ -203,6 +221,29 @@ func TestStartFailuresAreTyped(t *testing.T) {
 		s.InitFunc = func() nvml.Return { return result }
 		if _, err := startNVML(s); !errors.Is(err, want) {
 			t.Errorf("%v gives %v", result, err)
+		}
+	}
+}
+
+func TestHealthOfEachGeneration(t *testing.T) {
+	m := newMachine(dgxh100.New(), 1)
+	m.gpus[0].GetCurrentClocksThrottleReasonsFunc = answer[uint64](0x1 | 0x4 | 0x8 | 0x80)
+	m.gpus[0].GetNvLinkErrorCounterFunc = func(_ int, c nvml.NvLinkErrorCounter) (uint64, nvml.Return) { return uint64(c) + 1, nvml.SUCCESS }
+	m.gpus[1].GetFieldValuesFunc = fieldsOf(map[uint32]uint64{208: 4, 215: 1, 220: 15<<8 | 255, 230: 2})
+	m.gpus[2].GetFieldValuesFunc = fieldsOf(map[uint32]uint64{220: 2<<8 | 9})
+	m.gpus[3].GetBAR1MemoryInfoFunc = refuse[nvml.BAR1Memory](nvml.ERROR_RESET_REQUIRED)
+	gpus := m.read(t)
+	for i, want := range []gpuinfo.Health{
+		{
+			Clocks:     &gpuinfo.Clocks{Reasons: []gpuinfo.Slowdown{gpuinfo.PowerCap, gpuinfo.HardwareSlowdown, gpuinfo.PowerBrake}},
+			LinkErrors: []gpuinfo.LinkErrors{{Replays: 1, Recoveries: 2, CRC: 3}},
+		},
+		{Recovery: gpuinfo.RecoverReboot, LinkErrors: []gpuinfo.LinkErrors{{BadPackets: 4, Recoveries: 1}}},
+		{LinkErrors: []gpuinfo.LinkErrors{{BitErrorRate: 2e-9}}},
+		{Recovery: gpuinfo.RecoverReset},
+	} {
+		if diff := cmp.Diff(want, gpus[i].Health); diff != "" {
+			t.Errorf("GPU %d: %s", i, diff)
 		}
 	}
 }

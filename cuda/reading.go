@@ -10,6 +10,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 )
 
 const (
@@ -38,6 +39,9 @@ func ask[T any](r *reading, topic gpuinfo.Topic, symbol string, get func() (T, n
 	case nvml.ERROR_NOT_SUPPORTED:
 	case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED:
 		r.gpu.Failure = nvmlError(symbol, result).Error()
+		if result == nvml.ERROR_RESET_REQUIRED {
+			r.gpu.Health.Recovery = gpuinfo.RecoverReset
+		}
 	default:
 		r.unread(topic, nvmlError(symbol, result).Error())
 	}
@@ -71,6 +75,7 @@ func (r *reading) readAll() {
 	r.readFabric()
 	r.readModes()
 	r.readPIDs()
+	r.readHealth()
 }
 
 // pciAddress takes the function from the text, which alone has it.
@@ -165,16 +170,31 @@ func (r *reading) describeNVLink(number int, up bool) gpuinfo.NVLink {
 }
 
 func (r *reading) readNVLinkSpeed(number int) {
-	fields := []nvml.FieldValue{
-		{FieldId: nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON},
-		{FieldId: nvml.FI_DEV_NVLINK_GET_SPEED, ScopeId: uint32(number)},
-	}
-	_, ok := try(r, "nvmlDeviceGetFieldValues", func() (struct{}, nvml.Return) { return struct{}{}, r.device.GetFieldValues(fields) })
-	for _, field := range fields {
-		if ok && nvml.Return(field.NvmlReturn) == nvml.SUCCESS && r.gpu.NVLinkMBps == 0 {
-			r.gpu.NVLinkMBps = int(binary.NativeEndian.Uint32(field.Value[:]))
+	common, own := field{nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0}, field{nvml.FI_DEV_NVLINK_GET_SPEED, number}
+	values := r.fields(common, own)
+	r.gpu.NVLinkMBps = int(cmp.Or(uint32(values[common]), uint32(values[own])))
+}
+
+// field is one of NVML's numbered values. Its scope is a link's number, where it has one.
+type field struct{ id, scope int }
+
+// fields returns those of the values that the GPU has.
+func (r *reading) fields(wanted ...field) map[field]uint64 {
+	answers := lists.Map(wanted, func(f field) nvml.FieldValue {
+		return nvml.FieldValue{FieldId: uint32(f.id), ScopeId: uint32(f.scope), NvmlReturn: uint32(nvml.ERROR_NOT_SUPPORTED)}
+	})
+	_, ok := try(r, "nvmlDeviceGetFieldValues", func() (struct{}, nvml.Return) { return struct{}{}, r.device.GetFieldValues(answers) })
+	values := map[field]uint64{}
+	for i, answer := range answers {
+		switch kind := nvml.ValueType(answer.ValueType); {
+		case !ok || nvml.Return(answer.NvmlReturn) != nvml.SUCCESS:
+		case kind == nvml.VALUE_TYPE_UNSIGNED_INT || kind == nvml.VALUE_TYPE_SIGNED_INT:
+			values[wanted[i]] = uint64(binary.NativeEndian.Uint32(answer.Value[:]))
+		default:
+			values[wanted[i]] = binary.NativeEndian.Uint64(answer.Value[:])
 		}
 	}
+	return values
 }
 
 func (r *reading) readFabric() {

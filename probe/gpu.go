@@ -5,6 +5,23 @@ type GPUTests struct {
 	HostCopies    []HostCopy     `json:"host_copies,omitempty"`
 	PeerCopies    []PeerCopy     `json:"peer_copies,omitempty"`
 	Registrations []Registration `json:"registrations,omitempty"`
+	Compute       []ComputeTest  `json:"compute,omitempty"`
+}
+
+// ComputeTest is what was measured of one GPU's arithmetic and memory. A wrong result makes its status corrupt.
+type ComputeTest struct {
+	GPU    string     `json:"gpu"`
+	Name   string     `json:"name"`
+	Status CopyStatus `json:"status"`
+	// The rates are those of the test's own kernels, for comparing GPUs. They are not the card's peaks.
+	ScalarGflops float64 `json:"scalar_gflops,omitempty"`
+	TensorGflops float64 `json:"tensor_gflops,omitempty"`
+	MemoryGbps   float64 `json:"memory_gbps,omitempty"`
+	// MemoryBytes is how much of the memory was tested.
+	MemoryBytes int64 `json:"memory_bytes,omitempty"`
+	// ClockMHz and Slowdowns were read under the load. GPUHealth names the slowdowns.
+	ClockMHz  int      `json:"clock_mhz,omitempty"`
+	Slowdowns []string `json:"slowdowns,omitempty"`
 }
 
 // CopyStatus is the outcome of a copy test.
@@ -97,6 +114,28 @@ type GPUState struct {
 	ComputeMode string `json:"compute_mode,omitempty"`
 	// PIDs lists the processes with a CUDA context.
 	PIDs []int `json:"pids,omitempty"`
+
+	Health *GPUHealth `json:"health,omitempty"`
+}
+
+// GPUHealth is what a GPU knows of its own faults.
+type GPUHealth struct {
+	// The ECC errors are those since the driver was loaded or the GPU reset.
+	CorrectedErrors   *uint64 `json:"corrected_errors,omitempty"`
+	UncorrectedErrors *uint64 `json:"uncorrected_errors,omitempty"`
+	RemappedRows      *int    `json:"remapped_rows,omitempty"`
+	// Repairs may hold "remap-pending", "retirement-pending", "spare-pending", "remap-failed", "sram-threshold" and "unrepairable".
+	Repairs []string `json:"repairs,omitempty"`
+	// Slowdowns may hold "power-cap", "software-thermal", "hardware", "hardware-thermal" and "power-brake".
+	Slowdowns []string `json:"slowdowns,omitempty"`
+	// SlowedSeconds is the total time under each of those that the driver counts.
+	SlowedSeconds map[string]float64 `json:"slowed_seconds,omitempty"`
+	ClockMHz      int                `json:"clock_mhz,omitempty"`
+	Celsius       int                `json:"celsius,omitempty"`
+	// Recovery is what the driver asks for, such as "none", "reset" or "reboot".
+	Recovery string `json:"recovery,omitempty"`
+	// NVLinkErrors sums the links' counts of "replays", "recoveries", "crc" and "bad-packets".
+	NVLinkErrors map[string]uint64 `json:"nvlink_errors,omitempty"`
 }
 
 // GPUSpace is a GPU's memory, or the window onto it.

@@ -25,6 +25,23 @@ type Node struct {
 	NICs       []PCIDevice       `json:"nics"`
 	Ports      []Port            `json:"ports"`
 	Limits     []ProcessLimits   `json:"limits,omitempty"`
+	// KernelEvents holds what the kernel log has of GPUs, NICs, PCIe and the OOM killer.
+	KernelEvents []KernelEvent `json:"kernel_events,omitempty"`
+}
+
+// KernelEvent is one thing that happened to one device, however many lines of the log said so.
+type KernelEvent struct {
+	// Kind is such as "xid", "sxid", "nic-firmware", "cable-unplugged", "aer-uncorrected", "iommu-fault" or "oom-kill".
+	Kind string `json:"kind"`
+	// Device is a PCI address, and Code the number of an Xid or SXid.
+	Device string `json:"device,omitempty"`
+	Code   int    `json:"code,omitempty"`
+	Lines  int    `json:"lines"`
+	// Last says in words when the last line was logged, and Detail is the start of the first.
+	Last   string `json:"last,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	// Ended says what has made it history, such as "rebooted" or "reset".
+	Ended string `json:"ended,omitempty"`
 }
 
 // PCIDevice is a GPU or a NIC's function.
@@ -58,11 +75,24 @@ type Port struct {
 	// NetdevMTU is the interface's MTU, not the RDMA one.
 	NetdevMTU int `json:"netdev_mtu,omitempty"`
 	LID       int `json:"lid,omitempty"`
+	// QoS is such as "PFC on priority 3, trust dscp", and FEC the active mode, such as "rs".
+	QoS string `json:"qos,omitempty"`
+	FEC string `json:"fec,omitempty"`
+	// Optics holds the transceiver's readings.
+	Optics []OpticalReading `json:"optics,omitempty"`
 	// GIDIndex is that of the GID which a job should use.
 	GIDIndex *int  `json:"gid_index,omitempty"`
 	GIDs     []GID `json:"gids,omitempty"`
 	// Counters holds the totals of the port's error and congestion counters, by the driver's names for them.
 	Counters map[string]uint64 `json:"counters,omitempty"`
+}
+
+// OpticalReading is one of a transceiver's measurements.
+type OpticalReading struct {
+	// What is "temperature", in degrees Celsius, or "received light" or "sent light", in milliwatts.
+	What  string  `json:"what"`
+	Lane  int     `json:"lane,omitempty"`
+	Value float64 `json:"value"`
 }
 
 // GID is a slot in use in a port's GID table.

@@ -43,6 +43,8 @@ type GPU struct {
 	// PIDs lists the processes with a CUDA context. The driver may leave out those of other containers.
 	PIDs []int `json:"pids,omitempty"`
 
+	Health Health `json:"health,omitzero"`
+
 	// Unread says why NVML gave no answer on a topic, as when the driver is older than the call.
 	Unread map[Topic]string `json:"unread,omitempty"`
 }

@@ -12,6 +12,7 @@ import (
 	"fabricprobe/probe/internal/check"
 	bindcheck "fabricprobe/probe/internal/check/bind"
 	envcheck "fabricprobe/probe/internal/check/env"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
 	nodecheck "fabricprobe/probe/internal/check/node"
 	rdmacheck "fabricprobe/probe/internal/check/rdma"
 	"fabricprobe/probe/internal/check/suite"
@@ -83,6 +84,8 @@ func Check(ctx context.Context, options Options) (*probe.Report, error) {
 		if len(options.From) == 0 || node.Job() != nil {
 			jobLimits.Run(&check.Facts{Node: node, Fabric: fabric}, suite.Node).AddTo(report)
 		}
+		own := &check.Facts{Node: node, Fabric: fabric, Env: settings[len(settings)-1]}
+		check.Selection{Only: check.Rules{rdmacheck.QoS, gpucheck.IBGDA}}.Run(own, rdmacheck.ForJob, gpucheck.Cards).AddTo(report)
 		if settings[0].Job.Shape.Nodes != 1 || len(nodes) > 1 {
 			deadRails(node, fabric).AddTo(report)
 		}

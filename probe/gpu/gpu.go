@@ -1,5 +1,5 @@
 // Package gpu measures this machine's NVIDIA GPUs: copies to and from the host, copies between
-// GPUs, and the registration of their memory with the NICs next to them.
+// GPUs, their arithmetic and memory, and the registration of their memory with the NICs next to them.
 package gpu
 
 import (
@@ -70,8 +70,10 @@ func (o Options) test(ctx context.Context, node *facts.Node, agent *nic.Agent) (
 	defer copier.Close()
 	record := &gpurun.Run{Host: r.copyWithHost(ctx, &copier, gpus)}
 	record.Peer = r.copyBetweenGPUs(ctx, &copier, record.Host)
+	record.Multicast = r.multicast(ctx, &copier, record)
+	record.Compute = r.compute(ctx, &copier, record)
 	copier.Close() // A GPU in exclusive mode takes one process at a time.
-	record.Registrations = r.register(ctx, agent, record.Host, record.Peer)
+	record.Registrations = r.register(ctx, agent, record)
 
 	result, graded := suite.GPUTests(&check.Facts{Node: node, Fabric: r.fabric, GPURun: record, DirectFailures: record.Refusals()})
 	expected := &check.Facts{Node: node, Fabric: r.fabric, Profile: profile.New(node, r.fabric), ExpectGPUs: o.ExpectGPUs}

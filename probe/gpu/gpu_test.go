@@ -79,6 +79,10 @@ func TestHealthyHGXPasses(t *testing.T) {
 			GPU: gpu, Name: fmt.Sprint("GPU", i), Status: probe.CopyOK, Size: 32 << 20, ToGPUGbps: 426, FromGPUGbps: 434,
 			Link: "Gen5 x16", CeilingGbps: new(451.2), LimitedBy: gpu,
 		})
+		want.Compute = append(want.Compute, probe.ComputeTest{
+			GPU: gpu, Name: fmt.Sprint("GPU", i), Status: probe.CopyOK, ScalarGflops: 17, TensorGflops: 2147, MemoryGbps: 4295,
+			MemoryBytes: 2 << 30, Slowdowns: []string{"power-cap"},
+		})
 		want.Registrations = append(want.Registrations,
 			probe.Registration{GPU: gpu, Device: fmt.Sprint("mlx5_", i), Class: "PIX", Route: "dma-buf"})
 		for j := range 8 {

@@ -18,7 +18,8 @@ import (
 const trialSize = 2 << 20
 
 // register tries each GPU's memory with its near NICs.
-func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurun.HostTest, pairs []gpurun.PeerTest) []gpurun.RegistrationTest {
+func (r *run) register(ctx context.Context, agent *nic.Agent, record *gpurun.Run) []gpurun.RegistrationTest {
+	gpus := record.Host
 	ports := slices.CompactFunc(slices.Clone(r.fabric.Ports), func(a, b facts.Port) bool { return a.Device == b.Device })
 	if !r.fabric.Named { // Software cannot reach a GPU, so unless asked there is nothing to find out.
 		ports = slices.DeleteFunc(ports, func(port facts.Port) bool { return port.Device.Parent != "" })
@@ -30,9 +31,9 @@ func (r *run) register(ctx context.Context, agent *nic.Agent, gpus []gpurun.Host
 	byGPU := make([][]gpurun.RegistrationTest, len(gpus))
 	var testers sync.WaitGroup
 	for i, gpu := range gpus {
-		why := cmp.Or(noPort, whyExcluded(gpu))
-		if slices.ContainsFunc(pairs, func(p gpurun.PeerTest) bool { return p.Err != nil && (p.From == gpu.GPU || p.To == gpu.GPU) }) {
-			why = cmp.Or(why, whyStopped(ctx), skippedAfterFailure)
+		why := cmp.Or(noPort, whyLeftOut(ctx, gpu, record.Peer))
+		if record.Compute[i].Skipped == "" && facts.Hung(record.Compute[i].Err) {
+			why = cmp.Or(why, "a GPU is left alone once it has hung")
 		}
 		switch {
 		case len(ports) == 0 && noPort == "":

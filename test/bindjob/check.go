@@ -37,7 +37,8 @@ func (c Case) Check(tb testing.TB, site Site, result harness.Result) *probe.Repo
 	}
 	cpus := strings.NewReplacer("$ABSENT", strconv.Itoa(site.Absent), "$A", strconv.Itoa(site.A), "$B", strconv.Itoa(site.B))
 	var problems []string
-	if got, want := findings(report, site), slices.Sorted(slices.Values(c.Findings)); !slices.Equal(got, want) {
+	contended := strings.Contains(strings.Join(c.Findings, " "), "contended")
+	if got, want := findings(report, site, contended), slices.Sorted(slices.Values(c.Findings)); !slices.Equal(got, want) {
 		problems = append(problems, fmt.Sprintf("the findings are %q, want %q", got, want))
 	}
 	if c.Ranks != nil && !slices.EqualFunc(report.Ranks, c.Ranks,
@@ -61,10 +62,11 @@ func (c Case) Check(tb testing.TB, site Site, result harness.Result) *probe.Repo
 	return report
 }
 
-func findings(report *probe.Report, site Site) []string {
+func findings(report *probe.Report, site Site, contended bool) []string {
 	var lines []string
 	for _, f := range report.Findings {
-		if site.OneCore && f.Rule == "bind.shared-core" {
+		// Tests run side by side, so any job may find its CPUs taken.
+		if site.OneCore && f.Rule == "bind.shared-core" || f.Rule == "bind.contended" && !contended {
 			continue
 		}
 		subjects := processIDs.ReplaceAllString(strings.Join(f.Subjects, ", "), "process")

@@ -26,7 +26,7 @@ var sources embed.FS
 type Config struct {
 	GPUs   []GPU
 	Faults []Fault
-	// Old leaves out dma-buf, NVLink, MIG, the fabric state and the newer forms of other calls.
+	// Old leaves out dma-buf, NVLink, MIG, the fabric state, health, kernels and the newer forms of other calls.
 	Old bool
 	// NoCUDA leaves only NVML, as in a container with the utility capability alone.
 	NoCUDA bool

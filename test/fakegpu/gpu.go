@@ -46,6 +46,21 @@ type GPU struct {
 	// NoDMABuf is how the proprietary kernel module behaves.
 	NoDMABuf     bool
 	NoPeerAccess bool
+	Multicast    bool
+
+	Health
+}
+
+// Health is what is wrong with a GPU. The zero value is nothing.
+type Health struct {
+	UncorrectedErrors         int
+	RemapPending, RemapFailed bool
+	// Reasons and ReasonsUnderLoad are NVML's bits for lowered clocks, and Recovery its number for an action.
+	Reasons, ReasonsUnderLoad, Recovery int
+	// LinkReplays is the first NVLink's total, which grows by ReplaysPerLook each time that it is read.
+	LinkReplays, ReplaysPerLook int
+	// Slower is the share of its speed that the GPU's kernels lack.
+	Slower float64
 }
 
 // H100 returns a healthy, idle GPU on a Gen5 x16 link, without NVLink.
@@ -62,6 +77,7 @@ func HGX() []GPU {
 	for i := range gpus {
 		gpus[i] = H100(machine.HGXGPU(i))
 		gpus[i].NVLinks, gpus[i].PeerGbps, gpus[i].FabricState = slices.Repeat([]string{Switch}, 18), 3000, FabricCompleted
+		gpus[i].Multicast = true
 	}
 	return gpus
 }
@@ -71,7 +87,9 @@ func (g GPU) encode() string {
 	return fmt.Sprintf("gpu %s %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %g %g %g %s",
 		g.Address, g.Capability, g.Gen, g.MaxGen, g.Width, bit[g.MIG], g.ComputeMode, g.PID,
 		g.FabricState, g.FabricStatus, bit[g.Integrated], bit[!g.NoDMABuf], bit[!g.NoPeerAccess], g.ReplaysPerCopy,
-		g.MemoryUsed, g.BAR1, g.BAR1Used, g.UploadGbps, g.DownloadGbps, g.PeerGbps, g.Model)
+		g.MemoryUsed, g.BAR1, g.BAR1Used, g.UploadGbps, g.DownloadGbps, g.PeerGbps, g.Model) +
+		fmt.Sprintf(";health %d %d %d %d %d %d %d %d %d %g", g.UncorrectedErrors, bit[g.RemapPending], bit[g.RemapFailed], g.Reasons,
+			g.ReasonsUnderLoad, g.Recovery, g.LinkReplays, g.ReplaysPerLook, bit[g.Multicast], 1-g.Slower)
 }
 
 // The copies that a fault can be planted in. Any other call goes by its own name, without _v2 or the like.
@@ -98,6 +116,16 @@ func Fail(call string, code int) Fault { return Fault{kind: "fail", call: call, 
 
 // FlipByte makes a copy invert the byte at an offset.
 func FlipByte(call string, offset int) Fault { return Fault{kind: "flip", call: call, value: offset} }
+
+// The kernels that a fault can be planted in.
+const (
+	ScalarKernel = "scalar"
+	TensorKernel = "tensor"
+	MemoryKernel = "check"
+)
+
+// FlipBit makes a kernel get one bit of one result wrong.
+func FlipBit(kernel string, bit int) Fault { return Fault{kind: "flip", call: kernel, value: bit} }
 
 // On narrows the fault to one GPU.
 func (f Fault) On(address string) Fault { return f.Between(address, "") }

@@ -32,7 +32,7 @@ func Node(node *facts.Node, fabric facts.Fabric) *probe.Node {
 		CPUs: node.CPU.Online.Len(), NUMANodes: len(node.CPU.NodesOf(node.CPU.Online)),
 		Versions: host.Versions, PeerMemory: host.PeerMemory.List, NetPlugins: host.NetPlugins.List,
 		NVIDIA: describeNVIDIA(&node.NVIDIA), GPUs: describeGPUs(&node.NVIDIA, tree),
-		NICs: describeFunctions(tree, tree.NICs()), Ports: []probe.Port{},
+		NICs: describeFunctions(tree, tree.NICs()), Ports: []probe.Port{}, KernelEvents: describeKernelEvents(node),
 	}
 	for _, port := range node.Ports(tree) {
 		chosen := slices.ContainsFunc(fabric.Ports, func(p facts.Port) bool { return p.Port == port.Port })
@@ -73,6 +73,7 @@ func describePort(node *facts.Node, port facts.Port, fabric bool) probe.Port {
 	described.Counters = maps.Clone(port.Counters)
 	trouble := lists.Map(rdma.CountersOf(rdma.TroubleKinds), func(c rdma.Counter) string { return c.Name })
 	maps.DeleteFunc(described.Counters, func(name string, _ uint64) bool { return !slices.Contains(trouble, name) })
+	describeEthernet(&node.Network, &described)
 	if best, ok := port.BestGID(); ok {
 		described.GIDIndex = new(best.Index)
 	}
@@ -104,6 +105,7 @@ func describeGPU(gpu *gpuinfo.GPU) *probe.GPUState {
 		Gen: gpu.Link.Gen, Width: gpu.Link.Width, MaxGen: gpu.Link.MaxGen, MaxWidth: gpu.Link.MaxWidth, Replays: gpu.Replays,
 		Memory: describeSpace(gpu.Memory), BAR1: describeSpace(gpu.BAR1), Fabric: string(gpu.Fabric.State),
 		MIG: gpu.MIG, Virtualization: string(gpu.Virtualization), ComputeMode: gpu.ComputeMode, PIDs: gpu.PIDs,
+		Health: describeHealth(gpu.Health),
 	}
 	if gpu.Fabric.Error != "" {
 		state.Fabric = "failed"
@@ -143,6 +145,10 @@ func Notes(node *facts.Node, fabric facts.Fabric) (notes []string) {
 	}
 	if len(node.RDMA) == 0 && node.Access.LibraryError != "" {
 		notes = append(notes, node.Access.LibraryError+".")
+	}
+	if dropped := node.KernelLog.Dropped; dropped > 0 {
+		notes = append(notes, fmt.Sprintf("The kernel log has more events than are kept. The least serious, on %s, are left out.",
+			prose.Count(dropped, "line")))
 	}
 	if node.Network.PrefixesAssumed {
 		notes = append(notes, "The source has addresses but no prefixes or routes, so /24 and no routing between subnets are assumed.")

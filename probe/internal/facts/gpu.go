@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/lists"
@@ -66,6 +67,9 @@ const (
 	MaxGPUs    = 256
 	MaxNVLinks = 128
 )
+
+// SecondLook is the time between the two readings of a GPU whose NVLinks look wrong.
+const SecondLook = 200 * time.Millisecond
 
 // GPU returns NVML's account of the GPU at a PCI address, or nil.
 func (n *NVIDIA) GPU(address pcie.Address) *gpuinfo.GPU {
@@ -165,6 +169,9 @@ func GPULabel(tree *pcie.Tree, address pcie.Address) string {
 
 // GPUName returns such as "GPU0 (0000:19:00.0)".
 func GPUName(tree *pcie.Tree, address string) string {
+	if address == "" { // An excerpt of nvidia-smi's output may not say.
+		return "A GPU"
+	}
 	if tree.Function(pcie.Address(address)) == nil {
 		return "GPU " + address
 	}

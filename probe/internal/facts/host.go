@@ -1,6 +1,11 @@
 package facts
 
-import "strings"
+import (
+	"strings"
+	"time"
+
+	"fabricprobe/affinity"
+)
 
 // Platform says what the kernel runs on. It is empty when the source does not say.
 type Platform string
@@ -30,6 +35,8 @@ type Host struct {
 	Cmdline string    `json:"cmdline,omitempty"`
 	// BootID tells two boots apart, between which counters cannot be compared.
 	BootID string `json:"boot_id,omitempty"`
+	// Uptime is the time since boot.
+	Uptime time.Duration `json:"uptime_ns,omitempty"`
 	// Versions holds the kernel's, the drivers' and the libraries', by the names below.
 	Versions map[string]string `json:"versions,omitempty"`
 	// PeerMemory lists the loaded GPUDirect peer-memory modules. With dma-buf none is needed.
@@ -101,6 +108,8 @@ type Process struct {
 	ShmBytes int64 `json:"shm_bytes,omitempty"`
 	// Rank is set if a launcher started the job as one of its ranks.
 	Rank bool `json:"rank,omitempty"`
+	// Quota is the job's limit on CPU time, with its cgroup's totals.
+	Quota *affinity.Quota `json:"cpu_quota,omitempty"`
 	// IBGDA is set if its environment asks NVSHMEM to have the GPU drive the NIC.
 	IBGDA bool `json:"ibgda,omitempty"`
 }

@@ -143,6 +143,7 @@ func fillKernelLog(to, from *Node) {
 	to.KernelLog.Events = withNew(to.KernelLog.Events, from.KernelLog.Events, func(e kernlog.Event) identity {
 		return identity{e.Kind, e.Device, e.Code, e.Ended != ""}
 	})
+	to.KernelLog.Events = to.KernelLog.Events[:min(len(to.KernelLog.Events), kernlog.MaxEvents)]
 }
 
 // fillEmptyFields goes by reflection, so that a new field merges with no code of its own.

@@ -50,7 +50,7 @@ func TestCardNodeIsQuickAndRaisesNoAlarm(t *testing.T) {
 	t.Log("\n" + fabricprobe(t, nil, "node").Stdout)
 	expectFaults(t, got)
 	for _, u := range got.Unchecked {
-		if strings.HasPrefix(u.Rule, "gpu.") {
+		if strings.HasPrefix(u.Rule, "gpu.") && u.Rule != "gpu.xid" { // That takes the kernel log, and so root.
 			t.Errorf("NVML left a rule unchecked: %+v", u)
 		}
 	}
@@ -87,6 +87,30 @@ func TestCardCopiesAsFastAsAPlainLoop(t *testing.T) {
 		t.Logf("%s: fabricprobe %.2f GB/s, plain loop %.2f GB/s, ratio %.3f; the target is %.2f", way, ours[i], theirs[i], ratio, target)
 		if ratio < target || ratio > 1.1 {
 			t.Error("the two disagree")
+		}
+	}
+}
+
+//go:embed testdata/liar
+var liarSources embed.FS
+
+func TestCardGivesTheKnownAnswers(t *testing.T) {
+	card := freeCard(t)
+	got := timed(t, 5*time.Second, "gpu", "--gpu", card)
+	t.Logf("%+v", got.Compute)
+	if expectFaults(t, got); got.Compute[0].Status != probe.CopyOK || got.Compute[0].MemoryGbps == 0 {
+		t.Error(words(got))
+	}
+
+	// The liar stands between the product and the driver, and changes one bit of what a kernel wrote. The card does nothing wrong.
+	liar, err := simdev.Compile(liarSources, "testdata/liar", "-shared", "-fPIC", "-ldl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, kernel := range []string{"scalar", "tensor", "fill"} {
+		got := report(t, []string{"LD_PRELOAD=" + liar, "LIAR_KERNEL=" + kernel}, "gpu", "--gpu", card)
+		if expectFaults(t, got, "gpu.wrong-result "+card); !t.Failed() {
+			t.Log(kernel, got.Findings[0].Evidence)
 		}
 	}
 }

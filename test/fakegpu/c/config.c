@@ -38,6 +38,13 @@ static bool parse_nvlink(const char *line)
 	return g->nvlink_count < MAX_NVLINKS && sscanf(line, "nvlink %d", &g->nvlinks[g->nvlink_count]) == 1 && ++g->nvlink_count;
 }
 
+static bool parse_health(const char *line)
+{
+	struct gpu *g = &gpus[gpu_count ? gpu_count - 1 : 0];
+	return sscanf(line, "health %d %d %d %d %d %d %d %d %d %lf", &g->uncorrected, &g->remap_pending, &g->remap_failed, &g->reasons,
+		      &g->reasons_under_load, &g->recovery, &g->link_replays, &g->replays_per_look, &g->multicast, &g->speed) == 10;
+}
+
 static bool parse_fault(const char *line)
 {
 	struct fault *f = &faults[fault_count];
@@ -50,7 +57,7 @@ static void parse(void)
 	char *text = strdup(getenv("FAKEGPU_CONFIG") ?: ""), *rest = text;
 
 	for (char *line; (line = strsep(&rest, ";"));) {
-		if (*line && !parse_gpu(line) && !parse_nvlink(line) && !parse_fault(line)) {
+		if (*line && !parse_gpu(line) && !parse_nvlink(line) && !parse_health(line) && !parse_fault(line)) {
 			fprintf(stderr, "fakegpu: cannot take the setting \"%s\"\n", line);
 			abort();
 		}

@@ -30,6 +30,11 @@ extern struct context contexts[MAX_GPUS];
 // current_gpu returns the GPU whose context is current in this thread, or NO_GPU.
 int current_gpu(void);
 
+// device_bytes returns the memory behind a range of device addresses, or NULL.
+char *device_bytes(uint64_t address, size_t size);
+// gpu_of returns the GPU that CUDA gives an ordinal to.
+int gpu_of(int ordinal);
+
 // ENTER starts a call that needs a context.
 #define ENTER()                                      \
 	int gpu = current_gpu();                     \

@@ -13,7 +13,7 @@ static __thread struct context *current;
 static bool started, visible[MAX_GPUS];
 
 // The ordinals run against NVML's order, as they may on real machines.
-static int gpu_of(int ordinal) { return gpu_count - 1 - ordinal; }
+int gpu_of(int ordinal) { return gpu_count - 1 - ordinal; }
 
 int current_gpu(void) { return current && current->users ? current - contexts : NO_GPU; }
 
@@ -68,14 +68,20 @@ EXPORT int cuDeviceGetByPCIBusId(int *ordinal, const char *address)
 
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int ordinal)
 {
-	enum { INTEGRATED = 18, DMA_BUF = 124 };
+	enum { MULTIPROCESSORS = 16, INTEGRATED = 18, DMA_BUF = 124, MULTICAST = 132 };
 	const struct gpu *gpu = &gpus[gpu_of(ordinal)];
 
 	switch (attribute) {
+	case MULTIPROCESSORS:
+		*value = 1; // which keeps the kernels short
+		return 0;
 	case INTEGRATED:
 		*value = gpu->integrated;
 		return 0;
 #ifndef OLD_DRIVER
+	case MULTICAST:
+		*value = gpu->multicast;
+		return 0;
 	case DMA_BUF:
 		*value = gpu->dmabuf;
 		return 0;

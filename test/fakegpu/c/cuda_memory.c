@@ -40,7 +40,7 @@ static struct allocation find(uint64_t address, size_t size)
 	return found;
 }
 
-static char *device_bytes(uint64_t address, size_t size)
+char *device_bytes(uint64_t address, size_t size)
 {
 	struct allocation a = find(address, size);
 	return a.address && a.gpu != HOST ? a.bytes + (address - a.address) : NULL;
@@ -48,7 +48,7 @@ static char *device_bytes(uint64_t address, size_t size)
 
 static void *map(size_t size, int protection)
 {
-	void *memory = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *memory = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	if (memory == MAP_FAILED)
 		abort();
@@ -140,6 +140,9 @@ EXPORT int cuMemsetD8_v2(uint64_t address, unsigned char value, size_t size)
 {
 	ENTER();
 	char *bytes = device_bytes(address, size);
+	// The memory test's gigabytes are never touched.
+	if (bytes && value == 0 && size > 128 << 20)
+		return madvise(bytes, size, MADV_DONTNEED) ? INVALID_VALUE : 0;
 	return bytes ? memset(bytes, value, size), 0 : INVALID_VALUE;
 }
 

@@ -19,11 +19,20 @@ struct gpu {
 	unsigned long long memory_used, bar1, bar1_used;
 	double upload_gbps, download_gbps, peer_gbps;
 	int nvlink_count, nvlinks[MAX_NVLINKS];
-	_Atomic unsigned copies; // so far in this process
+	// As Health in gpu.go describes them.
+	int uncorrected, remap_pending, remap_failed, reasons, reasons_under_load, recovery, link_replays, replays_per_look, multicast;
+	double speed;
+	_Atomic unsigned copies, launches, looks; // so far in this process
 };
 
 extern struct gpu gpus[MAX_GPUS];
 extern int gpu_count;
+
+// NVML_ENTER starts an NVML call that a fault can be planted in.
+#define NVML_ENTER(index)                              \
+	int failure = planted(__func__, index, NO_GPU); \
+	if (failure)                                   \
+	return failure
 
 // configure reads FAKEGPU_CONFIG, once.
 void configure(void);

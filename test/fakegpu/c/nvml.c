@@ -14,23 +14,18 @@ struct pci {
 	char bus_id[32];
 };
 
-#define ENTER(index)                                   \
-	int failure = planted(__func__, index, NO_GPU); \
-	if (failure)                                   \
-	return failure
-
 // NUMBER and TEXT define a query that has one answer.
 #define NUMBER(name, answer)                           \
 	EXPORT int name(struct gpu *gpu, unsigned *value) \
 	{                                              \
-		ENTER(gpu - gpus);                     \
+		NVML_ENTER(gpu - gpus);                \
 		*value = answer;                       \
 		return 0;                              \
 	}
 #define TEXT(name, ...)                                           \
 	EXPORT int name(struct gpu *gpu, char *text, unsigned size) \
 	{                                                         \
-		ENTER(gpu - gpus);                                \
+		NVML_ENTER(gpu - gpus);                           \
 		snprintf(text, size, __VA_ARGS__);                \
 		return 0;                                         \
 	}
@@ -70,14 +65,14 @@ EXPORT int nvmlSystemGetDriverVersion(char *text, unsigned size)
 
 EXPORT int nvmlDeviceGetCount_v2(unsigned *count)
 {
-	ENTER(NO_GPU);
+	NVML_ENTER(NO_GPU);
 	*count = gpu_count;
 	return 0;
 }
 
 EXPORT int nvmlDeviceGetHandleByIndex_v2(int index, struct gpu **gpu)
 {
-	ENTER(index);
+	NVML_ENTER(index);
 	*gpu = &gpus[index];
 	return index < gpu_count ? 0 : INVALID_ARGUMENT;
 }
@@ -92,7 +87,7 @@ EXPORT int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci *pci)
 {
 	unsigned function = 0;
 
-	ENTER(gpu - gpus);
+	NVML_ENTER(gpu - gpus);
 	sscanf(gpu->address, "%x:%x:%x.%x", &pci->domain, &pci->bus, &pci->device, &function);
 	snprintf(pci->bus_id, sizeof pci->bus_id, "%08X:%02X:%02X.%X", pci->domain, pci->bus & 0xff, pci->device & 0xff, function & 7);
 	return 0;
@@ -116,7 +111,7 @@ EXPORT int nvmlDeviceGetMemoryInfo(struct gpu *gpu, unsigned long long answer[3]
 
 EXPORT int nvmlDeviceGetBAR1MemoryInfo(struct gpu *gpu, unsigned long long answer[3])
 {
-	ENTER(gpu - gpus);
+	NVML_ENTER(gpu - gpus);
 	answer[0] = gpu->bar1, answer[1] = gpu->bar1 - gpu->bar1_used, answer[2] = gpu->bar1_used;
 	return 0;
 }
@@ -163,6 +158,26 @@ EXPORT int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pe
 	return 0;
 }
 
+EXPORT int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int uncorrected, int lifetime, unsigned long long *count)
+{
+	NVML_ENTER(gpu - gpus);
+	*count = uncorrected ? gpu->uncorrected + lifetime : 7; // Old and corrected errors are normal.
+	return 0;
+}
+
+EXPORT int nvmlDeviceGetRemappedRows(struct gpu *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed)
+{
+	*corrected = 0, *uncorrected = 1, *pending = gpu->remap_pending, *failed = gpu->remap_failed;
+	return 0;
+}
+
+EXPORT int nvmlDeviceGetCurrentClocksEventReasons(struct gpu *gpu, unsigned long long *reasons)
+{
+	enum { IDLE = 1, POWER_CAP = 4 };
+	*reasons = gpu->reasons | (gpu->launches ? POWER_CAP | gpu->reasons_under_load : IDLE);
+	return 0;
+}
+
 struct fabric {
 	unsigned version;
 	unsigned char cluster[16];
@@ -172,14 +187,14 @@ struct fabric {
 
 EXPORT int nvmlDeviceGetGpuFabricInfoV(struct gpu *gpu, struct fabric *fabric)
 {
-	ENTER(gpu - gpus);
+	NVML_ENTER(gpu - gpus);
 	fabric->state = gpu->fabric_state, fabric->status = gpu->fabric_status;
 	return 0;
 }
 
 EXPORT int nvmlDeviceGetNvLinkState(struct gpu *gpu, int link, unsigned *up)
 {
-	ENTER(gpu - gpus);
+	NVML_ENTER(gpu - gpus);
 	if (link >= gpu->nvlink_count)
 		return link < MAX_NVLINKS ? NOT_SUPPORTED : INVALID_ARGUMENT;
 	*up = gpu->nvlinks[link] != LINK_DOWN;
@@ -207,11 +222,18 @@ struct field {
 
 EXPORT int nvmlDeviceGetFieldValues(struct gpu *gpu, int count, struct field *fields)
 {
-	enum { NVLINK_GET_SPEED = 164, NVLINK4_MBPS = 26562 };
-	ENTER(gpu - gpus);
+	enum { REPLAYS = 161,  CRC = 163, NVLINK_GET_SPEED = 164, RECOVERY_ACTION = 230, NVLINK4_MBPS = 26562, UINT64 = 3 };
+	NVML_ENTER(gpu - gpus);
 	for (struct field *field = fields; field < fields + count; field++) {
-		field->result = field->id == NVLINK_GET_SPEED ? 0 : NOT_SUPPORTED;
-		field->value = field->result ? 0 : NVLINK4_MBPS;
+		field->result = 0, field->type = UINT64, field->value = 0;
+		if (field->id == NVLINK_GET_SPEED)
+			field->value = NVLINK4_MBPS;
+		else if (field->id == RECOVERY_ACTION)
+			field->value = gpu->recovery;
+		else if (field->id == REPLAYS && field->scope == 0)
+			field->value = gpu->link_replays + gpu->looks++ * gpu->replays_per_look;
+		else if (field->id < REPLAYS || field->id > CRC)
+			field->result = NOT_SUPPORTED;
 	}
 	return 0;
 }

@@ -23,6 +23,8 @@ type View struct {
 	// callsUnseen is set when calls may have gone unseen, so that a change without one proves nothing.
 	callsUnseen bool
 	members     []*member
+	// pids holds their processes, once a check has asked.
+	pids map[int]bool
 	// position has the findings about single members go by member, and the rest after those.
 	position int
 }

@@ -126,6 +126,7 @@ func (j *judge) missing() {
 	var unplaced []string // what NVML said of GPUs that it could not even name
 	for _, gpu := range j.GPUs {
 		switch {
+		case gpu.Failure != "" && gpu.Health.Recovery != "": // gpu.needs-reset has it
 		case gpu.Failure != "" && gpu.Address == "":
 			unplaced = append(unplaced, fmt.Sprintf("For its GPU %d, NVML says: %s.", gpu.Index, gpu.Failure))
 		case gpu.Failure != "":

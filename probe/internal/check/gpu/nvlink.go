@@ -22,7 +22,8 @@ var (
 		Name:  "gpu.fabric-manager",
 		Title: "Fabric Manager has not set up the NVSwitches",
 		Checks: "Fails if a GPU's registration with the NVLink fabric is unfinished or ended in an error, or if CUDA answers " +
-			"\"system not yet initialized\". GPUs without NVSwitches need no Fabric Manager and are spared.",
+			"\"system not yet initialized\". GPUs without NVSwitches need no Fabric Manager and are spared. In the first 3 minutes " +
+			"after boot, an unfinished one only warns.",
 		Why: "On an NVSwitch system, every CUDA program fails at its start until Fabric Manager has run.",
 		Fix: "Start nvidia-fabricmanager, whose version must be the driver's; in a GB200 rack it runs on the switch trays. " +
 			"If it was restarted under running GPUs, reset them or reboot.",
@@ -33,7 +34,7 @@ var (
 		Title: "an NVLink that should be up is down",
 		Checks: "Warns if a GPU has fewer active NVLinks than another of its model, if links to NVSwitches are down, or if SXM GPUs " +
 			"have none up. Cards without a bridge, lone GPUs and GPUs in MIG mode are spared. Where all GPUs of a VM lack the same " +
-			"number, it only remarks.",
+			"number, or the node booted under 3 minutes ago, it only remarks.",
 		Why: "A collective runs at the pace of its slowest GPU. With no link left, that GPU's traffic falls back to PCIe or fails.",
 		Fix: "Look for Xid 74 and SXid errors in the kernel log. Drain the node and reset the GPUs; if the link stays down, the board " +
 			"or bridge is faulty.",
@@ -60,9 +61,20 @@ func (j *judge) fabricManager() {
 		}
 		addresses, states = append(addresses, gpu.Address), lists.AddNew(states, state)
 	}
-	if len(addresses) > 0 {
+	failed := slices.ContainsFunc(j.GPUs, func(gpu gpuinfo.GPU) bool { return gpu.Fabric.Error != "" })
+	switch {
+	case len(addresses) == 0:
+	case j.Node.Host.JustBooted() && !failed:
+		j.Report(j.tooEarly(j.noFabric(addresses, states...), probe.Warn))
+	default:
 		j.Report(j.noFabric(addresses, states...))
 	}
+}
+
+// tooEarly softens a finding about links that may still be on their way up.
+func (j *judge) tooEarly(finding check.Finding, severity probe.Severity) check.Finding {
+	finding.Severity, finding.Fix = severity, append([]string{"# Look again in a few minutes. If it stays so:"}, finding.Fix...)
+	return finding.WithEvidence(fmt.Sprintf("The node booted only %.0f s ago, and NVLinks take a while to train.", j.Node.Host.Uptime.Seconds()))
 }
 
 func (j *judge) noFabric(addresses []string, evidence ...string) check.Finding {
@@ -128,6 +140,9 @@ func (j *judge) linksDown(severity probe.Severity, gpus []*gpuinfo.GPU) check.Fi
 		addresses, evidence = append(addresses, gpu.Address), append(evidence, line+".")
 	}
 	finding := NVLinkDown.Finding(severity, j.agree(addresses, "has", "have")+" NVLinks down.", addresses...).WithEvidence(evidence...)
+	if j.Node.Host.JustBooted() {
+		return j.tooEarly(finding.WithFix("systemctl status nvidia-fabricmanager"), probe.Info)
+	}
 	if severity == probe.Info {
 		return finding.WithFix("# A VM that holds only some of a board's GPUs loses the links to the others. " +
 			"If it holds them all, check on the host.")

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"fabricprobe/affinity"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/check/checktest"
 	hostcheck "fabricprobe/probe/internal/check/host"
@@ -29,4 +30,15 @@ func TestOOMKills(t *testing.T) {
 	checktest.Want(t, judge(time.Hour, kill), "info host.oom-kill pid 41")
 	checktest.Says(t, judge(time.Hour, kill), "--mem")
 	checktest.Want(t, check.Run(&check.Facts{Node: &facts.Node{KernelLog: kernlog.Log{Unread: "denied"}}}, hostcheck.Events))
+}
+
+func TestQuota(t *testing.T) {
+	judge := func(quota *affinity.Quota) *check.Result {
+		return check.Run(&check.Facts{Node: &facts.Node{Processes: []facts.Process{{Role: facts.RoleJob, PID: 7, Quota: quota}}}}, hostcheck.Jobs)
+	}
+	checktest.Want(t, judge(nil))
+	checktest.Want(t, judge(&affinity.Quota{CPUs: 8, Periods: 1000, Throttled: 20}))
+	tight := judge(&affinity.Quota{Cgroup: "/pod", CPUs: 0.5, Periods: 100, Throttled: 90})
+	checktest.Want(t, tight, "warn host.cpu-quota pid 7")
+	checktest.Says(t, tight, "/pod may use 0.5 CPUs", "90 of 100")
 }

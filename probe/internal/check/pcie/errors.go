@@ -9,6 +9,7 @@ import (
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/facts/topo"
 )
 
@@ -19,7 +20,8 @@ var (
 		Title: "a device has PCIe errors, or has left the bus",
 		Checks: "GPUs, fabric NICs and the ports above them. Fails if one no longer answers. Warns on uncorrectable AER errors " +
 			"since boot, other than unsupported requests. With --since, warns only on growth: any uncorrectable error, " +
-			"or over 10 correctable ones at more than one a minute. Old correctable errors do not count.",
+			"or over 10 correctable ones at more than one a minute. Old correctable errors do not count. The kernel log's " +
+			"AER lines are held to the same marks, and an uncorrectable error of any other device is a remark.",
 		Why: "Correctable errors cost replays and often precede a lost link. An uncorrectable one loses a transfer, and usually the job.",
 		Fix: "Read the kernel log for the error. Reseat the card and its riser; if errors return, replace them.",
 	})
@@ -116,6 +118,11 @@ func (j *judge) reportErrors(f *pcie.Function, name string, before *pcie.Tree) {
 		evidence = append(evidence, fmt.Sprintf("The kernel counted %d correctable errors %s.", counts.Correctable, since))
 	}
 	if len(evidence) > 0 {
+		for _, logged := range j.Node.KernelLog.Of(kernlog.AERUncorrected) {
+			if logged.Device == f.Address {
+				evidence = append(evidence, logged.Evidence())
+			}
+		}
 		j.Report(Errors.Finding(probe.Warn, summary, string(f.Address)).WithEvidence(evidence...).
 			WithFix(kernelLog(f), "# Reseat the card and its riser or cable. If errors return, replace them."))
 	}

@@ -56,7 +56,7 @@ type errorKind struct {
 }
 
 var errorKinds = []errorKind{
-	{"damaged", rdma.Damaged | rdma.DamagedElsewhere, 1e-9, "Clean and reseat the cable at both ends, then replace it or the transceiver."},
+	{"damaged", rdma.Damaged | rdma.DamagedElsewhere, 1e-9, reseatCable},
 	{"lost", rdma.Resent | rdma.Dropped | rdma.Barred, 1e-5,
 		"Look for drops on the switch ports of the path. On RoCE, check that the job's traffic class is the lossless one."},
 }
@@ -188,7 +188,7 @@ func (j judge) linkFlaps(port facts.Port, growth rdma.Counters, carrierLosses ui
 func hiddenByRetries(p *check.Pass) {
 	t := p.Rail
 	report := func(f *check.LinkFinding) {
-		p.Report(f.NoteCounters(t).Advise("Clean and reseat the cable at both ends, then replace it or the transceiver.").Finding)
+		p.Report(f.NoteCounters(t).Advise(reseatCable).Finding)
 	}
 	switch at := t.DownEnd(); {
 	case t.Failure != nil || t.GPUFailure != nil || t.Soak != nil && t.Soak.OutageCount > 0:

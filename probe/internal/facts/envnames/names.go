@@ -55,7 +55,7 @@ func IsSetting(name string) bool {
 	if strings.HasPrefix(name, NCCL) || strings.HasPrefix(name, UCX) {
 		return !listed(installWords, strings.Split(name, "_")[1]) || ReadByLibrary(name)
 	}
-	return CorrectSpelling(name) != ""
+	return name == EnableIBGDA || CorrectSpelling(name) != ""
 }
 
 // ReadByLibrary reports whether NCCL or UCX itself reads the variable, in any version.

@@ -16,6 +16,7 @@ type Run struct {
 	Host          []HostTest
 	Peer          []PeerTest
 	Registrations []RegistrationTest
+	Compute       []ComputeTest
 	// Multicast is nil unless two or more of the GPUs offer it.
 	Multicast *MulticastTest
 }

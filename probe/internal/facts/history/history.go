@@ -202,6 +202,10 @@ func (h *History) applyToThread(e *affinity.Event) {
 		if p := h.processes[e.PID]; p != nil && e.Device != nil && !slices.Contains(p.Devices, *e.Device) && len(p.Devices) < 256 {
 			p.Devices = append(p.Devices, *e.Device)
 		}
+	case affinity.Queued, affinity.Capped, affinity.Memory:
+		if p := h.processes[e.PID]; p != nil {
+			p.Starvation.apply(e)
+		}
 	default: // a kind from a later build
 	}
 }

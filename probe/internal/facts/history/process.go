@@ -39,6 +39,7 @@ type Process struct {
 	Main       *Thread
 	Intent     Intent
 	Devices    []affinity.Device
+	Starvation
 	// Found is set if the process's start was not seen.
 	Found bool
 
@@ -102,7 +103,7 @@ func (p *Process) anyThread(is func(*Thread) bool) bool { return slices.Contains
 
 // worthJudging reports whether the process has anything that a rule could judge.
 func (p *Process) worthJudging() bool {
-	return len(p.Devices) > 0 || p.anyThread((*Thread).hasChanges) || p.anyThread((*Thread).Busy)
+	return len(p.Devices) > 0 || p.Bytes() >= LeastMemory || p.anyThread((*Thread).hasChanges) || p.anyThread((*Thread).Busy)
 }
 
 // confine follows an unbound process into the cpuset that it was started in.

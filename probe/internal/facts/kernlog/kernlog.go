@@ -64,6 +64,10 @@ const (
 	Rebooted     Ending = "rebooted"
 	DriverLoaded Ending = "driver-loaded"
 	WasReset     Ending = "reset"
+	// Cleared is NVML's word that the GPU needs no recovery now.
+	Cleared Ending = "cleared"
+	// OlderLog is for a line that a bug report has only from a saved log, which spans many boots.
+	OlderLog Ending = "older-log"
 	// Recovered is the driver's own word: firmware that came back, or a cable that was plugged in.
 	Recovered Ending = "recovered"
 )
@@ -75,6 +79,8 @@ type Event struct {
 	// Driver is the device's, if the log names it.
 	Driver string `json:"driver,omitempty"`
 	Code   int    `json:"code,omitempty"`
+	// Action is the recovery that an Xid 154 last asked for, as NVML numbers it.
+	Action int `json:"action,omitempty"`
 	// Fatal is set if the line itself says so.
 	Fatal bool `json:"fatal,omitempty"`
 	// Detail is the start of the first line's own words, and Errors the names of AER's errors.

@@ -63,6 +63,8 @@ type Rail struct {
 	Subnet          netip.Prefix
 	Netdev          string
 	MTU             int
+	QoS             rdma.QoS
+	FEC             string
 }
 
 // New keeps what is compared of a node.
@@ -125,6 +127,7 @@ func newRail(node *facts.Node, tree *pcie.Tree, port facts.Port, gpuAddress stri
 	if netdev := node.Network.Netdev(r.Netdev); netdev != nil && r.RoCE {
 		r.MTU = netdev.MTU
 	}
+	r.QoS, r.FEC = node.Network.QoSOf(port.Netdev)
 	return r
 }
 
@@ -168,14 +171,14 @@ func (p *Node) build() string {
 		rails = p.nics
 	}
 	for _, r := range rails {
-		fmt.Fprintln(&b, r.Name, r.Down, r.LinkLayer, r.RateGbps, r.Link, r.Firmware, r.GID.Index, r.MTU)
+		fmt.Fprintln(&b, r.Name, r.Down, r.LinkLayer, r.RateGbps, r.Link, r.Firmware, r.GID.Index, r.MTU, r.QoS, r.FEC)
 	}
 	return b.String()
 }
 
 // health orders nodes that are equally typical, so that the one which lacks something is blamed.
 func (p *Node) health() []float64 {
-	var rate, lanes, mtu float64
+	var rate, lanes, mtu, lossless float64
 	for _, g := range p.GPUs {
 		lanes += g.Link.Gbps(0)
 	}
@@ -185,6 +188,7 @@ func (p *Node) health() []float64 {
 	for _, r := range Active(p.Rails) {
 		rate += r.RateGbps
 		mtu += float64(r.MTU)
+		lossless += float64(min(r.QoS.PFC, 1)) + float64(strings.Count(string(r.QoS.Trust), string(rdma.TrustDSCP)))
 	}
-	return []float64{float64(len(p.GPUs)), rate, lanes, mtu, float64(len(p.PeerMemory.List) + len(p.NetPlugins.List))}
+	return []float64{float64(len(p.GPUs)), rate, lanes, mtu, lossless, float64(len(p.PeerMemory.List) + len(p.NetPlugins.List))}
 }

@@ -44,6 +44,8 @@ type Netdev struct {
 	CarrierLosses *uint64 `json:"carrier_losses,omitempty"`
 	// ARP holds the effective settings; nil if unknown.
 	ARP *ARP `json:"arp,omitempty"`
+	// Link is known only of a physical port beneath RoCE.
+	Link Link `json:"link,omitzero"`
 }
 
 // ARP holds the sysctls that decide which interface answers for an address.

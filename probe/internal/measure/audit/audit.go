@@ -45,6 +45,7 @@ type audit struct {
 	batch      []affinity.Event
 	sampler    observe.Sampler
 	nextSample time.Duration
+	starvation observe.Starvation
 	file       *os.File
 	writer     *trace.Writer
 }
@@ -221,6 +222,7 @@ func (a *audit) step() {
 	if affinity.Now() >= a.nextSample {
 		a.sample(false)
 	}
+	a.lookForStarvation(false)
 	if a.history.Waiting() {
 		a.apply(&affinity.Event{Kind: affinity.Tick, Time: affinity.Now()})
 	}
@@ -241,6 +243,12 @@ func (a *audit) sample(last bool) {
 	a.drain()
 	for i := range samples {
 		a.apply(&samples[i])
+	}
+}
+
+func (a *audit) lookForStarvation(last bool) {
+	for _, e := range a.starvation.Look(a.history, last) {
+		a.apply(&e)
 	}
 }
 
@@ -268,6 +276,7 @@ func (a *audit) finish() (*history.History, error) {
 	a.nextSample = 1<<63 - 1
 	a.step()
 	a.sample(true)
+	a.lookForStarvation(true)
 	a.apply(&affinity.Event{Kind: affinity.End, Time: affinity.Now()})
 	if a.kernel != nil {
 		_ = a.kernel.Close() // whatever is left goes with the process

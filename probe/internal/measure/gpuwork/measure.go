@@ -39,26 +39,33 @@ func newPattern() []byte {
 	return pattern
 }
 
-// timer makes count copies, and returns how long they took.
+// timer makes count copies or launches, and returns how long they took.
 type timer func(count int) (time.Duration, error)
 
-// bestRate returns the rate of the fastest batch, and the number of copies that fill a batch.
-func bestRate(copies timer, batches int, length time.Duration) (gbps float64, count int, err error) {
+var errClockStill = errors.New("the GPU's clock did not move while it worked")
+
+// bestRate returns how many steps a second the fastest batch made, and the number that fill a batch.
+func bestRate(steps timer, batches int, length time.Duration) (perSecond float64, count int, err error) {
 	count = 1
 	for batch := range batches + 1 {
-		took, err := copies(count)
+		took, err := steps(count)
 		if err != nil {
 			return 0, 0, err
 		}
 		if took <= 0 {
-			return 0, 0, errors.New("the GPU's clock did not move during a copy")
+			return 0, 0, errClockStill
 		}
 		if batch > 0 {
-			gbps = max(gbps, float64(count)*gpurun.CopySize*8/float64(took.Nanoseconds()))
+			perSecond = max(perSecond, float64(count)/took.Seconds())
 		}
 		count = min(int(length*time.Duration(count)/took)+1, maxQueued)
 	}
-	return gbps, count, nil
+	return perSecond, count, nil
+}
+
+func copyRate(copies timer, batches int, length time.Duration) (gbps float64, count int, err error) {
+	perSecond, count, err := bestRate(copies, batches, length)
+	return perSecond * gpurun.CopySize * 8 / 1e9, count, err
 }
 
 func checkFlow(f *gpurun.Flow, got, want []byte) {
@@ -85,7 +92,7 @@ func (w *workerState) copyHost(_ context.Context, target Target) (gpurun.HostCop
 	}
 	clear(b.host.Bytes())
 	download := func(count int) (time.Duration, error) { return b.source.Download(b.host, count) }
-	result.FromGPU.Gbps, _, err = bestRate(download, hostBatches, hostBatch)
+	result.FromGPU.Gbps, _, err = copyRate(download, hostBatches, hostBatch)
 	if err != nil {
 		return result, toFault(err)
 	}
@@ -100,7 +107,7 @@ func (w *workerState) upload(b *buffers, gpu pcie.Address) (flow gpurun.Flow, li
 	copy(b.host.Bytes(), w.pattern())
 	var count int
 	upload := func(count int) (time.Duration, error) { return b.target.Upload(b.host, count) }
-	flow.Gbps, count, err = bestRate(upload, hostBatches, hostBatch)
+	flow.Gbps, count, err = copyRate(upload, hostBatches, hostBatch)
 	if err != nil {
 		return flow, link, err
 	}
@@ -149,7 +156,7 @@ func (w *workerState) copyPeer(_ context.Context, ends [2]Target) (*gpurun.Flow,
 	}
 	flow := &gpurun.Flow{}
 	write := func(count int) (time.Duration, error) { return from.source.CopyTo(to.target, count) }
-	flow.Gbps, _, err = bestRate(write, peerBatches, peerBatch)
+	flow.Gbps, _, err = copyRate(write, peerBatches, peerBatch)
 	if err != nil {
 		return nil, toFault(err)
 	}

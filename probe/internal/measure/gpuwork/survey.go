@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -175,7 +176,20 @@ func (w *workerState) read(_ context.Context, index int) (*gpuinfo.GPU, error) {
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, nil
 	}
-	return &gpu, err
+	if err != nil || !worthSecondLook(&gpu) {
+		return &gpu, err
+	}
+	time.Sleep(facts.SecondLook)
+	again, err := nvml.GPU(index)
+	again.Health.NewLinkErrors = again.Health.LinkErrorsSince(gpu.Health)
+	return &again, err
+}
+
+// worthSecondLook finds NVLinks that may be on their way up, and error counts that may be growing.
+func worthSecondLook(gpu *gpuinfo.GPU) bool {
+	switched := facts.NVLinksToSwitch(gpu) > 0 || gpu.Fabric.State != ""
+	return switched && facts.NVLinksUp(gpu) < len(gpu.NVLinks) ||
+		slices.ContainsFunc(gpu.Health.LinkErrors, func(l gpuinfo.LinkErrors) bool { return l.Replays+l.Recoveries+l.CRC+l.BadPackets > 0 })
 }
 
 func reachable(_ context.Context, except []string) ([]string, error) {

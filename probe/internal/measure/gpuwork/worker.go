@@ -1,10 +1,11 @@
-// Package gpuwork makes the NVML and CUDA calls of the node probe and the copy tests, in a worker
+// Package gpuwork makes the NVML and CUDA calls of the node probe and the GPU tests, in a worker
 // that is killed if one of them is stuck.
 package gpuwork
 
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,6 +58,7 @@ type workerState struct {
 
 func workerHandlers() wire.Handlers {
 	nic.ShowAllGPUs()
+	_ = os.Setenv("CUDA_CACHE_DISABLE", "1") // or the driver writes the compiled kernels under the home folder
 	w := &workerState{nvml: sync.OnceValues(cuda.OpenNVML), pattern: sync.OnceValue(newPattern), opened: map[pcie.Address]*buffers{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, func(context.Context, wire.Nothing) (wire.Pong, error) {
@@ -75,6 +77,8 @@ func workerHandlers() wire.Handlers {
 	})
 	copyHost.Answer(handlers, w.copyHost)
 	copyPeer.Answer(handlers, w.copyPeer)
+	runKernels.Answer(handlers, w.compute)
+	tryMulticast.Answer(handlers, w.multicast)
 	return handlers
 }
 

@@ -212,6 +212,10 @@ type Stat struct {
 	Name         string
 	Parent       int
 	Kernel, Dead bool
+	// Runnable is set if it runs or waits to, and CPU is where it ran last. Ran is a process's total, over all its threads.
+	Runnable bool
+	CPU      int
+	Ran      time.Duration
 }
 
 // Stat returns false if there is no such thread.
@@ -225,7 +229,18 @@ func (p Process) Stat() (Stat, bool) {
 	}
 	parent, _ := strconv.Atoi(fields[1])
 	flags, _ := strconv.ParseUint(fields[6], 10, 64)
-	return Stat{text[opens+1 : closes], parent, flags&kernelThreadFlag != 0, fields[0] == "Z" || fields[0] == "X"}, true
+	stat := Stat{
+		Name: text[opens+1 : closes], Parent: parent, Kernel: flags&kernelThreadFlag != 0,
+		Dead: fields[0] == "Z" || fields[0] == "X", Runnable: fields[0] == "R",
+	}
+	const userTicks, systemTicks, processor = 11, 12, 36
+	if len(fields) > processor {
+		user, _ := strconv.Atoi(fields[userTicks])
+		system, _ := strconv.Atoi(fields[systemTicks])
+		stat.CPU, _ = strconv.Atoi(fields[processor])
+		stat.Ran = time.Duration(user+system) * tick
+	}
+	return stat, true
 }
 
 // CPUTime returns a thread's total time on a CPU and in the queue for one. Zeros stand for unknown.

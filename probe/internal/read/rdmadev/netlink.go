@@ -27,43 +27,54 @@ const (
 // the policy rules. It looks into the network namespace of process pid, or its own if pid is 0.
 // After an error the network is unchanged.
 func AskKernel(n *rdma.Network, pid int) error {
+	return InNamespaceOf(pid, func(moved bool) error {
+		if err := askNetlink(n); err != nil || !moved {
+			return err
+		}
+		// Any /proc/sys/net shows the namespace of the thread that reads it.
+		for i := range n.Netdevs {
+			n.Netdevs[i].ARP = readARP(os.DirFS("/"), n.Netdevs[i].Name)
+		}
+		return nil
+	})
+}
+
+// InNamespaceOf does work on a thread in the network namespace of process pid, or in our own if pid is 0.
+func InNamespaceOf(pid int, work func(moved bool) error) error {
 	if pid == 0 {
-		return askNetlink(n)
+		return work(false)
 	}
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		done <- askInNamespaceOf(n, pid)
+		moved, err := enterNamespaceOf(pid)
+		if err == nil {
+			err = work(moved)
+		}
+		done <- err
 	}()
 	return <-done
 }
 
-// askInNamespaceOf moves the calling thread only if it must, since that takes CAP_SYS_ADMIN.
-func askInNamespaceOf(n *rdma.Network, pid int) error {
+// enterNamespaceOf moves the calling thread only if it must, since that takes CAP_SYS_ADMIN.
+func enterNamespaceOf(pid int) (moved bool, _ error) {
 	theirs, err := netns.GetFromPid(pid)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer theirs.Close()
 	ours, err := netns.Get()
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer ours.Close()
 	if theirs.Equal(ours) {
-		return askNetlink(n)
+		return false, nil
 	}
 	if err := netns.Set(theirs); err != nil {
-		return fmt.Errorf("enter the network namespace of process %d: %w", pid, err)
+		return false, fmt.Errorf("enter the network namespace of process %d: %w", pid, err)
 	}
-	if err := askNetlink(n); err != nil {
-		return err
-	}
-	// Any /proc/sys/net shows the namespace of the thread that reads it.
-	for i := range n.Netdevs {
-		n.Netdevs[i].ARP = readARP(os.DirFS("/"), n.Netdevs[i].Name)
-	}
-	return nil
+	return true, nil
 }
 
 func askNetlink(n *rdma.Network) error {

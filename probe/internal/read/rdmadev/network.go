@@ -79,6 +79,9 @@ func readNetdev(fsys fs.FS, name string) (rdma.Netdev, bool) {
 		Lower:     lowerNetdevs(dir),
 		ARP:       readARP(fsys, name),
 	}
+	if trust := rdma.Trust(dir.optional("qos/trust")); trust == rdma.TrustDSCP || trust == rdma.TrustPCP { // MLNX_OFED has this file
+		netdev.Link.QoS.Trust = trust
+	}
 	netdev.BondMode, _, _ = strings.Cut(dir.optional("bonding/mode"), " ")
 	if losses, err := strconv.ParseUint(dir.optional("carrier_down_count"), 10, 64); err == nil {
 		netdev.CarrierLosses = &losses

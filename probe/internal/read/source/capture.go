@@ -16,8 +16,10 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/kmsg"
 	"fabricprobe/probe/internal/read/tarfs"
 )
 
@@ -27,12 +29,15 @@ const maxTopFolders = 4
 // sosLspci is where a sosreport keeps the output of lspci. Its sys/ has no config space.
 const sosLspci = "sos_commands/pci/lspci_-nnvv"
 
+// sosDmesg is where it keeps the kernel log.
+const sosDmesg = "sos_commands/kernel/dmesg"
+
 var archiveLimits = tarfs.Limits{Entries: 1_000_000, Unpacked: 4 << 30, Kept: 512 << 20, Keep: worthKeeping}
 
 var errNoSys = errors.New("it holds no sys/ folder: " + wantedForms)
 
 func worthKeeping(name string, size int64) bool {
-	if strings.HasSuffix(name, sosLspci) {
+	if strings.HasSuffix(name, sosLspci) || strings.HasSuffix(name, sosDmesg) {
 		return size <= MaxTextBytes
 	}
 	parts := strings.SplitN(name, "/", maxTopFolders+2)
@@ -134,6 +139,7 @@ func readCapture(ctx context.Context, fsys fs.FS, source facts.Source) (*facts.N
 		node.RDMAUnread = "the capture names the RDMA devices, but lacks their ports"
 	}
 	node.Access = readAccess(copied, node.RDMA, nil)
+	node.KernelLog = readSosDmesg(fsys, source.Name)
 	node = node.From(source, facts.AllParts)
 	if !slices.ContainsFunc(node.PCI.Functions, func(f pcie.Function) bool { return f.Extent == pcie.Full }) {
 		if listing, err := readSosLspci(ctx, fsys, source.Name); err == nil {
@@ -155,6 +161,19 @@ func readSosLspci(ctx context.Context, fsys fs.FS, captureName string) (*facts.N
 		return nil, err
 	}
 	return readPasted(ctx, formats.File{Name: path.Join(captureName, sosLspci), Text: text})
+}
+
+func readSosDmesg(fsys fs.FS, captureName string) kernlog.Log {
+	file, err := fsys.Open(sosDmesg)
+	if err != nil {
+		return kernlog.Log{}
+	}
+	defer file.Close()
+	parser := kmsg.Parser{Source: path.Join(captureName, sosDmesg)}
+	if err := parser.Scan(io.LimitReader(file, MaxTextBytes)); err != nil {
+		return kernlog.Log{Unread: err.Error()}
+	}
+	return parser.Log()
 }
 
 // unpadded undoes what tar does to sysfs: every file claims a size that it does not have, and is

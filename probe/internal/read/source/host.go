@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
@@ -41,6 +42,9 @@ func readHost(fsys fs.FS) facts.Host {
 
 		NVIDIAOptions: proc.NVIDIAOptions(readText(fsys, "proc/driver/nvidia/params")),
 		GDRCopy:       exists(fsys, "sys/module/gdrdrv"),
+	}
+	if seconds, _, found := strings.Cut(readText(fsys, "proc/uptime"), " "); found {
+		host.Uptime, _ = time.ParseDuration(seconds + "s")
 	}
 	host.Platform = readPlatform(fsys, host.Product)
 	host.IOMMU = readIOMMU(fsys, host.Cmdline)

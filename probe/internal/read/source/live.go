@@ -17,7 +17,9 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/rdma"
 	"fabricprobe/probe/internal/launcher"
+	"fabricprobe/probe/internal/read/ethlink"
 	"fabricprobe/probe/internal/read/guardfs"
+	"fabricprobe/probe/internal/read/kmsg"
 	"fabricprobe/probe/internal/read/local"
 	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/read/rdmadev"
@@ -57,6 +59,7 @@ func readAsJob(ctx context.Context, host *guardfs.FS, pid int) (*facts.Node, err
 	if err != nil {
 		return nil, folder.Explain(err)
 	}
+	job.Quota = facts.MostThrottled(folder.CPUQuotas())
 	job.ShmBytes, job.IBGDA = ShmBytes(root), asksForIBGDA(host, pid)
 	environ, _ := folder.Environ()
 	for name := range launcher.RankVariables {
@@ -105,21 +108,38 @@ func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*gu
 	// A capture may hold libibverbs and leave its providers out, but here none were seen because there are none.
 	node.Host.Providers.Known = node.Host.Providers.Known || node.Host.Versions[facts.VersionLibibverbs] != ""
 	noteAbandoned(ctx, node, guards...)
+	node.KernelLog = kmsg.ReadDevice(ctx, kmsg.Device)
 	if jobPID == 0 && local.OtherNetwork() {
 		return
 	}
 
-	// A driver that is stuck with the kernel's network lock held blocks netlink for good.
-	answered := make(chan rdma.Network, 1)
-	go func(network rdma.Network) {
-		network.Netdevs = slices.Clone(network.Netdevs)
-		_ = rdmadev.AskKernel(&network, jobPID) // the files' account then stands, marked as not complete
-		answered <- network
-	}(node.Network)
+	// Where the kernel cannot be asked, the files' account stands, marked as not complete.
+	addresses := func(network *rdma.Network) { _ = rdmadev.AskKernel(network, jobPID) }
+	devices := node.RDMA
+	links := func(network *rdma.Network) {
+		_ = rdmadev.InNamespaceOf(jobPID, func(bool) error { ethlink.Read(network, devices); return nil })
+	}
+	if askOfNetwork(ctx, node, "asking the kernel for addresses and routes", addresses) {
+		askOfNetwork(ctx, node, "asking the NICs' drivers for their QoS, counters and transceivers", links)
+	}
+}
+
+// askOfNetwork works on a copy, which it may have to leave behind: a driver that is stuck with the kernel's
+// network lock held blocks netlink for good.
+func askOfNetwork(ctx context.Context, node *facts.Node, action string, ask func(*rdma.Network)) (answered bool) {
+	network, done := node.Network, make(chan struct{})
+	network.Netdevs = slices.Clone(network.Netdevs)
+	go func() {
+		ask(&network)
+		close(done)
+	}()
 	select {
-	case node.Network = <-answered:
+	case <-done:
+		node.Network = network
+		return true
 	case <-ctx.Done():
 	case <-time.After(fileWait(ctx)):
-		node.Stuck = append(node.Stuck, facts.Stuck{Action: "asking the kernel for addresses and routes"})
+		node.Stuck = append(node.Stuck, facts.Stuck{Action: action})
 	}
+	return false
 }

@@ -14,6 +14,7 @@ import (
 	"fabricprobe/internal/formats"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
@@ -108,6 +109,9 @@ func checkLimits(node *facts.Node) error {
 	gpus := node.NVIDIA.GPUs
 	if len(gpus) > facts.MaxGPUs || slices.ContainsFunc(gpus, func(gpu gpuinfo.GPU) bool { return len(gpu.NVLinks) > facts.MaxNVLinks }) {
 		return fmt.Errorf("has more than the limit of %d GPUs, or of %d NVLinks on one", facts.MaxGPUs, facts.MaxNVLinks)
+	}
+	if len(node.KernelLog.Events) > kernlog.MaxEvents {
+		return fmt.Errorf("has more than the limit of %d kernel events", kernlog.MaxEvents)
 	}
 	ports := 0
 	for _, device := range node.RDMA {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
@@ -19,6 +20,9 @@ func (b *builder) gpuTests(r *probe.Report) {
 		names[test.GPU] = test.Name
 	}
 	b.peerCopies(r.HostCopies, r.PeerCopies)
+	if slices.ContainsFunc(r.Compute, func(test probe.ComputeTest) bool { return test.Status != probe.CopySkipped }) {
+		b.tableSection(gpuTopic, "Arithmetic and memory, against known answers", Grid, lists.Map(r.Compute, computeRow))
+	}
 	b.tableSection(gpuTopic, "GPUDirect RDMA registration", Grid, lists.Map(r.Registrations, func(test probe.Registration) row {
 		return row{
 			left("GPU", cmp.Or(names[test.GPU], test.GPU)), left("NIC", test.Device).cutTo(32), left("Path", test.Class),
@@ -50,6 +54,17 @@ func hostCopyRow(test probe.HostCopy) row {
 		right("To GPU", copyRate(test.ToGPUGbps)), right("From GPU", copyRate(test.FromGPUGbps)), right("Ceiling", copyRate(ceiling)),
 		right("Share", ofCeiling(min(test.ToGPUGbps, test.FromGPUGbps), &ceiling, cmp.Or(tone, Good))),
 		left("Result", toned(tone, result)), left("CPUs", test.CPUs).pageOnly(),
+	}
+}
+
+func computeRow(test probe.ComputeTest) row {
+	teraflops := func(gflops float64) string { return when(gflops > 0, prose.Figure(gflops/1000)+" Tflop/s") }
+	result := strings.Replace(string(test.Status), string(probe.CopyCorrupt), "wrong", 1)
+	return row{
+		left("GPU", test.Name), right("Scalar", teraflops(test.ScalarGflops)), right("Tensor", teraflops(test.TensorGflops)),
+		right("Memory", copyRate(test.MemoryGbps)), right("Tested", when(test.MemoryBytes > 0, prose.Bytes(test.MemoryBytes))).pageOnly(),
+		right("Clock", megahertz(test.ClockMHz)), left("Slowed by", slowdowns(test.Slowdowns)).cutTo(28),
+		left("Result", toned(copyTone(test.Status), result)),
 	}
 }
 

@@ -19,6 +19,7 @@ func (b *builder) node(r *probe.Report) {
 	}
 	b.tableSection("RDMA ports", "RDMA ports (* fabric)", Grid, lists.Map(r.Node.Ports, portRow))
 	b.gpus(r.Node)
+	b.health(r.Node)
 	b.machine(r.Node)
 }
 
@@ -33,6 +34,7 @@ func portRow(port probe.Port) row {
 		left("GPU", known(port.GPU, func(index int) string { return fmt.Sprint(index, " ", port.GPUClass) })),
 		left("Address", portAddress(port)), left("Interface", port.Netdev).pageOnly(),
 		right("MTU", when(port.NetdevMTU != 0, cell(port.NetdevMTU))).pageOnly(), left("Firmware", port.Firmware).pageOnly(),
+		left("QoS", port.QoS).pageOnly(), left("FEC", port.FEC).pageOnly(), left("Transceiver", transceiver(port.Optics)).pageOnly(),
 	}
 }
 

@@ -22,7 +22,7 @@ import (
 func Write(w io.Writer, report *probe.Report) error {
 	s := &set{command: report.Command, host: report.Host, families: map[string]*dto.MetricFamily{}, series: map[string]*dto.Gauge{}}
 	for _, add := range []func(*set, *probe.Report){
-		addVerdict, addNode, addTree, addComparison, addLinks, addFleet, addGPUTests, addBinding, addTraffic,
+		addVerdict, addNode, addHealth, addCompute, addTree, addComparison, addLinks, addFleet, addGPUTests, addBinding, addTraffic,
 	} {
 		add(s, report)
 	}
