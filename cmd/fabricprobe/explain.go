@@ -23,12 +23,12 @@ func init() { commands = append(commands, newExplainCommand) }
 
 func newExplainCommand(*app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "explain [RULE|AREA|STATUS|LINE]",
+		Use:   "explain [RULE|AREA|STATUS|XID|LINE]",
 		Short: "Say what a rule checks, why it matters and how to fix it",
 		Long: "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\n" +
-			"of its rules. It also takes a completion status by number or name, a vendor code, or one line of a\n" +
-			"log. With no argument it lists every rule.",
-		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable\n  fabricprobe explain 12",
+			"of its rules. It also takes a completion status by number or name, a vendor code, an Xid, or one\n" +
+			"line of a log. With no argument it lists every rule.",
+		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable\n  fabricprobe explain 12\n  fabricprobe explain xid 79",
 		ValidArgsFunction: completeRule,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			sections := document.RuleList(rules.All())

@@ -12,6 +12,7 @@ import (
 	jobcheck "fabricprobe/probe/internal/check/job"
 	pciecheck "fabricprobe/probe/internal/check/pcie"
 	"fabricprobe/probe/internal/facts/joblog"
+	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/read/evidence"
 )
 
@@ -24,7 +25,7 @@ type Meaning struct {
 
 var code = pattern.New(`(?i)^(?:(vendor)?[ _]?(?:err(?:or)?|code|status|syndrome)?[ =:]*)(0x[0-9a-f]+|\d+)$`)
 
-// Look says what a completion status means, by its number or name, or a vendor code of mlx5's, or one line of a log.
+// Look says what a completion status means, by its number or name, or a vendor code of mlx5's, an Xid, or one line of a log.
 func Look(ctx context.Context, text string) (meanings []Meaning) {
 	text = strings.TrimSpace(text)
 	parts := code.First(text)
@@ -35,9 +36,13 @@ func Look(ctx context.Context, text string) (meanings []Meaning) {
 			meanings = append(meanings, ofStatus(status))
 		}
 	}
+	meanings = append(meanings, xidsIn(text)...)
 	found, err := evidence.ReadStream(ctx, "the line", strings.NewReader(text))
 	if len(meanings) > 0 || err != nil {
 		return meanings
+	}
+	if len(found.Nodes) > 0 && len(found.Nodes[0].Incidents()) > 0 {
+		return lists.Map(found.Nodes[0].KernelLog.Of(kernlog.Xid, kernlog.SXid), ofXid)
 	}
 	for _, e := range found.Log.Of(joblog.BadCompletion) {
 		meanings = lists.AddNew(meanings, ofStatus(joblog.StatusOf(e.Number)))

@@ -96,6 +96,12 @@ func describeGPUs(nvidia *facts.NVIDIA, tree *pcie.Tree) []probe.PCIDevice {
 			devices[i].Model, devices[i].GPUState = cmp.Or(gpu.Model, devices[i].Model), describeGPU(gpu)
 		}
 	}
+	// Pasted output of nvidia-smi may come with no listing of the bus.
+	for i, gpu := range nvidia.GPUs {
+		if gpu.Address != "" && gpu.Failure == "" && tree.Function(pcie.Address(gpu.Address)) == nil {
+			devices = append(devices, probe.PCIDevice{PCI: gpu.Address, Model: gpu.Model, GPUState: describeGPU(&nvidia.GPUs[i])})
+		}
+	}
 	return devices
 }
 

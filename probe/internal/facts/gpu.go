@@ -44,6 +44,8 @@ type NVIDIA struct {
 	Listed bool           `json:"listed,omitempty"`
 	Driver gpuinfo.Driver `json:"driver,omitzero"`
 	GPUs   []gpuinfo.GPU  `json:"gpus,omitempty"`
+	// Partial is set for pasted output that may leave GPUs out.
+	Partial bool `json:"partial,omitempty"`
 	// Withheld lists the GPUs that a container, a cgroup or the driver's own settings keep from this process.
 	Withheld []pcie.Address `json:"withheld,omitempty"`
 	// OffBus lists the GPUs that only NVML shows. They stand among the node's PCI functions too, with no place in the tree.

@@ -16,7 +16,7 @@ const node = "fabricprobe node --json"
 
 var nodeCases = []labCase{
 	{"port down", portDown}, {"addresses", addresses}, {"user", user},
-	{"job", job}, {"no library", noLibrary}, {"stuck read", stuckRead}, {"diff", diff},
+	{"job", job}, {"no library", noLibrary}, {"no provider", noProvider}, {"stuck read", stuckRead}, {"diff", diff},
 }
 
 // judge runs a script that ends in a report, and fails unless its rdma, diff, node and verbs
@@ -140,12 +140,17 @@ func job(t *testing.T, l *lab.Lab) {
 }
 
 func noLibrary(t *testing.T, l *lab.Lab) {
-	report := judge(t, l.Node(1), `unshare -m bash -ec 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1); `+node+`'`)
+	report := judge(t, l.Node(1), `unshare -m bash -ec 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1); `+node+`'`,
+		"warn rdma.provider rxe0:1,rxe1:1")
 	reported := slices.ContainsFunc(report.Unchecked,
 		func(u probe.Unchecked) bool { return strings.Contains(u.Reason, "libibverbs cannot be loaded") })
 	if !reported || len(report.Node.Ports) != 2 {
 		t.Errorf("got %+v and %+v", report.Unchecked, report.Node.Ports)
 	}
+}
+
+func noProvider(t *testing.T, l *lab.Lab) {
+	judge(t, l.Node(1), `unshare -m bash -ec 'mount -t tmpfs none /etc/libibverbs.d; `+node+`'`, "fail rdma.provider rxe0:1,rxe1:1")
 }
 
 // A named pipe is mounted over a counter, so that reading it never returns.

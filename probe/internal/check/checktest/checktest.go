@@ -16,6 +16,8 @@ import (
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/facts/kernlog"
+	"fabricprobe/probe/internal/read/kmsg"
 	"fabricprobe/probe/internal/read/source"
 )
 
@@ -25,8 +27,8 @@ var fired, silent sync.Map
 var (
 	drastic = regexp.MustCompile(`(?i)\b(drain|reboot|power-cycle|replace (the|it)|out of service)\b`)
 	// pointsAtHardware finds the rules whose evidence is of a node's own devices, firmware or cables.
-	pointsAtHardware = regexp.MustCompile(`^((pcie|gpu|node|verbs|diff|fleet)\.|rdma\.(port-down|rate-low|link-flap|counter-errors)|` +
-		`pair\.(corrupt|link-lost|packet-loss))`)
+	pointsAtHardware = regexp.MustCompile(`^((pcie|gpu|node|verbs|diff|fleet)\.|rdma\.(port-down|rate-low|link-flap|counter-errors|` +
+		`firmware|cable)|pair\.(corrupt|link-lost|packet-loss))`)
 )
 
 // Drastic reports whether a finding's fix costs the use of a node, or a part.
@@ -120,4 +122,13 @@ func Node(t testing.TB, saved []byte) *facts.Node {
 		t.Fatal(err)
 	}
 	return node
+}
+
+// Log returns the facts of a kernel log's lines.
+func Log(lines ...string) kernlog.Log {
+	var parser kmsg.Parser
+	for number, line := range lines {
+		parser.Line([]byte(line), number+1)
+	}
+	return parser.Log()
 }

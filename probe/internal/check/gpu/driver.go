@@ -162,6 +162,8 @@ func (j *judge) absentFromNVML() (absent []*pcie.Function) {
 	for _, function := range facts.NVIDIAOnBus(j.tree) {
 		switch {
 		case j.GPU(function.Address) != nil:
+		case j.Partial:
+			j.skipNVML("the output of nvidia-smi leaves these GPUs out", string(function.Address))
 		case slices.Contains(j.Withheld, function.Address):
 			j.skipNVML("a container, a cgroup or the driver's settings keep these GPUs from this process", string(function.Address))
 		default:

@@ -46,7 +46,11 @@ func (j *judge) linkErrors() {
 			period := max(j.Node.Taken.Sub(j.Earlier.Taken), time.Second)
 			evidence = append(evidence, describeGrowth(gpu.Health.LinkErrorsSince(before.Health), period, "since the earlier snapshot")...)
 		}
-		severity, summary := probe.Warn, j.name(gpu.Address)+" has errors on its NVLinks."
+		name := j.name(gpu.Address)
+		if gpu.Address == "" { // nvidia-smi's counters come with the GPU's number alone.
+			name = fmt.Sprint("GPU", gpu.Index)
+		}
+		severity, summary := probe.Warn, name+" has errors on its NVLinks."
 		var totals []string
 		for _, link := range gpu.Health.LinkErrors {
 			switch total := describeLink(link, "since the driver was loaded"); {
@@ -61,7 +65,7 @@ func (j *judge) linkErrors() {
 		}
 		fix := []string{kernelLog, "# Drain the node and reset its GPUs. If errors come back, reseat the bridge or have the baseboard checked."}
 		if len(evidence) == 0 {
-			severity, summary, evidence = probe.Info, j.name(gpu.Address)+" has had a few errors on its NVLinks.", totals
+			severity, summary, evidence = probe.Info, name+" has had a few errors on its NVLinks.", totals
 			fix = []string{"# To see whether they still grow, run `fabricprobe node --save FILE`, and later `fabricprobe node --since FILE`."}
 		}
 		if len(evidence) > 0 {

@@ -39,6 +39,9 @@ func (v *view) nodes() {
 		result := check.Run(&check.Facts{Node: node, Fabric: node.Fabric(nil)}, suite.Node)
 		v.Ran(result.Ran)
 		for _, f := range result.Findings {
+			if slices.Contains(v.joined, joinedRule{node, f.Rule}) {
+				continue
+			}
 			if f.Severity != probe.Info {
 				v.adoptOfNode(f, node, noLog)
 			} else if noLog {

@@ -28,6 +28,7 @@ type view struct {
 	finished bool
 	// adopted holds the summaries of the findings that were taken over from other areas.
 	adopted []string
+	joined  []joinedRule
 }
 
 func newView(pass *check.Pass) *view {

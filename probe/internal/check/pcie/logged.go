@@ -78,11 +78,11 @@ func deviceName(p *check.Pass, e kernlog.Event) string {
 }
 
 func iommuFaults(p *check.Pass) {
-	const bootTime, faultsShown = 2 * time.Minute, 4
+	const faultsShown = 4
 	log := &p.Node.KernelLog
 	severity := func(e kernlog.Event) probe.Severity {
 		// Without a tree, a device of the chipset's own bus, or one that faults only at boot, is taken to be no GPU.
-		routine := strings.Contains(string(e.Device), ":00:") || 0 < e.Last.Uptime && e.Last.Uptime < bootTime
+		routine := strings.Contains(string(e.Device), ":00:") || e.AtBoot()
 		switch bears := bearingOf(p, e); {
 		case e.Device == "" || bears == unrelated || bears == unplaced && routine:
 			return ""

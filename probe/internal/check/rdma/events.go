@@ -14,8 +14,9 @@ import (
 	"fabricprobe/probe/internal/facts/kernlog"
 )
 
-// Logged holds the checks of what the NICs' drivers have logged. A pasted log has no ports, so they do without.
-var Logged = &check.Group[judge]{Needs: []check.Need{check.NeedNode}, View: newJudge, NamesHost: true}
+// Health holds the checks of the NICs' firmware, cables, QoS and providers. They judge what a source has, and
+// need no list of ports, which a pasted kernel log lacks.
+var Health = &check.Group[judge]{Needs: []check.Need{check.NeedNode}, View: newJudge, NamesHost: true}
 
 // The rules about a NIC's firmware and its cable.
 var (
@@ -37,7 +38,7 @@ var (
 		Why: "The link drops or loses packets, and jobs end with completion status 12 at a random time.",
 		Fix: "Clean and reseat the cable at both ends, then replace it or the transceiver.",
 	})
-	_ = Logged.Add(portCheck{Rules: check.Rules{Firmware, Cable}, Applies: judge.hasLog, Run: judge.logged})
+	_ = Health.Add(portCheck{Order: 10, Rules: check.Rules{Firmware, Cable}, Applies: judge.hasLog, Run: judge.logged})
 )
 
 const reseatCable = "Clean and reseat the cable at both ends, then replace it or the transceiver."
@@ -111,11 +112,10 @@ func portsAt(ports []facts.Port, device pcie.Address) []facts.Port {
 
 // eventSeverity returns "" for an event that is not worth a word.
 func (j judge) eventSeverity(e kernlog.Event) probe.Severity {
-	// Every port without a cable says so while the node boots.
-	const bootTime = 3 * time.Minute
 	wording, isOfNICs := nicEvents[e.Kind]
 	ports, offFabric := portsAt(j.Fabric.Ports, e.Device), j.Fabric.Excludes(e.Device)
-	uncabled := len(ports) == 0 && e.Count == 1 && 0 < e.Last.Uptime && e.Last.Uptime < bootTime
+	// Every port without a cable says so while the node boots.
+	uncabled := len(ports) == 0 && e.AtBoot()
 	isHeat := e.Kind == kernlog.NICHot || e.Kind == kernlog.CableHot
 	switch {
 	case !isOfNICs, offFabric && e.Kind != kernlog.NICFirmware:

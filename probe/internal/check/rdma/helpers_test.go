@@ -67,7 +67,7 @@ func eachRailHas(finding string) []string {
 func read(t *testing.T, n *machine.Node) *facts.Node { return checktest.Node(t, n.Tar(t)) }
 
 func judge(node, earlier *facts.Node, fabric ...string) *check.Result {
-	return check.Run(&check.Facts{Node: node, Fabric: node.Fabric(fabric), Earlier: earlier}, rdmacheck.Ports, rdmacheck.Growth)
+	return check.Run(&check.Facts{Node: node, Fabric: node.Fabric(fabric), Earlier: earlier}, rdmacheck.Ports, rdmacheck.Growth, rdmacheck.Health)
 }
 
 func expect(t *testing.T, result *check.Result, want ...string) {

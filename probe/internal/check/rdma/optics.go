@@ -11,7 +11,7 @@ import (
 	"fabricprobe/probe/internal/facts/rdma"
 )
 
-var _ = Ports.Add(portCheck{Order: 120, Rules: check.Rules{Cable}, Run: judge.optics})
+var _ = Health.Add(portCheck{Order: 120, Rules: check.Rules{Cable}, Run: judge.optics})
 
 // dark is the light, in milliwatts, of a lane that is not in use: -30 dBm.
 const dark = 0.001

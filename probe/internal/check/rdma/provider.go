@@ -26,7 +26,7 @@ var (
 		Fix: "Install rdma-core with its providers where the job runs, in a release that matches the host's driver. Rebuild a " +
 			"UCX or MPI that was built for another verbs library.",
 	})
-	_ = Ports.Add(portCheck{Order: 95, Rules: check.Rules{Provider}, Applies: judge.hasDevices, Run: judge.providers})
+	_ = Health.Add(portCheck{Order: 95, Rules: check.Rules{Provider}, Applies: judge.hasDevices, Run: judge.providers})
 )
 
 const installVerbs = "# Install rdma-core where the job runs: libibverbs1 and ibverbs-providers on Debian and Ubuntu, " +

@@ -30,14 +30,16 @@ var (
 			"large job is slow or ends with status 12.",
 		Fix: "Give every port the fabric's settings with mlnx_qos or dcb, at each boot, and set NCCL_IB_TC to a lossless class.",
 	})
-	_ = Ports.Add(portCheck{Order: 100, Rules: check.Rules{QoS}, Run: judge.unevenQoS})
-	_ = Ports.Add(portCheck{Order: 110, Rules: check.Rules{QoS}, Run: judge.configuredClass})
-	_ = Growth.Add(portCheck{Rules: check.Rules{QoS, Cable}, Run: judge.ethernetGrowth})
+	_ = Health.Add(portCheck{Order: 100, Rules: check.Rules{QoS}, Run: judge.unevenQoS})
+	_ = Health.Add(portCheck{Order: 110, Rules: check.Rules{QoS}, Run: judge.configuredClass})
+	_ = Health.Add(portCheck{Rules: check.Rules{QoS, Cable}, Needs: needEarlierOfThisBoot, Run: judge.ethernetGrowth})
 
 	// ForJob holds the check of a job's own traffic class.
 	ForJob = &check.Group[judge]{Needs: []check.Need{check.NeedEnv}, View: newJudge, NamesHost: true}
 	_      = ForJob.Add(portCheck{Rules: check.Rules{QoS}, Run: judge.jobsClass})
 )
+
+var needEarlierOfThisBoot = []check.Need{check.NeedEarlier, check.Need(needSameBoot).OrSilent()}
 
 // wire is a physical Ethernet port, and the RDMA port above it.
 type wire struct {

@@ -18,7 +18,7 @@ var Tree = check.Suite{pciecheck.Tree, gpucheck.Placement}
 // Node is every check of one node. Its facts may be this machine's, a file's or a peer's.
 var Node = check.Suite{
 	Tree, nodecheck.Reads, verbscheck.Survey, rdmacheck.Ports, gpucheck.Cards, pciecheck.Replays, rdmacheck.Growth,
-	rdmacheck.Logged, pciecheck.Logged, hostcheck.Events, hostcheck.Jobs, gpucheck.Listed,
+	rdmacheck.Health, pciecheck.Logged, hostcheck.Events, hostcheck.Jobs, gpucheck.Listed,
 }
 
 // GPUTests judges the record of `gpu`, and returns each test with its status.

@@ -60,7 +60,7 @@ func weight(e Event) int {
 }
 
 func isOfLinks(e Event) bool {
-	return e.Kind == Xid && (e.Code == XidNVLink || 144 <= e.Code && e.Code <= 150)
+	return e.Kind == Xid && (e.Code == XidNVLink || e.SaysIfFatal())
 }
 
 // spreadsTo reports whether one device's fault explains another's event.

@@ -96,6 +96,9 @@ type Event struct {
 	Ended Ending `json:"ended,omitempty"`
 }
 
+// AtBoot reports whether the event is known to have been over within minutes of the boot, before any job ran.
+func (e Event) AtBoot() bool { return 0 < e.Last.Uptime && e.Last.Uptime < 3*time.Minute }
+
 // Process is one that an event hit.
 type Process struct {
 	PID  int    `json:"pid"`

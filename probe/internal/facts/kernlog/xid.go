@@ -109,7 +109,7 @@ func (e Event) Meaning() Meaning {
 		meaning = table[i].Meaning
 	}
 	switch {
-	case e.Fatal && meaning.Class == Harmless:
+	case e.Fatal && e.SaysIfFatal() && meaning.Class == Harmless:
 		meaning = Meaning{meaning.Words + " that is fatal", NeedsReset}
 	case e.Action == drainP2P || e.Action == recoverIMEX:
 		meaning = Meaning{"the driver's call for a recovery", Degraded}
@@ -118,6 +118,9 @@ func (e Event) Meaning() Meaning {
 	}
 	return meaning
 }
+
+// SaysIfFatal reports whether the number alone does not tell how bad the error is, as with NVLink 5's and most SXids.
+func (e Event) SaysIfFatal() bool { return e.Kind == SXid || 144 <= e.Code && e.Code <= 150 }
 
 // Name returns such as "Xid 79".
 func (e Event) Name() string {

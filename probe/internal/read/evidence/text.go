@@ -7,14 +7,18 @@ import (
 	"io"
 	"slices"
 
+	"fabricprobe/probe/internal/read/kmsg"
 	"fabricprobe/probe/internal/read/pasted"
 )
 
 // Tables and pasted output are looked for in the start of every text, and further on in one whose start shows such a thing.
 const alwaysKept, mostKept = 2 << 20, 64 << 20
 
-// longDocuments marks the texts that may go on for long: bug reports, listings, kernel logs, RAS replies and benchmarks.
-var longDocuments = []string{"NVIDIA bug report", "LnkCap:", "] Linux version", "NVRM:", `"nccl_version"`, "Communicators...", "# nThread"}
+// A line longer than the kernel's own has lost its breaks, and may hold more than its messages.
+const longestMessage = 1024
+
+// longDocuments marks the texts that may go on for long: bug reports, listings, RAS replies and benchmarks.
+var longDocuments = []string{"NVIDIA bug report", "LnkCap:", "NVSMI LOG", `"nccl_version"`, "Communicators...", "# nThread"}
 
 // excerpt is the part of a text that is kept, with the lines at their numbers.
 type excerpt struct {
@@ -43,13 +47,20 @@ func (e *excerpt) keep(line []byte, isRecord bool) {
 
 func (g *gatherer) readText(name string, text io.Reader) error {
 	var kept excerpt
-	err := g.Scan(name, text, kept.keep)
+	sieve := pasted.NewSieve(name)
+	err := g.Scan(name, text, func(line []byte, isRecord bool) {
+		if isRecord {
+			sieve.Skip()
+		}
+		kept.keep(line, isRecord || sieve.Take(line) == kmsg.Message && len(line) < longestMessage)
+	})
 	if kept.cut {
 		g.Unread = append(g.Unread, fmt.Sprintf("%s: tables are read only from its first %d MiB", name, mostKept>>20))
 	}
 	tidy := pasted.Tidy(string(kept.text))
 	g.ReadTables(name, tidy)
 	sheets, unread := pasted.Read(name, tidy)
+	sheets = append(sheets, sieve.Sheets()...)
 	for _, sheet := range sheets {
 		g.Note(name, sheet.Format)
 	}

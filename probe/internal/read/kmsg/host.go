@@ -29,6 +29,8 @@ func identify(e *kernlog.Event) identity { return identity{e.Kind, e.Device, e.C
 // host is one node's log in the making.
 type host struct {
 	name string
+	// messages counts the lines of a known kind, and stamped the others.
+	messages, stamped int
 	// log holds the events of the sections that are over, and events those of the one that is being read.
 	log    kernlog.Log
 	events []*kernlog.Event
@@ -47,18 +49,21 @@ type host struct {
 	inCgroup  bool
 }
 
-func (h *host) take(e entry, ending kernlog.Ending) {
+// take reports whether the message is of a known kind.
+func (h *host) take(e entry, ending kernlog.Ending) (known bool) {
 	// In syslog, a boot shows as an uptime that falls while the clock goes on.
 	if e.at.Uptime > 0 && e.at.Uptime < h.at.Uptime-time.Minute && e.at.Clock.After(h.at.Clock) && !h.at.Clock.IsZero() {
 		h.reboot()
 	}
 	h.at, h.ending = e.at, ending
+	before := h.messages
 	h.interpret(e.text)
+	return h.messages > before
 }
 
 // record counts a line towards its event, and returns that. It returns nil if there is no room for it.
 func (h *host) record(line kernlog.Event) *kernlog.Event {
-	line.Ended = h.ending
+	line.Ended, h.messages = h.ending, h.messages+1
 	event := h.index[identify(&line)]
 	if event == nil {
 		if !h.makeRoom(line) {

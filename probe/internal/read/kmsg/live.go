@@ -27,14 +27,14 @@ func ReadDevice(ctx context.Context, path string) kernlog.Log {
 	}
 	defer unix.Close(fd)
 
-	var p Parser
+	var h host
 	now, age := time.Now(), affinity.Now()
 	lines := 0
-	err = eachLine(&records{ctx: ctx, fd: fd}, func(line []byte, _ int) {
+	err = EachLine(&records{ctx: ctx, fd: fd}, func(line []byte, _ int) {
 		// The lines that are no record hold the KEY=value pairs of the one before.
 		if uptime, text, ok := splitRecord(string(line)); ok {
 			at := kernlog.Moment{Uptime: uptime, Clock: now.Add(uptime - age).Truncate(time.Second)}
-			p.host("").take(entry{text: text, at: at}, "")
+			h.take(entry{text: text, at: at}, "")
 			lines++
 		}
 	})
@@ -44,7 +44,7 @@ func ReadDevice(ctx context.Context, path string) kernlog.Log {
 	case lines == 0 && isNull(fd):
 		return kernlog.Log{Unread: "the kernel log is masked here, as in a container"}
 	}
-	log := p.Log()
+	log := h.finish()
 	log.Age = age
 	return log
 }

@@ -33,6 +33,7 @@ func (h *host) interpret(text string) {
 	starts := func(start string) bool { return strings.HasPrefix(text, start) }
 	switch {
 	case starts("NVRM: "):
+		h.messages++
 		h.nvidia(text[len("NVRM: "):])
 	case starts("nvidia-nvswitch") || starts("SXid ("):
 		h.nvswitch(text)

@@ -8,6 +8,8 @@ import (
 	"io"
 	"strings"
 
+	"cmp"
+
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/kernlog"
 )
@@ -27,41 +29,60 @@ type Parser struct {
 	hosts   map[string]*host
 	order   []*host
 	current *host
+	// named is the host of the lines that name none, where the text around them says. With one set, all lines are of one host.
+	named string
+	one   bool
 	// ending is that of every event under the heading that was seen last.
 	ending kernlog.Ending
 }
 
-// Line takes a line and its number, and reports whether it was the kernel's.
-func (p *Parser) Line(line []byte, number int) (recognised bool) {
+// Kind is what a line turned out to be.
+type Kind int
+
+// Stamped is a line with a prefix like the kernel's, which other programs may write too.
+const (
+	Other Kind = iota
+	Stamped
+	Message
+)
+
+// Line takes a line and its number.
+func (p *Parser) Line(line []byte, number int) (kind Kind) {
 	for len(line) > 0 {
 		end := nextStamp(line)
 		if end < 0 {
 			end = len(line)
 		}
-		recognised = p.take(string(line[:end]), number) || recognised
-		line = line[end:]
+		kind, line = max(kind, p.take(string(line[:end]), number)), line[end:]
 	}
-	return recognised
+	return kind
 }
 
-func (p *Parser) take(line string, number int) bool {
+// TakenOn names the host of the lines that follow, as a shell's prompt does.
+func (p *Parser) TakenOn(host string) { p.named = host }
+
+func (p *Parser) take(line string, number int) Kind {
 	e, ok := split(line)
-	if !ok {
-		return false
+	if !ok || !e.stamped && p.heading(e.text) {
+		return Other
 	}
 	if !e.stamped {
-		if p.heading(e.text) {
-			return true
-		}
 		if e.text = findMessage(e.text); e.text == "" {
-			return false
+			return Other
 		}
 	}
 	e.at.Source, e.at.Line = p.Source, number
-	if h := p.host(e.host); h != nil {
-		h.take(e, p.ending)
+	h := p.host(cmp.Or(e.host, p.named))
+	switch {
+	case h == nil:
+		return Other
+	case h.take(e, p.ending):
+		return Message
+	case e.stamped:
+		h.stamped++
+		return Stamped
 	}
-	return true
+	return Other
 }
 
 // heading follows the journal's marks between boots, and the headings under which nvidia-bug-report.sh repeats its logs.
@@ -72,6 +93,8 @@ func (p *Parser) heading(line string) bool {
 			p.current.reboot()
 		}
 		return true
+	case strings.HasPrefix(line, "Start of NVIDIA bug report"):
+		p.one = true // Its older logs may know the machine by another name.
 	case line == "dmesg:" || line == "journalctl -b -0:":
 		p.ending = ""
 	case strings.HasPrefix(line, "journalctl -b -") && strings.HasSuffix(line, ":"):
@@ -91,6 +114,10 @@ func (p *Parser) heading(line string) bool {
 func (p *Parser) host(name string) *host {
 	name, _, _ = strings.Cut(name, ".")
 	switch {
+	case p.current != nil && p.one:
+		if name != "" && name != p.current.name && (p.current.name == "" || p.ending == "") {
+			p.current.name = strings.Clone(name)
+		}
 	case p.current != nil && (name == "" || name == p.current.name):
 	case p.hosts[name] != nil:
 		p.current = p.hosts[name]
@@ -111,10 +138,13 @@ func (p *Parser) host(name string) *host {
 	return p.current
 }
 
-// Nodes returns a node for each host whose lines were seen, with its name if they gave one, and nothing but its log.
+// Nodes returns a node for each host that has a known message or several stamped lines, with its name and nothing but its log.
 func (p *Parser) Nodes() (nodes []*facts.Node) {
 	for _, h := range p.order {
-		nodes = append(nodes, &facts.Node{Name: h.name, KernelLog: h.finish()})
+		const fewestLines = 3
+		if h.messages > 0 || h.stamped >= fewestLines {
+			nodes = append(nodes, &facts.Node{Name: h.name, KernelLog: h.finish()})
+		}
 	}
 	return nodes
 }
@@ -129,10 +159,11 @@ func (p *Parser) Log() kernlog.Log {
 
 // Scan takes every line of a text.
 func (p *Parser) Scan(text io.Reader) error {
-	return eachLine(text, func(line []byte, number int) { p.Line(line, number) })
+	return EachLine(text, func(line []byte, number int) { p.Line(line, number) })
 }
 
-func eachLine(text io.Reader, take func(line []byte, number int)) error {
+// EachLine gives each line of a text to take, cut to 64 KiB.
+func EachLine(text io.Reader, take func(line []byte, number int)) error {
 	lines := bufio.NewReaderSize(text, maxLine)
 	for number, continued := 1, false; ; {
 		line, more, err := lines.ReadLine()

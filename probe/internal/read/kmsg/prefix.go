@@ -82,7 +82,9 @@ func (e *entry) cutBrackets() {
 		return
 	}
 	at := parseBracket(inside)
-	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." {
+	// In another language, dmesg -T still shows its shape. Open MPI's time stamps are followed by "<stdout>".
+	localised := len(inside) > len("Mon Jan 2 15:04:05") && strings.Count(inside, ":") == 2 && len(strings.Fields(inside)) == 5
+	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." && !localised || strings.HasPrefix(rest[len(inside):], "]<") {
 		return
 	}
 	if name, isLabel := strings.CutSuffix(before, ": "); isLabel && isHostName(name) && !strings.Contains(name, ".log") && name != "dmesg" {
@@ -103,7 +105,10 @@ func parseBracket(inside string) (at kernlog.Moment) {
 		seconds, _ := strconv.ParseFloat(inside, 64) // the ten digits of an epoch time are UCX's
 		return kernlog.Moment{Uptime: time.Duration(max(seconds, 0) * float64(time.Second))}
 	}
-	return kernlog.Moment{Clock: parseClock(inside)}
+	if len(inside) == len("Mon Jan 02 15:04:05 2006") && inside[0] > '9' {
+		at.Clock = parseClock(inside)
+	}
+	return at
 }
 
 // parseStamp reads the time before a host's name, which grep may have put a file's name before.
@@ -111,7 +116,10 @@ func parseStamp(text string) kernlog.Moment {
 	if strings.HasPrefix(text, "/") {
 		_, text, _ = strings.Cut(text, ":")
 	}
-	return parseBracket(strings.Trim(text, "[]"))
+	if strings.HasPrefix(text, "[") {
+		return parseBracket(strings.Trim(text, "[]"))
+	}
+	return kernlog.Moment{Clock: parseClock(text)}
 }
 
 // clockLayouts are those of syslog and the journal, of dmesg -T, and the forms of ISO 8601. Each also takes a fraction of a second.

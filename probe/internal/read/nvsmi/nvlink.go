@@ -9,8 +9,8 @@ import (
 	"fabricprobe/probe/internal/facts"
 )
 
-// ParseLinkErrors reads the output of nvidia-smi nvlink --errorcounters, which names each GPU by its number and UUID alone.
-func ParseLinkErrors(text string) (gpus []gpuinfo.GPU) {
+// parseLinkErrors reads the output of nvidia-smi nvlink --errorcounters, which names each GPU by its number and UUID alone.
+func parseLinkErrors(text string) (gpus []gpuinfo.GPU) {
 	var gpu gpuinfo.GPU
 	flush := func() {
 		if len(gpu.Health.LinkErrors) > 0 && len(gpus) < facts.MaxGPUs {
@@ -19,6 +19,9 @@ func ParseLinkErrors(text string) (gpus []gpuinfo.GPU) {
 		gpu = gpuinfo.GPU{}
 	}
 	for line := range strings.Lines(text) {
+		if !strings.Contains(line, "GPU ") && !strings.Contains(line, "Link ") {
+			continue
+		}
 		var number int
 		head, rest, _ := strings.Cut(strings.TrimSpace(line), ": ")
 		name, value, _ := strings.Cut(rest, ": ")

@@ -10,6 +10,7 @@ import (
 
 	"fabricprobe/cuda/gpuinfo"
 	"fabricprobe/internal/lists"
+	"fabricprobe/internal/pattern"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 )
@@ -27,12 +28,24 @@ type block struct {
 // maxValues is several times what a GPU has.
 const maxValues = 4096
 
-// ParseQuery reads the output of nvidia-smi -q, whole, narrowed with -d, or an excerpt. Listed is set if it found any of that.
-// partial says that the machine has GPUs that the text may leave out.
-func ParseQuery(text string) (nvidia facts.NVIDIA, partial bool) {
+// Parse reads the output of nvidia-smi -q, whole, narrowed with -d, or an excerpt, and of nvidia-smi nvlink --errorcounters.
+// Listed is set if it found any of that.
+func Parse(text string) facts.NVIDIA {
+	nvidia := parseQuery(text)
+	for _, counted := range parseLinkErrors(text) {
+		if i := slices.IndexFunc(nvidia.GPUs, func(gpu gpuinfo.GPU) bool { return gpu.UUID == counted.UUID }); i >= 0 {
+			nvidia.GPUs[i].Health.LinkErrors = counted.Health.LinkErrors
+		} else if len(nvidia.GPUs) < facts.MaxGPUs {
+			nvidia.Listed, nvidia.GPUs = true, append(nvidia.GPUs, counted)
+		}
+	}
+	return nvidia
+}
+
+func parseQuery(text string) (nvidia facts.NVIDIA) {
 	blocks := []*block{{values: map[string]string{}}}
-	heading, span := "", ""
-	for line := range strings.Lines(text) {
+	heading, span, inside := "", "", true
+	for line := range strings.Lines(withBreaks(text)) {
 		line, current := strings.TrimSpace(strings.TrimLeft(line, "> ")), blocks[len(blocks)-1]
 		name, value, isValue := cutValue(line)
 		switch address, err := pcie.ParseAddress(strings.TrimPrefix(line, "GPU ")); {
@@ -44,7 +57,10 @@ func ParseQuery(text string) (nvidia facts.NVIDIA, partial bool) {
 			} else {
 				blocks = append(blocks, &block{address: address, values: map[string]string{}})
 			}
-			heading = ""
+			heading, inside = "", true
+		case len(blocks) > 1 && (strings.HasPrefix(line, "______") || strings.HasPrefix(line, "```")): // Other output follows.
+			inside = false
+		case !inside:
 		case isValue:
 			current.set(heading, name, value)
 		case line == "Volatile" || line == "Aggregate":
@@ -64,7 +80,33 @@ func ParseQuery(text string) (nvidia facts.NVIDIA, partial bool) {
 		nvidia.GPUs = append(nvidia.GPUs, b.gpu(i))
 	}
 	attached, _ := head.number("Attached GPUs")
-	return nvidia, attached != len(blocks)
+	nvidia.Partial = attached != len(blocks) || attached == 0
+	return nvidia
+}
+
+// Where a web page has lost the line breaks, they go back after the usual values and around the headings that matter.
+var (
+	usualValue = pattern.New(`\s: (?:Not Active|Active|Yes|No|N/A|None|Enabled|Disabled|Default|Drain and Reset|Drain P2P|Reset|Reboot|` +
+		`Completed|In Progress|Success|GPU-[\w-]+|\d[\w.:]*(?: MiB| us| W| C| MHz)?) `)
+	usualHeading = pattern.New(`\b(GPU [[:xdigit:]]{4,8}:\S+|Volatile|Aggregate|Remapped Rows|Retired Pages|MIG Mode|PCIe Generation|Link Width|` +
+		`(?:FB|BAR1|Protected) Memory Usage|Clocks (?:Event|Throttle) Reasons(?: Counters)?|(?:GPU|Module) Power Readings|Temperature|` +
+		`Bank Remap Availability Histogram) +([A-Z])`)
+	usualName = pattern.New(` (Driver Version|Product Brand|Compute Mode|GPU Recovery Action|VBIOS Version|Replays Since Reset) +: `)
+)
+
+func withBreaks(text string) string {
+	const flattened = 4
+	var broken strings.Builder
+	for line := range strings.Lines(text) {
+		if strings.Count(line, " : ") >= flattened {
+			line = usualName().ReplaceAllString(usualValue().ReplaceAllString(line, "$0\n"), "\n$1 : ")
+			for range 2 { // One heading may follow another.
+				line = usualHeading().ReplaceAllString(line, "\n$1\n$2")
+			}
+		}
+		broken.WriteString(line)
+	}
+	return broken.String()
 }
 
 func cutValue(line string) (name, value string, isValue bool) {

@@ -220,5 +220,5 @@ func (f *unpaddedFile) Close() error               { return nil }
 // IsCaptured reports whether a file of an archive is one that a machine's facts are read from.
 func IsCaptured(name string) bool {
 	parts := strings.SplitN(name, "/", maxTopFolders+2)
-	return slices.Contains(parts[:len(parts)-1], "sys") || strings.HasSuffix(name, sosLspci)
+	return slices.Contains(parts[:len(parts)-1], "sys") || strings.HasSuffix(name, sosLspci) || strings.HasSuffix(name, sosDmesg)
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 
+	"fabricprobe/internal/decode"
 	"fabricprobe/internal/formats"
 	"fabricprobe/probe/internal/facts"
+	"fabricprobe/probe/internal/read/kmsg"
 	"fabricprobe/probe/internal/read/pasted"
 )
 
@@ -15,10 +17,40 @@ var _ = formats.Add(formats.Format{
 	Name: "the output of a tool", Stage: formats.Unmarked, Matches: func(head []byte) bool { return !isJSON(head) },
 }, readPasted)
 
+// A kernel log is read as it goes by, and so has no limit on its size.
+var _ = formats.Add(formats.Format{Name: "a kernel log", Stage: formats.Binary, Matches: pasted.StartsWithKernelLog}, readKernelLog)
+
+func readKernelLog(_ context.Context, file formats.File) (*facts.Node, error) {
+	sieve, others, gap := pasted.NewSieve(file.Name), []byte(nil), 0
+	err := kmsg.EachLine(decode.Text(file.Stream), func(line []byte, _ int) {
+		if sieve.Take(line) != kmsg.Other || len(others) > maxBesideLog {
+			gap++
+			return
+		}
+		others, gap = append(append(append(others, bytes.Repeat([]byte("\n"), gap)...), line...), '\n'), 0
+	})
+	if err != nil {
+		return nil, err
+	}
+	return oneNode(file.Name, others, sieve)
+}
+
+// maxBesideLog bounds the other text in a file that starts as a kernel log, which in a syslog is every other program's.
+const maxBesideLog = 16 << 20
+
 func readPasted(_ context.Context, file formats.File) (*facts.Node, error) {
-	sheets, err := pasted.Read(file.Name, string(file.Text))
+	sieve := pasted.NewSieve(file.Name)
+	for line := range bytes.Lines(file.Text) {
+		sieve.Take(line)
+	}
+	return oneNode(file.Name, file.Text, sieve)
+}
+
+func oneNode(name string, text []byte, sieve *pasted.Sieve) (*facts.Node, error) {
+	sheets, err := pasted.Read(name, string(text))
+	sheets = append(sheets, sieve.Sheets()...)
 	switch nodes := pasted.Nodes(sheets); {
-	case err != nil && (len(nodes) == 0 || !bytes.Contains(file.Text, []byte("NVIDIA bug report"))):
+	case err != nil && (len(nodes) == 0 || !bytes.Contains(text, []byte("NVIDIA bug report"))):
 		return nil, err
 	case len(nodes) == 0:
 		return nil, formats.ErrOtherFormat
