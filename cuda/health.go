@@ -23,7 +23,8 @@ func (n *NVML) Health(address string) gpuinfo.Health {
 
 // recoveries are in the order of nvmlDeviceGpuRecoveryAction_t.
 var recoveries = []gpuinfo.Recovery{
-	gpuinfo.NoRecovery, gpuinfo.RecoverReset, gpuinfo.RecoverReboot, "drain-p2p", "drain-and-reset", "imex", "bus-reset", gpuinfo.RecoverReboot,
+	gpuinfo.NoRecovery, gpuinfo.RecoverReset, gpuinfo.RecoverReboot, "drain-p2p", "drain-and-reset", "imex", "bus-reset",
+	gpuinfo.RecoverReboot,
 }
 
 func (r *reading) readHealth() {

@@ -28,7 +28,8 @@ func newExplainCommand(*app) *cobra.Command {
 		Long: "Says what a rule checks, why that matters and how to fix it. An area, such as pcie, gives all\n" +
 			"of its rules. It also takes a completion status by number or name, a vendor code, an Xid, or one\n" +
 			"line of a log. With no argument it lists every rule.",
-		Example:           "  fabricprobe explain\n  fabricprobe explain pair.unreachable\n  fabricprobe explain 12\n  fabricprobe explain xid 79",
+		Example: "  fabricprobe explain\n  fabricprobe explain pair.unreachable\n  fabricprobe explain 12\n" +
+			"  fabricprobe explain xid 79",
 		ValidArgsFunction: completeRule,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			sections := document.RuleList(rules.All())

@@ -115,6 +115,14 @@ func (g *Guest) Start(tb testing.TB, script string) *Job {
 	return job
 }
 
+// InjectAER has QEMU raise a PCIe error at a rail's NIC, by its name there, such as COMP_TIME. The guest's kernel hears of it soon after.
+func (g *Guest) InjectAER(tb testing.TB, rail int, name string) {
+	tb.Helper()
+	if _, err := fmt.Fprintf(g.qemu.monitor, "pcie_aer_inject_error nic%d %s\n", rail+1, name); err != nil {
+		tb.Fatal(err)
+	}
+}
+
 // WaitListening waits until something in the guest listens on a TCP port, without connecting to it.
 func (g *Guest) WaitListening(tb testing.TB, port int) {
 	tb.Helper()

@@ -19,6 +19,7 @@ type qemu struct {
 	cmd     *exec.Cmd
 	console string // the file that takes the guest's console and QEMU's own messages
 	control net.Conn
+	monitor net.Conn
 	exited  chan struct{}
 }
 
@@ -45,6 +46,10 @@ func (l *Lab) startQEMU(node int, k kernel) (*qemu, error) {
 		"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=control",
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-virtfs", "local,path="+strings.ReplaceAll(l.Dir, ",", ",,")+",mount_tag=share,security_model=none")
+	if q.monitor, fd, err = q.socket(); err != nil {
+		return nil, errors.Join(err, q.control.Close())
+	}
+	q.add("-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", fd), "-mon", "chardev=monitor")
 	for rail := control.Management; rail < l.options.Rails; rail++ {
 		wire, fd, err := q.socket()
 		if err != nil {
@@ -54,7 +59,7 @@ func (l *Lab) startQEMU(node int, k kernel) (*qemu, error) {
 		nic := rail + 1
 		q.add("-netdev", fmt.Sprintf("socket,id=wire%d,fd=%d", nic, fd),
 			"-device", fmt.Sprintf("pcie-root-port,id=port%d,chassis=%d,hotplug=off", nic, 100+nic),
-			"-device", fmt.Sprintf("virtio-net-pci,netdev=wire%d,bus=port%[1]d,mac=52:54:00:00:%02[1]x:%02x,romfile=", nic, node))
+			"-device", fmt.Sprintf("virtio-net-pci,id=nic%d,aer=on,netdev=wire%[1]d,bus=port%[1]d,mac=52:54:00:00:%02[1]x:%02x,romfile=", nic, node))
 	}
 	if err := q.start(); err != nil {
 		return nil, errors.Join(err, q.control.Close())
@@ -100,7 +105,7 @@ func (q *qemu) start() error {
 func (q *qemu) stop() {
 	_ = q.cmd.Process.Kill()
 	<-q.exited
-	_ = q.control.Close()
+	_, _ = q.control.Close(), q.monitor.Close()
 }
 
 func (q *qemu) consoleTail() string {

@@ -51,5 +51,6 @@ func (n *Node) cleared(e kernlog.Event) bool {
 	}
 	// A reset clears the count of the errors that these two report.
 	ecc := gpu.Health.ECC
-	return (e.Code == kernlog.XidDoubleBit || e.Code == kernlog.XidUncontained) && ecc != nil && ecc.Uncorrected == 0 && ecc.UncorrectedEver > 0
+	return (e.Code == kernlog.XidDoubleBit || e.Code == kernlog.XidUncontained) && ecc != nil && ecc.Uncorrected == 0 &&
+		ecc.UncorrectedEver > 0
 }

@@ -45,6 +45,15 @@ static void do_spin(const char *unused)
 	spin((void *)unused);
 }
 
+static void do_touch(const char *mebibytes)
+{
+	size_t size = (size_t)atoi(mebibytes) << 20;
+	volatile char *memory = malloc(size);
+
+	for (size_t at = 0; memory && at < size; at += 4096)
+		memory[at] = 1;
+}
+
 static void do_threads(const char *count)
 {
 	for (int i = 0; i < atoi(count); i++)
@@ -174,7 +183,7 @@ static const struct {
 	{ "spin", do_spin }, { "threads", do_threads }, { "workers", do_workers }, { "pin", do_pin },
 	{ "eager", do_eager }, { "eager-in-rank", do_eager_in_rank }, { "open", do_open }, { "sleep", do_sleep },
 	{ "await", do_await }, { "time-calls", do_time_calls }, { "time-getppid", do_time_getppid },
-	{ "processes", do_processes },
+	{ "processes", do_processes }, { "touch", do_touch },
 };
 
 static void run_step(char *text)

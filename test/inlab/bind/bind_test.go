@@ -50,7 +50,7 @@ func boot(t *testing.T, options lab.Options) (*lab.Lab, bindjob.Site) {
 // TestTwoSockets runs on CPUs 0-3 and 4-7, where 0 and 1 are threads of one core.
 func TestTwoSockets(t *testing.T) {
 	// What does not depend on the kernel runs on only one.
-	for kernel, once := range map[string][]bindjob.Case{"6.1": launcherCases(), "6.12": sudoCases()} {
+	for kernel, once := range map[string][]bindjob.Case{"6.1": launcherCases(), "6.12": append(sudoCases(), starvedCases()...)} {
 		t.Run(kernel, func(t *testing.T) {
 			t.Parallel()
 			l, site := boot(t, lab.Options{Nodes: 1, Rails: 1, Kernel: kernel, Sockets: 2, Cores: 2, Threads: 2, MemoryMiB: 1024})
@@ -191,6 +191,27 @@ func launcherCases() []bindjob.Case {
 			// Its PSM libraries try to pin each rank to CPU 0 as they load.
 			Name: "Open MPI in a cpuset without CPU 0", Script: "confine 4-7 audit -- mpirun.openmpi -n 2 --bind-to core work-openmpi",
 			Ranks: []string{"0 4-5 4-5", "1 6-7 6-7"},
+		},
+	}
+}
+
+func starvedCases() []bindjob.Case {
+	const busy = " work spin spin spin spin spin spin spin spin"
+	return []bindjob.Case{
+		{
+			Name:     "starved by a stranger",
+			Script:   "taskset -c 2 md5sum /dev/zero & trap \"kill $!\" EXIT\naudit -- mpiexec.mpich -n 2 -bind-to user:0,2" + busy,
+			Findings: []string{"warn contended rank 1"}, Says: []string{"of its time on CPU 2, to process", "(md5sum)"},
+		},
+		{
+			Name: "starved by a quota",
+			Script: `echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; echo 20000 100000 >$cg/cpu.max
+				audit -- sh -c "echo \$\$ >$cg/cgroup.procs; exec env RANK=0 taskset -c 2` + busy + `"`,
+			Findings: []string{"warn host.cpu-quota rank 0"}, Says: []string{"may use 0.2 CPUs"},
+		},
+		{
+			Name: "starved of near memory", Script: "audit -- mpiexec.mpich -n 2 -bind-to user:0,4 numactl --membind=0 work touch=32 sleep=2500",
+			Findings: []string{"warn far-memory rank 1"}, Says: []string{"MiB on node 0"},
 		},
 	}
 }

@@ -28,6 +28,7 @@ func TestTwoGuests(t *testing.T) {
 		{"traffic and env", trafficCases},
 		{"node", nodeCases},
 		{"deploy", deployCases},
+		{"health", healthCases},
 	} {
 		t.Run(area.name, func(t *testing.T) {
 			for _, c := range area.cases {

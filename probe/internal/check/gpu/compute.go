@@ -70,7 +70,8 @@ func (j *judge) compute() {
 
 func (j *judge) addWrongResult(gpu, predicate string, evidence ...string) {
 	j.add(WrongResult.Finding(probe.Fail, j.name(gpu)+predicate, gpu).WithEvidence(evidence...).
-		WithFix("# Drain the node. If this shows it again, have the card replaced:", prose.Command("fabricprobe gpu --gpu %s", gpu), kernelLog))
+		WithFix("# Drain the node. If this shows it again, have the card replaced:", prose.Command("fabricprobe gpu --gpu %s", gpu),
+			kernelLog))
 }
 
 func (j *judge) computed(entry *probe.ComputeTest, test gpurun.ComputeTest) {
@@ -84,7 +85,8 @@ func (j *judge) computed(entry *probe.ComputeTest, test gpurun.ComputeTest) {
 	for _, u := range units {
 		own := u.of(test)
 		if own.Wrong > 0 {
-			wrong = append(wrong, fmt.Sprintf("In its %s, %d of %d results were wrong, in the bits %#08x.", u.name, own.Wrong, own.Of, own.Bits))
+			wrong = append(wrong, fmt.Sprintf("In its %s, %d of %d results were wrong, in the bits %#08x.", u.name, own.Wrong, own.Of,
+				own.Bits))
 		}
 		if usual := j.usualRate(test, u); !test.Shared && own.Rate > 0 && own.Rate < stragglerShare*usual {
 			slow = append(slow, fmt.Sprintf("Its %s gave %s, which is %.0f%% of the others' %s.",

@@ -74,7 +74,8 @@ func (j *judge) fabricManager() {
 // tooEarly softens a finding about links that may still be on their way up.
 func (j *judge) tooEarly(finding check.Finding, severity probe.Severity) check.Finding {
 	finding.Severity, finding.Fix = severity, append([]string{"# Look again in a few minutes. If it stays so:"}, finding.Fix...)
-	return finding.WithEvidence(fmt.Sprintf("The node booted only %.0f s ago, and NVLinks take a while to train.", j.Node.Host.Uptime.Seconds()))
+	return finding.WithEvidence(fmt.Sprintf("The node booted only %.0f s ago, and NVLinks take a while to train.",
+		j.Node.Host.Uptime.Seconds()))
 }
 
 func (j *judge) noFabric(addresses []string, evidence ...string) check.Finding {

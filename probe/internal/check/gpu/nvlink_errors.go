@@ -55,7 +55,8 @@ func (j *judge) linkErrors() {
 		for _, link := range gpu.Health.LinkErrors {
 			switch total := describeLink(link, "since the driver was loaded"); {
 			case link.BitErrorRate > worstErrorRate:
-				evidence = append(evidence, fmt.Sprintf("Link %d has a bit error rate of %.0e after correction.", link.Link, link.BitErrorRate))
+				evidence = append(evidence,
+					fmt.Sprintf("Link %d has a bit error rate of %.0e after correction.", link.Link, link.BitErrorRate))
 			case before != nil && len(before.Health.LinkErrors) > 0: // Growth tells more.
 			case link.Recoveries >= manyRecoveries || link.Replays >= manyReplays:
 				evidence = append(evidence, total)

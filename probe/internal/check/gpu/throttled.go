@@ -87,7 +87,8 @@ func (j *judge) slowedSince(gpu *gpuinfo.GPU) {
 	for _, s := range slowdowns {
 		then, counted := before.Health.Clocks.SlowedFor[s.reason]
 		if slowed := gpu.Health.Clocks.SlowedFor[s.reason] - then; counted && slowed >= slowedTooLong {
-			summary := fmt.Sprintf("%s has run at lowered clocks for %v since the earlier snapshot.", j.name(gpu.Address), slowed.Round(time.Second))
+			summary := fmt.Sprintf("%s has run at lowered clocks for %v since the earlier snapshot.", j.name(gpu.Address),
+				slowed.Round(time.Second))
 			j.Report(Throttled.Finding(probe.Warn, summary, gpu.Address).
 				WithEvidence(fmt.Sprintf("The driver gives the reason as %q.", s.reason)).WithFix(s.fix))
 			return

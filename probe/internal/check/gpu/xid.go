@@ -137,7 +137,8 @@ func XidFix(node *facts.Node, e kernlog.Event) []string {
 	case class == kernlog.Degraded && e.Kind == kernlog.SXid:
 		return []string{"# Check the baseboard's fans and airflow."}
 	case e.Kind == kernlog.SXid:
-		return []string{"# Drain the node and reboot. If it comes back, have the baseboard checked.", "journalctl -u nvidia-fabricmanager -n 50"}
+		return []string{"# Drain the node and reboot. If it comes back, have the baseboard checked.",
+			"journalctl -u nvidia-fabricmanager -n 50"}
 	case e.Code == kernlog.XidOffBus:
 		return []string{"# Drain the node and power-cycle it. If this recurs, check the card's seating, power and cooling."}
 	case class == kernlog.NeedsRepair:

@@ -37,7 +37,8 @@ func Throttles(quota *affinity.Quota) bool {
 // DescribeQuota returns the evidence of host.cpu-quota.
 func DescribeQuota(quota *affinity.Quota) string {
 	return fmt.Sprintf("The cgroup %s may use %.3g CPUs. It was stopped in %d of %d periods (%.0f%%), for %.1f s in all.", quota.Cgroup,
-		quota.CPUs, quota.Throttled, quota.Periods, 100*float64(quota.Throttled)/float64(max(quota.Periods, 1)), quota.ThrottledFor.Seconds())
+		quota.CPUs, quota.Throttled, quota.Periods, 100*float64(quota.Throttled)/float64(max(quota.Periods, 1)),
+		quota.ThrottledFor.Seconds())
 }
 
 // QuotaFix is the fix of host.cpu-quota, whatever showed it.
@@ -50,7 +51,8 @@ func QuotaFix() []string {
 
 func jobsQuota(p *check.Pass) {
 	if job := p.Node.Job(); Throttles(job.Quota) {
-		p.Report(CPUQuota.Finding(probe.Warn, fmt.Sprintf("A CPU quota throttles the job (process %d).", job.PID), fmt.Sprint("pid ", job.PID)).
+		p.Report(CPUQuota.Finding(probe.Warn, fmt.Sprintf("A CPU quota throttles the job (process %d).", job.PID),
+			fmt.Sprint("pid ", job.PID)).
 			WithEvidence(DescribeQuota(job.Quota)).WithFix(QuotaFix()...))
 	}
 }

@@ -151,7 +151,8 @@ func (s scene) join(rule check.Rule, confidence probe.Confidence, who joblog.Who
 
 // ownWords returns what a process said of its own end.
 func (s scene) ownWords(who joblog.Who) []*joblog.Event {
-	return lists.Filter(s.firstHand(joblog.CUDAFailed, joblog.Signalled, joblog.OutOfHostMemory), func(e *joblog.Event) bool { return e.Is(who) })
+	return lists.Filter(s.firstHand(joblog.CUDAFailed, joblog.Signalled, joblog.OutOfHostMemory),
+		func(e *joblog.Event) bool { return e.Is(who) })
 }
 
 func (s scene) oomKills() {
@@ -228,7 +229,8 @@ func (s scene) hitBy(incident kernlog.Incident) (who joblog.Who, confidence prob
 	switch {
 	case len(users) == 1:
 		return users[0].Who, sureIf(timed && s.host != ""), true
-	case elsewhere || len(users) == 0 && cause.Kind == kernlog.Xid && slices.ContainsFunc(here, func(p *joblog.Process) bool { return p.GPU != "" }):
+	case elsewhere || len(users) == 0 && cause.Kind == kernlog.Xid &&
+		slices.ContainsFunc(here, func(p *joblog.Process) bool { return p.GPU != "" }):
 		return who, "", false
 	case len(complaints) > 0:
 		return common(complaints), probe.Likely, true
@@ -303,7 +305,8 @@ func (s scene) faultsOfNICs() {
 		}
 		known := rdmacheck.NICEventFinding(fabric, e)
 		rule, _ := lists.Find(check.Rules{rdmacheck.Firmware, rdmacheck.Cable}, func(r check.Rule) bool { return r.Name == known.Rule })
-		d := s.join(rule, probe.Likely, onHost(s.host), "the job's connections failed at %s. %s", cmp.Or(s.host, "this node"), known.Summary).
+		d := s.join(rule, probe.Likely, onHost(s.host), "the job's connections failed at %s. %s", cmp.Or(s.host, "this node"),
+			known.Summary).
 			about(known.Subjects...).run(known.Fix...)
 		d.Evidence = known.Evidence
 		s.claim(d.cite(failures, nil))
@@ -328,7 +331,8 @@ func (s scene) alone() {
 	}
 	incidents := s.node.Incidents()
 	grave := lists.Filter(incidents, func(i kernlog.Incident) bool { return i.Cause.Meaning().Class >= kernlog.NeedsReset })
-	if len(grave) > 0 && !slices.ContainsFunc(grave, func(i kernlog.Incident) bool { return i.Cause.Ended == "" }) && s.node.KernelLog.Age == 0 {
+	if len(grave) > 0 && !slices.ContainsFunc(grave, func(i kernlog.Incident) bool { return i.Cause.Ended == "" }) &&
+		s.node.KernelLog.Age == 0 {
 		for _, incident := range grave {
 			adopt(gpucheck.XidFinding(s.node, s.node.Tree(), incident), probe.Likely)
 		}

@@ -7,27 +7,27 @@ import (
 	"fabricprobe/test/joblogs"
 )
 
-// In these jobs rank R is process 1000+R, and its GPU is on bus 0x10 or 0x11. The watchdogs fire at 10:30:30.
-func journal(host, clock, message string) string {
-	return "Mar 01 " + clock + " " + host + " kernel: " + message + "\n"
+// journal returns a line of the third node's. In these jobs rank R is process 1000+R, and its GPU is on bus 0x10 or 0x11. The watchdogs fire at 10:30:30.
+func journal(clock, message string) string {
+	return "Mar 01 " + clock + " n3 kernel: " + message + "\n"
 }
 
 func TestAnXidIsTheCauseOfTheRankThatItEnded(t *testing.T) {
 	const offBus, gpu = "NVRM: Xid (PCI:0000:11:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.", ",0000:11:00.0"
 	hung := eight.Start() + eight.Each(joblogs.Timeout, 5)
 	failed := hung + joblogs.Raise(5, "RuntimeError: CUDA error: unspecified launch failure")
-	want(t, hung+journal("n3", "10:20:29", offBus), "fail gpu.xid rank 5"+gpu, "shown n3", "Xid 79", "7 other ranks follow")
-	want(t, failed+journal("n3", "10:20:29", offBus)+"-- Reboot --\n", "fail gpu.xid rank 5"+gpu, "shown n3", "earlier boot")
+	want(t, hung+journal("10:20:29", offBus), "fail gpu.xid rank 5"+gpu, "shown n3", "Xid 79", "7 other ranks follow")
+	want(t, failed+journal("10:20:29", offBus)+"-- Reboot --\n", "fail gpu.xid rank 5"+gpu, "shown n3", "earlier boot")
 	want(t, hung+"[ 900.000000] "+offBus+"\n", "fail gpu.xid rank 5"+gpu, "likely n3")
 	want(t, hung+"[ 900.000000] NVRM: Xid (PCI:0000:11:00): 119, pid=1005, name=python, Timeout\n", "fail gpu.xid rank 5"+gpu, "shown n3")
 
 	// Without NCCL_DEBUG, nothing says which GPU a rank has.
-	want(t, joblogs.Raise(5, "RuntimeError: CUDA error: unspecified launch failure")+journal("n3", "10:20:29", offBus), "fail gpu.xid rank 5"+gpu, "likely n3")
+	want(t, joblogs.Raise(5, "RuntimeError: CUDA error: unspecified launch failure")+journal("10:20:29", offBus), "fail gpu.xid rank 5"+gpu, "likely n3")
 }
 
 func TestAnApplicationsXidDrainsNoNode(t *testing.T) {
 	log := eight.Start() + eight.Each(joblogs.Timeout, 5) + joblogs.Raise(5, "RuntimeError: CUDA error: an illegal memory access was encountered")
-	want(t, log+journal("n3", "10:20:29", "NVRM: Xid (PCI:0000:11:00): 31, pid=1005, name=python, MMU Fault"),
+	want(t, log+journal("10:20:29", "NVRM: Xid (PCI:0000:11:00): 31, pid=1005, name=python, MMU Fault"),
 		"fail gpu.xid rank 5,0000:11:00.0", "shown n3", "application's", "!rain the")
 }
 
@@ -35,12 +35,12 @@ func TestAnXidOfSomethingElseIsNotTheCause(t *testing.T) {
 	hung := eight.Start() + eight.Each(joblogs.Timeout, 5)
 	raised := hung + joblogs.Raise(5, "KeyError: 'label'")
 	for name, c := range map[string]struct{ log, cause string }{
-		"another job's":        {hung + journal("n3", "10:20:29", "NVRM: Xid (PCI:0000:11:00): 31, pid=77, name=a, MMU Fault"), "job.rank-missing"},
-		"a GPU that it lacks":  {hung + journal("n3", "10:20:29", "NVRM: Xid (PCI:0000:99:00): 79, gone"), "job.rank-missing"},
-		"long before a reboot": {hung + journal("n3", "03:50:00", "NVRM: Xid (PCI:0000:11:00): 79, gone") + "-- Reboot --\n", "job.rank-missing"},
-		"a peer's echo":        {raised + journal("n3", "10:20:29", "NVRM: Xid (PCI:0000:10:00): 31, pid=1004, name=a, MMU Fault"), "job.rank-failed"},
+		"another job's":        {hung + journal("10:20:29", "NVRM: Xid (PCI:0000:11:00): 31, pid=77, name=a, MMU Fault"), "job.rank-missing"},
+		"a GPU that it lacks":  {hung + journal("10:20:29", "NVRM: Xid (PCI:0000:99:00): 79, gone"), "job.rank-missing"},
+		"long before a reboot": {hung + journal("03:50:00", "NVRM: Xid (PCI:0000:11:00): 79, gone") + "-- Reboot --\n", "job.rank-missing"},
+		"a peer's echo":        {raised + journal("10:20:29", "NVRM: Xid (PCI:0000:10:00): 31, pid=1004, name=a, MMU Fault"), "job.rank-failed"},
 		"beside a KeyError":    {raised + "[ 900.000000] NVRM: Xid (PCI:0000:11:00): 62, halt\n", "job.rank-failed"},
-		"another job's kill":   {raised + journal("n3", "10:20:29", "Out of memory: Killed process 77 (a) total-vm:9kB"), "job.rank-failed"},
+		"another job's kill":   {raised + journal("10:20:29", "Out of memory: Killed process 77 (a) total-vm:9kB"), "job.rank-failed"},
 	} {
 		if cause := judge(t, c.log).Cause; cause.Rule != c.cause || *cause.Rank != 5 {
 			t.Errorf("%s: %+v", name, cause)
@@ -51,7 +51,7 @@ func TestAnXidOfSomethingElseIsNotTheCause(t *testing.T) {
 func TestAnOOMKillIsTheCauseOfTheRankThatItEnded(t *testing.T) {
 	hung := eight.Start() + eight.Each(joblogs.Timeout, 5)
 	kill := func(pid string) string {
-		return journal("n3", "10:20:29", "Memory cgroup out of memory: Killed process "+pid+" (python) total-vm:9kB, anon-rss:8388608kB")
+		return journal("10:20:29", "Memory cgroup out of memory: Killed process "+pid+" (python) total-vm:9kB, anon-rss:8388608kB")
 	}
 	want(t, hung+kill("1005"), "fail host.oom-kill rank 5,pid 1005", "shown n3", "8 GiB", "--mem")
 	want(t, hung+kill("88")+joblogs.Raise(5, "RuntimeError: DataLoader worker (pid 88) is killed by signal: Killed."), "fail host.oom-kill rank 5,pid 88", "shown n3")
@@ -60,11 +60,11 @@ func TestAnOOMKillIsTheCauseOfTheRankThatItEnded(t *testing.T) {
 
 func TestDeadFirmwareIsTheCauseOfFailedConnections(t *testing.T) {
 	log := four.Start() + four.Unreached(1, 2) + four.Unreached(2, 3)
-	want(t, log+journal("n3", "10:20:10", "mlx5_core 0000:18:00.0: device's health compromised"), "fail rdma.firmware 0000:18:00.0", "likely n3")
+	want(t, log+journal("10:20:10", "mlx5_core 0000:18:00.0: device's health compromised"), "fail rdma.firmware 0000:18:00.0", "likely n3")
 }
 
 func TestABugReportsOldXidIsStillNamed(t *testing.T) {
-	report := "Start of NVIDIA bug report log file.\njournalctl -b -1:\n" + journal("n3", "10:20:29", "NVRM: Xid (PCI:0000:11:00): 79, gone") + "dmesg:\n"
+	report := "Start of NVIDIA bug report log file.\njournalctl -b -1:\n" + journal("10:20:29", "NVRM: Xid (PCI:0000:11:00): 79, gone") + "dmesg:\n"
 	if cause := judge(t, report).Cause; cause == nil || cause.Rule != "gpu.xid" || !strings.Contains(cause.Summary, "In the past") {
 		t.Errorf("%+v", cause)
 	}

@@ -56,7 +56,9 @@ func bearingOf(p *check.Pass, e kernlog.Event) bearing {
 	}
 	isIt := func(f *pcie.Function) bool { return f.Address == e.Device }
 	switch {
-	case slices.ContainsFunc(devices, func(d *pcie.Function) bool { return isIt(tree.Card(d)) || slices.ContainsFunc(tree.Lineage(d), isIt) }):
+	case slices.ContainsFunc(devices, func(d *pcie.Function) bool {
+		return isIt(tree.Card(d)) || slices.ContainsFunc(tree.Lineage(d), isIt)
+	}):
 		return inUse
 	case p.Node.Has(facts.PartPCI) && len(p.Node.PCI.Functions) > 0 && p.Node.Origin != facts.Lspci || tree.Function(e.Device) != nil:
 		return unrelated

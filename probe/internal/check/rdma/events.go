@@ -61,7 +61,8 @@ type nicEvent struct {
 var nicEvents = map[kernlog.Kind]nicEvent{
 	kernlog.NICFirmware: {Firmware, probe.Fail, "The firmware of %s has failed.",
 		append(prose.ResetDevice(), "# If it comes back, update the firmware and check the card's cooling.")},
-	kernlog.NICHot: {Firmware, probe.Warn, "The firmware of %s has found the card too hot.", []string{"# Check the fans, and the airflow over it."}},
+	kernlog.NICHot: {Firmware, probe.Warn, "The firmware of %s has found the card too hot.",
+		[]string{"# Check the fans, and the airflow over it."}},
 	kernlog.NICPower: {Firmware, probe.Info, "The slot of %s offers less power than the card asks for.",
 		[]string{"# Many healthy machines log this. Act on it only if `fabricprobe pair` finds the port slow."}},
 	kernlog.Unplugged:  {Cable, probe.Warn, "The cable of %s was unplugged.", []string{"# " + reseatCable}},

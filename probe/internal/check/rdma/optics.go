@@ -49,5 +49,6 @@ func describeReading(r rdma.Reading, kind string, limits rdma.Range) string {
 	if r.What == rdma.Celsius {
 		return fmt.Sprintf("It is at %.0f C, and its %s limit is %.0f C.", r.Value, kind, limit)
 	}
-	return fmt.Sprintf("Lane %d's %s is %.1f dBm, and its %s limit is %.1f dBm.", r.Lane, r.What, 10*math.Log10(r.Value), kind, 10*math.Log10(limit))
+	return fmt.Sprintf("Lane %d's %s is %.1f dBm, and its %s limit is %.1f dBm.", r.Lane, r.What, 10*math.Log10(r.Value), kind,
+		10*math.Log10(limit))
 }

@@ -57,7 +57,8 @@ func (j judge) wires(ports []facts.Port) (wires []wire) {
 }
 
 func portsOf(wires []wire) []facts.Port {
-	return slices.CompactFunc(lists.Map(wires, func(w wire) facts.Port { return w.port }), func(a, b facts.Port) bool { return a.Port == b.Port })
+	return slices.CompactFunc(lists.Map(wires, func(w wire) facts.Port { return w.port }),
+		func(a, b facts.Port) bool { return a.Port == b.Port })
 }
 
 func (j judge) unevenQoS() {
@@ -126,7 +127,8 @@ func (j judge) judgeClass(ports []facts.Port, class, level int) {
 		finding := QoS.Finding(probe.Warn, "", names...).WithEvidence(fmt.Sprintf("%s has %v.", group[0].Name, qos))
 		switch {
 		case qos.PFC == 0 && class > 0 && !qos.GlobalPause:
-			finding.Severity, finding.Summary = probe.Info, fmt.Sprintf("%s is %d, yet PFC is off on %s.", classVariable, class, prose.List(names))
+			finding.Severity, finding.Summary = probe.Info,
+				fmt.Sprintf("%s is %d, yet PFC is off on %s.", classVariable, class, prose.List(names))
 			finding.Fix = []string{"# That is right only if the fabric is meant to be lossy."}
 		case qos.PFC == 0 || byDSCP && qos.Lossless(priority) || !byDSCP && (qos.Trust != rdma.TrustPCP || qos.Lossless(level)):
 			continue
@@ -138,7 +140,8 @@ func (j judge) judgeClass(ports []facts.Port, class, level int) {
 			finding.Summary = fmt.Sprintf("%s DSCP, so the job's traffic gets priority %d, which PFC does not keep lossless.",
 				agree(portsOf(group), "ignores", "ignore"), level&7)
 			finding.Fix = qosFix(group, rdma.QoS{Trust: rdma.TrustDSCP})
-			finding.Fix[0] = prose.Advice("On a VLAN, set NCCL_IB_SL=%d. If the fabric goes by DSCP, run at each boot:", bits.TrailingZeros8(qos.PFC))
+			finding.Fix[0] = prose.Advice("On a VLAN, set NCCL_IB_SL=%d. If the fabric goes by DSCP, run at each boot:",
+				bits.TrailingZeros8(qos.PFC))
 		}
 		j.Report(finding)
 	}

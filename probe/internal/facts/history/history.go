@@ -204,7 +204,7 @@ func (h *History) applyToThread(e *affinity.Event) {
 		}
 	case affinity.Queued, affinity.Capped, affinity.Memory:
 		if p := h.processes[e.PID]; p != nil {
-			p.Starvation.apply(e)
+			p.apply(e)
 		}
 	default: // a kind from a later build
 	}

@@ -128,7 +128,7 @@ func (r Range) Excludes(value float64) bool {
 func (n *Network) Beneath(name string) (physical []*Netdev) {
 	const maxStacked = 64
 	names := []string{name}
-	for i := 0; i < min(len(names), maxStacked); i++ {
+	for i := 0; i < len(names) && i < maxStacked; i++ {
 		if netdev := n.Netdev(names[i]); netdev != nil && len(netdev.Lower) == 0 {
 			physical = append(physical, netdev)
 		} else if netdev != nil {

@@ -149,7 +149,7 @@ func troubleOf(err error) facts.DriverTrouble {
 		return facts.DriverNotLoaded
 	case errors.Is(err, cuda.ErrDriverMismatch):
 		return facts.DriverMismatch
-	case isCutOff(err):
+	case isCutOff(err, unix.Access("/dev/nvidiactl", unix.R_OK|unix.W_OK), proc.InContainer(os.DirFS("/"))):
 		return facts.DriverCutOff
 	case errors.Is(err, fs.ErrPermission):
 		return facts.DriverDenied
@@ -157,14 +157,11 @@ func troubleOf(err error) facts.DriverTrouble {
 	return facts.DriverFailed
 }
 
-// isCutOff takes either sign in a container, and elsewhere both. A device cgroup refuses with EPERM, and a file's mode with EACCES.
-func isCutOff(err error) bool {
-	unexplained := errors.Is(err, cuda.ErrUnexplained)
-	barred := errors.Is(unix.Access("/dev/nvidiactl", unix.R_OK|unix.W_OK), unix.EPERM)
-	if proc.InContainer(os.DirFS("/")) {
-		return unexplained || barred
-	}
-	return unexplained && barred
+// isCutOff takes either sign in a container, and elsewhere both. control is what /dev/nvidiactl says to this
+// process: a device cgroup refuses with EPERM, and a file's mode with EACCES.
+func isCutOff(err, control error, inContainer bool) bool {
+	unexplained, barred := errors.Is(err, cuda.ErrUnexplained), errors.Is(control, unix.EPERM)
+	return unexplained && barred || inContainer && (unexplained || barred)
 }
 
 func (w *workerState) read(_ context.Context, index int) (*gpuinfo.GPU, error) {

@@ -2,9 +2,15 @@ package gpuwork
 
 import (
 	"bytes"
+	"fmt"
+	"io/fs"
 	"slices"
 	"testing"
 	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+
+	"fabricprobe/cuda"
 )
 
 func TestReachableTellsBrokenFromWithheld(t *testing.T) {
@@ -27,5 +33,15 @@ func TestReachableTellsBrokenFromWithheld(t *testing.T) {
 func TestPatternShowsEveryByteThatDoesNotArrive(t *testing.T) {
 	if offset := bytes.IndexByte(newPattern(), 0); offset >= 0 {
 		t.Errorf("the byte at %d is zero", offset)
+	}
+}
+
+func TestOnlyAContainerOrACgroupExplainsAnUnknownError(t *testing.T) {
+	unknown := fmt.Errorf("nvmlInit: %w", cuda.ErrUnexplained)
+	if !isCutOff(unknown, nil, true) || !isCutOff(unknown, unix.EPERM, false) || !isCutOff(fs.ErrPermission, unix.EPERM, true) {
+		t.Error("a cut-off process is taken for a broken driver")
+	}
+	if isCutOff(unknown, nil, false) || isCutOff(fs.ErrPermission, unix.EACCES, true) {
+		t.Error("a broken driver, or a file's mode, is taken for a cut-off process")
 	}
 }

@@ -94,7 +94,8 @@ func readOptics(read moduleReader) (readings []rdma.Reading, _ error) {
 			return float64(word) / 10000
 		}
 		reading := rdma.Reading{
-			What: m.what, Alarm: rdma.Range{High: at(limits, 0), Low: at(limits, 1)}, Warning: rdma.Range{High: at(limits, 2), Low: at(limits, 3)},
+			What: m.what, Alarm: rdma.Range{High: at(limits, 0), Low: at(limits, 1)},
+			Warning: rdma.Range{High: at(limits, 2), Low: at(limits, 3)},
 		}
 		for lane := 0; lane < len(values)/2 && reading.Alarm.Low < reading.Alarm.High; lane++ {
 			if reading.Value = at(values, lane); m.what != rdma.Celsius {

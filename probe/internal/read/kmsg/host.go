@@ -105,12 +105,14 @@ func (h *host) makeRoom(line kernlog.Event) bool {
 
 func isMinor(e *kernlog.Event) bool {
 	isXid := e.Kind == kernlog.Xid || e.Kind == kernlog.SXid
-	return e.Ended != "" || e.Kind == kernlog.AERCorrected || e.Kind == kernlog.IOMMUFault || isXid && e.Meaning().Class < kernlog.NeedsReset
+	return e.Ended != "" || e.Kind == kernlog.AERCorrected || e.Kind == kernlog.IOMMUFault || isXid &&
+		e.Meaning().Class < kernlog.NeedsReset
 }
 
 // hit adds a process to an event. When they are too many, the first and the latest stay.
 func hit(event *kernlog.Event, process kernlog.Process) {
-	if event == nil || process.PID <= 0 || slices.ContainsFunc(event.Processes, func(p kernlog.Process) bool { return p.PID == process.PID }) {
+	if event == nil || process.PID <= 0 ||
+		slices.ContainsFunc(event.Processes, func(p kernlog.Process) bool { return p.PID == process.PID }) {
 		return
 	}
 	if len(event.Processes) == kernlog.MaxProcesses {

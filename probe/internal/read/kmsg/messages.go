@@ -89,7 +89,8 @@ func parseAddress(text string) pcie.Address {
 func cutDevice(text string) (driver string, device pcie.Address, words string, ok bool) {
 	driver, rest, _ := strings.Cut(text, " ")
 	word, words, _ := strings.Cut(rest, " ")
-	if len(word) < len("0000:00:00.0") || len(word) > len("00000000:00:00.0:") || strings.Count(word, ":") < 2 || !strings.Contains(word, ".") {
+	if len(word) < len("0000:00:00.0") || len(word) > len("00000000:00:00.0:") || strings.Count(word, ":") < 2 ||
+		!strings.Contains(word, ".") {
 		return "", "", "", false
 	}
 	device = parseAddress(word)
@@ -121,7 +122,7 @@ func (h *host) nvidia(text string) {
 	}
 	for _, start := range []string{"GPU at ", "GPU ", "The NVIDIA GPU "} {
 		if rest, found := strings.CutPrefix(text, start); found {
-			word := rest[:len(rest)-len(strings.TrimLeft(rest, "PCI0123456789abcdefABCDEF:."))]
+			word := rest[:len(rest)-len(strings.TrimLeft(rest, "PI0123456789abcdefABCDEF:."))]
 			if device := parseAddress(word); device != "" {
 				h.namedGPU = device
 				remember(&h.drivers, device, "nvidia")
@@ -217,7 +218,8 @@ type nicMessage struct {
 
 var cableKinds = []kernlog.Kind{kernlog.Unplugged, kernlog.CableError, kernlog.CableHot}
 
-// nicMessages are from Linux: mlx5's health.c, cmd.c, events.c and main.c, mlx4's catas.c, and bnxt_re's qplib_rcfw.c. The first match counts.
+// nicMessages are from Linux: mlx5's health.c, cmd.c, events.c and main.c, mlx4's catas.c, and bnxt_re's qplib_rcfw.c. The
+// first match counts.
 var nicMessages = []nicMessage{
 	{driver: "mlx5_core", mark: "health recovery succeeded", ends: []kernlog.Kind{kernlog.NICFirmware}, ending: kernlog.Recovered},
 	{driver: "mlx5_core", mark: "firmware version: ", ends: append(cableKinds, kernlog.NICFirmware), ending: kernlog.DriverLoaded},
@@ -246,7 +248,9 @@ func (h *host) device(driver string, device pcie.Address, words string) {
 		if i >= 0 && nicMessages[i].kind != "" {
 			h.record(kernlog.Event{Kind: nicMessages[i].kind, Device: device, Detail: withoutCaller(words)})
 		} else if i >= 0 {
-			h.end(nicMessages[i].ending, func(e *kernlog.Event) bool { return e.Device == device && slices.Contains(nicMessages[i].ends, e.Kind) })
+			h.end(nicMessages[i].ending, func(e *kernlog.Event) bool {
+				return e.Device == device && slices.Contains(nicMessages[i].ends, e.Kind)
+			})
 		}
 	}
 	// Every function is first logged as "pci", and a large node has hundreds of ports.

@@ -154,8 +154,8 @@ func nextStamp(line []byte) int {
 		}
 		at += i + 1
 		inside, _, closed := bytes.Cut(line[at+1:min(len(line), at+len("[Mon Jan 02 15:04:05 2006]"))], []byte("]"))
-		if closed && len(inside) >= len("1.000000") && !bytes.HasSuffix(line[:at], []byte(": ")) &&
-			parseBracket(string(inside)) != (kernlog.Moment{}) {
+		afterPrefix := bytes.HasSuffix(line[:at], []byte(": ")) && !bytes.Contains(line[:min(at, maxPrefix)], []byte("] "))
+		if closed && len(inside) >= len("1.000000") && !afterPrefix && parseBracket(string(inside)) != (kernlog.Moment{}) {
 			return at
 		}
 	}

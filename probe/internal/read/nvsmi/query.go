@@ -182,7 +182,8 @@ func (b *block) gpu(index int) gpuinfo.GPU {
 		gpu.Fabric.State = state
 	}
 	status := b.text("Fabric/Status")
-	if word := strings.ToLower(status); gpu.Fabric.State == gpuinfo.FabricCompleted && !strings.Contains(word, "success") && !strings.Contains(word, "supported") {
+	if word := strings.ToLower(status); gpu.Fabric.State == gpuinfo.FabricCompleted && !strings.Contains(word, "success") &&
+		!strings.Contains(word, "supported") {
 		gpu.Fabric.Error = status
 	}
 	if strings.Contains(b.complaint, "lost") {
@@ -233,7 +234,8 @@ func (b *block) health() gpuinfo.Health {
 
 // errors sums one kind of ECC error over SRAM and DRAM. Before Turing, the kinds are headings with a total each.
 func (b *block) errors(span, kind, olderKind string) (sum uint64, known bool) {
-	for _, key := range []string{"/SRAM " + kind, "/SRAM " + kind + " Parity", "/SRAM " + kind + " SEC-DED", "/DRAM " + kind, " " + olderKind + "/Total"} {
+	for _, key := range []string{"/SRAM " + kind, "/SRAM " + kind + " Parity", "/SRAM " + kind + " SEC-DED", "/DRAM " + kind,
+		" " + olderKind + "/Total"} {
 		count, has := b.number(span + key)
 		sum, known = sum+uint64(count), known || has
 	}
@@ -246,7 +248,8 @@ var slowdownNames = []struct {
 }{
 	{gpuinfo.PowerCap, "SW Power Cap", "SW Power Capping"}, {gpuinfo.HardwareSlowdown, "HW Slowdown", ""},
 	{gpuinfo.SoftwareThermal, "SW Thermal Slowdown", "SW Thermal Slowdown"},
-	{gpuinfo.HardwareThermal, "HW Thermal Slowdown", "HW Thermal Slowdown"}, {gpuinfo.PowerBrake, "HW Power Brake Slowdown", "HW Power Braking"},
+	{gpuinfo.HardwareThermal, "HW Thermal Slowdown", "HW Thermal Slowdown"},
+	{gpuinfo.PowerBrake, "HW Power Brake Slowdown", "HW Power Braking"},
 }
 
 func (b *block) clocks() *gpuinfo.Clocks {

@@ -14,7 +14,8 @@ import (
 // What NVIDIA's driver says of its GPUs' health, and of its own options.
 var (
 	_ = add(format{name: "nvidia-smi -q", provides: facts.PartNVIDIA | facts.PartHost, parse: parseQueries, order: -1, marks: []string{
-		"NVSMI LOG", "Attached GPUs", "ECC Errors", "Remapped Rows", "HW Slowdown", "GPU Recovery Action", "Replay Errors: ", "Effective BER: ",
+		"NVSMI LOG", "Attached GPUs", "ECC Errors", "Remapped Rows", "HW Slowdown", "GPU Recovery Action", "Replay Errors: ",
+		"Effective BER: ",
 	}})
 	_ = add(format{name: "/proc/driver/nvidia/params", marks: []string{"RegistryDwords: "}, provides: facts.PartHost, parse: parseParams})
 )

@@ -79,7 +79,8 @@ func Runners(fsys fs.FS, earlier CPUUse) (runners []Runner, now CPUUse) {
 		}
 		cgroup, _ := process.CPUCgroup()
 		for _, cpu := range cpus {
-			runners = append(runners, Runner{affinity.Rival{PID: pid, Name: stat.Name, Cgroup: cgroup, Ran: ran / time.Duration(len(cpus))}, cpu})
+			runners = append(runners, Runner{affinity.Rival{PID: pid, Name: stat.Name, Cgroup: cgroup, Ran: ran / time.Duration(len(cpus))},
+				cpu})
 		}
 	}
 	return runners, now

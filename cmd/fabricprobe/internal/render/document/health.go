@@ -33,7 +33,8 @@ func healthRow(name string, health probe.GPUHealth) row {
 	}
 	needs := joinNonEmpty(", ", append([]string{when(health.Recovery != "none", health.Recovery)}, health.Repairs...)...)
 	return row{
-		left("GPU", name), right("Temp", when(health.Celsius > 0, fmt.Sprint(health.Celsius, " C"))), right("Clock", megahertz(health.ClockMHz)),
+		left("GPU", name), right("Temp", when(health.Celsius > 0, fmt.Sprint(health.Celsius, " C"))),
+		right("Clock", megahertz(health.ClockMHz)),
 		right("ECC fixed", known(health.CorrectedErrors, count)).pageOnly(),
 		right("ECC failed", toned(when(orZero(health.UncorrectedErrors) > 0, Bad), known(health.UncorrectedErrors, count))),
 		right("Remapped", known(health.RemappedRows, strconv.Itoa)),
