@@ -16,10 +16,11 @@ func newGPUCommand(a *app) *cobra.Command {
 	options := gpu.Options{Progress: showProgress}
 	cmd := &cobra.Command{
 		Use:   "gpu",
-		Short: "Measure the GPUs' links, and try GPUDirect registration",
+		Short: "Test the GPUs' links, arithmetic and memory, and try GPUDirect",
 		Long: "Copies between pinned host memory and each NVIDIA GPU, and between each pair of GPUs. It checks\n" +
-			"the bytes, and holds each rate against what the links carry. Then it registers each GPU's memory\n" +
-			"with the NICs next to it, and says which route worked or what is missing.\n\n" +
+			"the bytes, and holds each rate against what the links carry. It runs kernels whose answers are\n" +
+			"known, and compares the GPUs' speeds. Then it registers each GPU's memory with the NICs next to\n" +
+			"it, and says which route worked or what is missing.\n\n" +
 			"A GPU that another process is using is left alone. CUDA_VISIBLE_DEVICES has no effect.",
 		Example: "  fabricprobe gpu\n" +
 			"  sudo fabricprobe gpu --gpu 0,1\n" +

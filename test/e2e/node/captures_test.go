@@ -13,11 +13,10 @@ import (
 
 // refusedAs gives the words with which each kind of capture that is no source must be refused.
 var refusedAs = map[string]string{
-	"*/*.lspci-tv.txt":     "lspci -t output",
-	"*/*.nvidia-smi-q.txt": "text of no known kind",
-	"*/trace-*":            "a binding trace",
-	"jobs/*":               "it holds no sys/ folder",
-	"tickets/*":            "it holds no sys/ folder",
+	"*/*.lspci-tv.txt": "lspci -t output",
+	"*/trace-*":        "a binding trace",
+	"jobs/*":           "it holds no sys/ folder",
+	"tickets/*":        "it holds no sys/ folder",
 }
 
 func TestEveryCaptureLoadsWithoutAlarmOrIsRefusedByName(t *testing.T) {

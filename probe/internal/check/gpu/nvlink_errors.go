@@ -64,10 +64,10 @@ func (j *judge) linkErrors() {
 				totals = append(totals, total)
 			}
 		}
-		fix := []string{kernelLog, "# Drain the node and reset its GPUs. If errors come back, reseat the bridge or have the baseboard checked."}
+		fix := []string{kernelLog, "# Drain the node and reset its GPUs. If errors return, reseat the bridge or have the board checked."}
 		if len(evidence) == 0 {
 			severity, summary, evidence = probe.Info, name+" has had a few errors on its NVLinks.", totals
-			fix = []string{"# To see whether they still grow, run `fabricprobe node --save FILE`, and later `fabricprobe node --since FILE`."}
+			fix = []string{"# To see whether they still grow, run `fabricprobe node --save FILE`, and later with --since FILE."}
 		}
 		if len(evidence) > 0 {
 			j.Report(NVLinkErrors.Finding(severity, summary, subject(gpu)...).

@@ -131,7 +131,7 @@ func XidFix(node *facts.Node, e kernlog.Event) []string {
 	case class == kernlog.FollowOn:
 		return []string{"# This is usual when a job is cancelled or crashes. Nothing needs doing."}
 	case class == kernlog.Harmless:
-		return []string{"# Start again any job that it ended. The node can stay in service; `fabricprobe node` says if a repair is pending."}
+		return []string{"# Start again any job that it ended. The node can stay in use; `fabricprobe node` says if a repair is pending."}
 	case class == kernlog.Unlisted:
 		return []string{"# Look it up in NVIDIA's Xid catalogue, and test the GPU:", "fabricprobe gpu"}
 	case class == kernlog.Degraded && e.Kind == kernlog.SXid:
@@ -166,8 +166,8 @@ func gspFix(node *facts.Node) []string {
 	version := cmp.Or(node.NVIDIA.Driver.Version, node.KernelLog.NVIDIAVersion, node.Host.Versions["nvidia"])
 	var major, minor int
 	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && major == 525 && minor < 105 {
-		return []string{prose.Advice("Upgrade the driver: %s has a known bug here, which 525.105.17 fixes. A reset clears it only for now.%s",
-			version, orTurnOff)}
+		const upgrade = "Upgrade the driver: %s has a known bug here, which 525.105.17 fixes. A reset clears it only for now."
+		return []string{prose.Advice(upgrade+orTurnOff, version)}
 	}
 	return []string{"# If it comes back, upgrade the driver." + orTurnOff}
 }

@@ -133,7 +133,7 @@ func (j judge) judgeClass(ports []facts.Port, class, level int) {
 		case qos.PFC == 0 || byDSCP && qos.Lossless(priority) || !byDSCP && (qos.Trust != rdma.TrustPCP || qos.Lossless(level)):
 			continue
 		case byDSCP:
-			finding.Summary = fmt.Sprintf("On %s, the job's traffic (class %d, DSCP %d) gets priority %d, which PFC does not keep lossless.",
+			finding.Summary = fmt.Sprintf("On %s, the job's traffic (class %d, DSCP %d) gets priority %d, which has no PFC.",
 				prose.List(names), class, class>>2, priority)
 			finding.Fix = losslessClass(qos)
 		default:
@@ -184,7 +184,7 @@ func (j judge) ethernetGrowth() {
 			if float64(discards) < toleratedLoss*float64(growth["rx_packets_phy"]) {
 				finding.Severity = probe.Info
 			}
-			j.add(finding, lines, "# Check that the job's traffic class is the lossless one, here and on the switch port, and the NIC's PCIe link.")
+			j.add(finding, lines, "# Check that the job's traffic class is lossless here and on the switch, and the NIC's PCIe link.")
 		}
 		if lines, blocks := evidence(rdma.FECUncorrectable); blocks > 0 {
 			summary := name + " has received blocks that FEC could not correct since the earlier snapshot."

@@ -88,9 +88,9 @@ func parseQuery(text string) (nvidia facts.NVIDIA) {
 var (
 	usualValue = pattern.New(`\s: (?:Not Active|Active|Yes|No|N/A|None|Enabled|Disabled|Default|Drain and Reset|Drain P2P|Reset|Reboot|` +
 		`Completed|In Progress|Success|GPU-[\w-]+|\d[\w.:]*(?: MiB| us| W| C| MHz)?) `)
-	usualHeading = pattern.New(`\b(GPU [[:xdigit:]]{4,8}:\S+|Volatile|Aggregate|Remapped Rows|Retired Pages|MIG Mode|PCIe Generation|Link Width|` +
-		`(?:FB|BAR1|Protected) Memory Usage|Clocks (?:Event|Throttle) Reasons(?: Counters)?|(?:GPU|Module) Power Readings|Temperature|` +
-		`Bank Remap Availability Histogram) +([A-Z])`)
+	usualHeading = pattern.New(`\b(GPU [[:xdigit:]]{4,8}:\S+|Volatile|Aggregate|Remapped Rows|Retired Pages|MIG Mode|` +
+		`PCIe Generation|Link Width|(?:FB|BAR1|Protected) Memory Usage|Clocks (?:Event|Throttle) Reasons(?: Counters)?|` +
+		`(?:GPU|Module) Power Readings|Temperature|Bank Remap Availability Histogram) +([A-Z])`)
 	usualName = pattern.New(` (Driver Version|Product Brand|Compute Mode|GPU Recovery Action|VBIOS Version|Replays Since Reset) +: `)
 )
 
