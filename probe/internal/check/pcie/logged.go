@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"fabricprobe/internal/lists"
@@ -111,6 +112,7 @@ func iommuFaults(p *check.Pass) {
 // loggedErrors adds what the counters of errors cannot show: those of a pasted log, of other devices, and when they came.
 func loggedErrors(p *check.Pass) {
 	log := &p.Node.KernelLog
+	counted := sync.OnceValue(func() []check.Finding { return check.Selection{Only: check.Rules{Errors}}.Run(p.Facts, Tree).Findings })
 	for _, e := range log.Of(kernlog.AERUncorrected, kernlog.AERCorrected) {
 		bears, f, name := bearingOf(p, e), p.Fabric.Tree().Function(e.Device), deviceName(p, e)
 		span, _ := e.Last.Since(e.First)
@@ -126,9 +128,9 @@ func loggedErrors(p *check.Pass) {
 			if e.Count <= fewCorrectable || float64(e.Count) <= span.Minutes()*correctablePerMinute {
 				finding.Severity, finding.Summary = probe.Info, name+" has corrected a few PCIe errors."
 			}
-		case bears == inUse && e.Ended == "" && f != nil && f.Errors != nil && f.Errors.Fatal+f.Errors.NonFatal > 0:
-			continue // The tree's check has it.
-		case bears == unrelated || e.Ended != "" || slices.Equal(e.Errors, []string{"UnsupReq"}):
+		case slices.ContainsFunc(counted(), func(known check.Finding) bool { return known.Subjects[0] == string(e.Device) }):
+			continue
+		case bears == unrelated || isOld(p, e) || e.Ended != "" || slices.Equal(e.Errors, []string{"UnsupReq"}):
 			finding.Severity = probe.Info
 		}
 		fix := "# Reseat the card and its riser or cable. If errors return, replace them."
@@ -137,4 +139,11 @@ func loggedErrors(p *check.Pass) {
 		}
 		p.Report(finding.WithEvidence(e.Evidence()).WithFix(fix))
 	}
+}
+
+// isOld reports whether the earlier snapshot had all of an event already.
+func isOld(p *check.Pass, e kernlog.Event) bool {
+	return sameBoot(p.Facts) && slices.ContainsFunc(p.Earlier.KernelLog.Of(e.Kind), func(old kernlog.Event) bool {
+		return old.Device == e.Device && old.Last.Uptime >= e.Last.Uptime && old.Count >= e.Count
+	})
 }

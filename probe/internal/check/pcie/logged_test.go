@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"fabricprobe/internal/lists"
+	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/check"
 	"fabricprobe/probe/internal/check/checktest"
 	pciecheck "fabricprobe/probe/internal/check/pcie"
@@ -44,5 +46,23 @@ func TestLoggedErrors(t *testing.T) {
 				checktest.Want(t, result, slices.DeleteFunc([]string{want}, func(entry string) bool { return entry == "" })...)
 			}
 		})
+	}
+}
+
+func TestAnErrorThatTheCountersShowIsOneFinding(t *testing.T) {
+	node, gpu := checktest.Node(t, machine.InfiniBandHGX(1).Tar(t)), machine.HGXGPU(1)
+	node.KernelLog = checktest.Log("[ 5000.000000] nvidia " + gpu + ": PCIe Bus Error: severity=Uncorrected (Fatal), type=Data Link Layer")
+	node.Tree().Function(pcie.Address(gpu)).Errors = &pcie.ErrorCounts{Fatal: 1}
+	judged := func(earlier *facts.Node) *check.Result {
+		return check.Run(&check.Facts{Node: node, Fabric: node.Fabric(nil), Earlier: earlier}, pciecheck.Tree, pciecheck.Logged)
+	}
+	checktest.Want(t, judged(nil), "warn pcie.errors "+gpu)
+	checktest.Says(t, judged(nil), "1 fatal", "Data Link Layer")
+	checktest.Want(t, judged(node), "info pcie.errors "+gpu)
+
+	// A guest's links are not judged by their counters.
+	node.Host.Platform, node.PCI.Emulated = facts.VM, true
+	if found := lists.Filter(judged(nil).Findings, func(f check.Finding) bool { return f.Rule == pciecheck.Errors.Name }); len(found) != 1 {
+		t.Errorf("%+v", found)
 	}
 }
