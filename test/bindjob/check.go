@@ -37,8 +37,8 @@ func (c Case) Check(tb testing.TB, site Site, result harness.Result) *probe.Repo
 	}
 	cpus := strings.NewReplacer("$ABSENT", strconv.Itoa(site.Absent), "$A", strconv.Itoa(site.A), "$B", strconv.Itoa(site.B))
 	var problems []string
-	contended := strings.Contains(strings.Join(c.Findings, " "), "contended")
-	if got, want := findings(report, site, contended), slices.Sorted(slices.Values(c.Findings)); !slices.Equal(got, want) {
+	wantsStarved := strings.HasPrefix(c.Name, "starved")
+	if got, want := findings(report, site, wantsStarved), slices.Sorted(slices.Values(c.Findings)); !slices.Equal(got, want) {
 		problems = append(problems, fmt.Sprintf("the findings are %q, want %q", got, want))
 	}
 	if c.Ranks != nil && !slices.EqualFunc(report.Ranks, c.Ranks,
@@ -62,11 +62,12 @@ func (c Case) Check(tb testing.TB, site Site, result harness.Result) *probe.Repo
 	return report
 }
 
-func findings(report *probe.Report, site Site, contended bool) []string {
+func findings(report *probe.Report, site Site, wantsStarved bool) []string {
 	var lines []string
 	for _, f := range report.Findings {
-		// Tests run side by side, so any job may find its CPUs taken.
-		if site.OneCore && f.Rule == "bind.shared-core" || f.Rule == "bind.contended" && !contended {
+		// Tests run side by side, perhaps in a container, so any job may find its CPUs taken or its quota spent.
+		starved := f.Rule == "bind.contended" || f.Rule == "host.cpu-quota"
+		if site.OneCore && f.Rule == "bind.shared-core" || starved && !wantsStarved {
 			continue
 		}
 		subjects := processIDs.ReplaceAllString(strings.Join(f.Subjects, ", "), "process")

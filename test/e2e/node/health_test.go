@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"fabricprobe/test/harness"
+	"fabricprobe/test/machine"
 )
 
 func TestAPastedKernelLogAndItsSnapshotAgree(t *testing.T) {
@@ -52,5 +53,21 @@ func TestTicketsAboutGPUsAndProviders(t *testing.T) {
 	healthy := fabricprobe(t, "node", "--json", "--from", filepath.Join(harness.Captures(t), "smi-topo", "h200-vm.nvidia-smi-q.txt")).Report(t)
 	if len(healthy.Findings) > 0 || healthy.Node.GPUs[0].Health == nil {
 		t.Errorf("%+v", healthy)
+	}
+}
+
+func TestIBGDAIsJudgedOnlyWhereTheJobAsksForIt(t *testing.T) {
+	n := machine.InfiniBandHGX(1)
+	n.File("proc/driver/nvidia/params", "EnableStreamMemOPs: 0\nRegistryDwords: \"\"\n")
+	lacking := tempFile(t, n.Tar(t))
+	n.File("proc/driver/nvidia/params", "EnableStreamMemOPs: 1\nRegistryDwords: \"RMFoo=0;PeerMappingOverride=1;\"\n")
+	for _, c := range []struct {
+		source, value string
+		want          bool
+	}{{lacking, "1", true}, {lacking, "false", false}, {tempFile(t, n.Tar(t)), "1", false}} {
+		got := faults(fabricprobe(t, "env", "--json", "--from", c.source, "--launch", "NVSHMEM_IB_ENABLE_IBGDA="+c.value+" torchrun a.py").Report(t))
+		if slices.Contains(got, "gpu.ibgda NVSHMEM_IB_ENABLE_IBGDA") != c.want {
+			t.Errorf("%+v gives %q", c, got)
+		}
 	}
 }

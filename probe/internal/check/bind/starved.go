@@ -45,17 +45,19 @@ const (
 )
 
 func (v *View) starved(m *member) {
-	var ran, waited time.Duration
+	var ran, waited, used time.Duration
 	busy := 0
 	m.eachThread(func(_ *history.Process, t *history.Thread, _ bool) {
-		if t.Busy() {
+		if used += t.Ran; t.Busy() {
 			ran, waited, busy = ran+t.Ran, waited+t.Waited, busy+1
 		}
 	})
 	lost := float64(waited) / float64(max(ran+waited, 1))
-	// The kernel counts throttled time as queued too.
+	// Some kernels count throttled time as queued, and on the others a throttled thread may not look busy.
 	if capped, found := lists.Find(m.Processes, func(p *history.Process) bool { return hostcheck.Throttles(p.Quota) }); found {
-		if busy > 0 || capped == m.Main && len(v.members) == 1 {
+		const usualPeriod = 100 * time.Millisecond
+		fairShare := capped.Quota.CPUs * float64(capped.Quota.Throttled) * float64(usualPeriod) / float64(len(v.members))
+		if busy > 0 || float64(used) >= fairShare/4 {
 			with := fault(hostcheck.CPUQuota, probe.Warn, "quota", "A CPU quota throttles {who}.", hostcheck.QuotaFix()...)
 			v.blame(with, m).addf("%s", hostcheck.DescribeQuota(capped.Quota))
 		}

@@ -43,4 +43,14 @@ func TestStarvation(t *testing.T) {
 	s = newStory(history.Command)
 	queued(s.launch("0", "1")[1].emit(affinity.Event{Kind: affinity.Capped, Quota: &affinity.Quota{CPUs: 0.5, Periods: 40, Throttled: 39}}))
 	checktest.Want(t, s.judge().Result, "warn host.cpu-quota rank 1")
+
+	// Of two ranks that never queue, one uses the quota and the other sleeps.
+	s = newStory(history.Command)
+	ranks := s.launch("0", "1")
+	s.wait(4 * time.Second)
+	for i, ran := range []time.Duration{ms, 400 * ms} {
+		ranks[i].emit(affinity.Event{Kind: affinity.Capped, Quota: &affinity.Quota{CPUs: 0.1, Periods: 40, Throttled: 39}})
+		ranks[i].emit(affinity.Event{Kind: affinity.Exit, Ran: ran})
+	}
+	checktest.Want(t, s.judge().Result, "warn host.cpu-quota rank 1")
 }

@@ -122,7 +122,7 @@ func (j *judge) usualRate(test gpurun.ComputeTest, u unit) float64 {
 func (j *judge) straggler(test gpurun.ComputeTest, evidence []string) {
 	gpu := string(test.GPU)
 	// Where the clocks give the reason, that finding has said it.
-	if known, found := j.slowedNow(cmp.Or(j.GPU(test.GPU), &gpuinfo.GPU{Address: gpu})); found && known.Severity != probe.Info {
+	if known, found := j.slowedNow(cmp.Or(j.GPU(test.GPU), &gpuinfo.GPU{Address: gpu})); found && known.severity != probe.Info {
 		return
 	}
 	j.add(Throttled.Finding(probe.Warn, j.name(gpu)+" is slower than the other GPUs of its model, and will hold a job back.", gpu).

@@ -87,6 +87,7 @@ func TestHealthFromNVML(t *testing.T) {
 		{name: "a change of clocks", plants: slowed(gpuinfo.HardwareSlowdown), want: list("info gpu.throttled " + gpus(3))},
 		{name: "warm", plants: slowed(gpuinfo.SoftwareThermal), want: list("warn gpu.throttled " + gpus(3)), says: list("345 of 1980 MHz")},
 		{name: "braked", plants: slowed(gpuinfo.HardwareSlowdown, gpuinfo.PowerBrake), want: list("fail gpu.throttled " + gpus(3)), says: list("power supplies")},
+		{name: "all too hot", plants: []plant{healthOf(gpuinfo.Health{Clocks: &gpuinfo.Clocks{Reasons: []gpuinfo.Slowdown{gpuinfo.HardwareThermal}}})}, want: list("fail gpu.throttled " + allGPUs)},
 		{name: "a reboot", plants: []plant{healthOf(gpuinfo.Health{Recovery: gpuinfo.RecoverReboot})}, want: list("fail gpu.needs-reset " + allGPUs)},
 		{name: "drain P2P", plants: third(gpuinfo.Health{Recovery: "drain-p2p"}), want: list("warn gpu.needs-reset " + gpus(3))},
 		{name: "unreadable until reset", plants: []plant{on(func(g *gpuinfo.GPU) { g.Failure, g.Health.Recovery = "reset required", gpuinfo.RecoverReset }, 3)},

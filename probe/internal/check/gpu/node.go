@@ -60,7 +60,12 @@ func (j *judge) names(addresses []string) string {
 	if len(addresses) == 1 {
 		return j.name(addresses[0])
 	}
-	return prose.List(lists.Map(addresses, func(address string) string { return facts.GPULabel(j.tree, pcie.Address(address)) }))
+	return prose.List(lists.Map(addresses, func(address string) string {
+		if j.tree.Function(pcie.Address(address)) == nil { // Pasted output may come with no listing of the bus.
+			return j.name(address)
+		}
+		return facts.GPULabel(j.tree, pcie.Address(address))
+	}))
 }
 
 // agree returns GPUs as the subject of a verb, in the form that fits their number.

@@ -3,9 +3,11 @@ package gpucheck
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
@@ -40,43 +42,58 @@ type slowdown struct {
 
 // slowdowns are the reasons that are not normal, the worst first.
 var slowdowns = []slowdown{
-	{gpuinfo.PowerBrake, probe.Fail, "the server has pulled its power brake",
+	{gpuinfo.PowerBrake, probe.Fail, "because the server has pulled its power brake",
 		"# Check the power supplies and their feeds, and the BMC's event log."},
-	{gpuinfo.HardwareThermal, probe.Fail, "it is far too hot", checkCooling},
-	{gpuinfo.SoftwareThermal, probe.Warn, "it is too hot", checkCooling},
-	{gpuinfo.HardwareSlowdown, probe.Info, "its hardware says so, as it also does for a moment when clocks change",
+	{gpuinfo.HardwareThermal, probe.Fail, "sharply, in a hardware slowdown for heat", checkCooling},
+	{gpuinfo.SoftwareThermal, probe.Warn, "because of heat", checkCooling},
+	{gpuinfo.HardwareSlowdown, probe.Info, "in a hardware slowdown, which also shows for a moment when clocks change",
 		"# Look again. If it lasts, check the card's cooling and power."},
 }
 
 func (j *judge) throttled() {
+	var slowed []slowedGPU
 	for _, gpu := range j.readOn(Throttled, gpuinfo.TopicClocks) {
-		if finding, found := j.slowedNow(gpu); found {
-			j.Report(finding)
+		if now, found := j.slowedNow(gpu); found {
+			slowed = append(slowed, now)
 		} else {
 			j.slowedSince(gpu)
 		}
 	}
+	// A failed fan or power supply slows them all. The first one's readings stand as the example.
+	for _, alike := range lists.GroupBy(slowed, func(s slowedGPU) slowdown { return s.slowdown }) {
+		first, addresses := alike[0], lists.Map(alike, func(s slowedGPU) string { return s.address })
+		summary := j.agree(addresses, "has lowered its", "have lowered their") + " clocks " + first.why + "."
+		evidence := fmt.Sprintf("The driver gives the reason as %q.", first.reason)
+		if first.underLoad {
+			evidence = fmt.Sprintf("Under load, the driver gives the reason as %q.", first.reason)
+		}
+		j.Report(Throttled.Finding(first.severity, summary, strings.Fields(strings.Join(addresses, " "))...).
+			WithEvidence(evidence).WithEvidence(describeClocks(first.clocks)...).WithFix(first.fix))
+	}
 }
 
-func (j *judge) slowedNow(gpu *gpuinfo.GPU) (_ check.Finding, found bool) {
-	loaded, _ := j.computeTest(gpu)
+// slowedGPU is a GPU with its worst reason.
+type slowedGPU struct {
+	slowdown
+	address   string
+	clocks    *gpuinfo.Clocks
+	underLoad bool
+}
+
+func (j *judge) slowedNow(gpu *gpuinfo.GPU) (_ slowedGPU, found bool) {
+	test, _ := j.computeTest(gpu)
 	for _, s := range slowdowns {
-		for i, clocks := range []*gpuinfo.Clocks{loaded.Loaded, gpu.Health.Clocks} {
-			if clocks == nil || !slices.Contains(clocks.Reasons, s.reason) {
-				continue
+		switch {
+		case test.Loaded != nil && slices.Contains(test.Loaded.Reasons, s.reason):
+			if s.severity == probe.Info { // It held at two looks or more.
+				s.severity = probe.Warn
 			}
-			evidence := fmt.Sprintf("The driver gives the reason as %q.", s.reason)
-			if underLoad := i == 0; underLoad {
-				evidence = "Under load, t" + evidence[1:]
-				if s.severity == probe.Info { // It held at two looks or more.
-					s.severity = probe.Warn
-				}
-			}
-			return Throttled.Finding(s.severity, j.name(gpu.Address)+" has lowered its clocks, because "+s.why+".", subject(gpu)...).
-				WithEvidence(evidence).WithEvidence(describeClocks(clocks)...).WithFix(s.fix), true
+			return slowedGPU{s, gpu.Address, test.Loaded, true}, true
+		case gpu.Health.Clocks != nil && slices.Contains(gpu.Health.Clocks.Reasons, s.reason):
+			return slowedGPU{s, gpu.Address, gpu.Health.Clocks, false}, true
 		}
 	}
-	return check.Finding{}, false
+	return slowedGPU{}, false
 }
 
 func (j *judge) slowedSince(gpu *gpuinfo.GPU) {

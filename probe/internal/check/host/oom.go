@@ -54,7 +54,7 @@ func oomKills(p *check.Pass) {
 	log := &p.Node.KernelLog
 	for _, event := range log.Of(kernlog.OOMKill, kernlog.CgroupOOMKill) {
 		inCgroup := event.Kind == kernlog.CgroupOOMKill
-		severity, reason, who := probe.Info, "the node ran out of memory", prose.Count(event.Count, "time")
+		severity, reason, who := probe.Info, "the node ran out of memory", fmt.Sprint(event.Count, " processes")
 		if inCgroup {
 			reason = "a cgroup reached its memory limit"
 		} else if event.Ended == "" && !log.OlderThan(event, time.Hour) {

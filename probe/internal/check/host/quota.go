@@ -30,7 +30,7 @@ var Jobs = &check.Group[*check.Pass]{
 
 // Throttles reports whether a quota, which may be nil, has held its cgroup back enough to matter.
 func Throttles(quota *affinity.Quota) bool {
-	const fewestPeriods, share = 3, 5
+	const fewestPeriods, share = 5, 5
 	return quota != nil && quota.Throttled >= fewestPeriods && quota.Throttled*share >= quota.Periods
 }
 

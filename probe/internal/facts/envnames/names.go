@@ -71,7 +71,7 @@ func ReadByLibrary(name string) bool {
 func Known(name string) bool {
 	rest, isNCCL := strings.CutPrefix(name, NCCL)
 	first, _, _ := strings.Cut(rest, "_")
-	return ReadByLibrary(name) || isNCCL && (listed(pluginWords, first) || listed(frameworkNames, rest))
+	return ReadByLibrary(name) || name == EnableIBGDA || isNCCL && (listed(pluginWords, first) || listed(frameworkNames, rest))
 }
 
 // split is a name cut after its prefixes.

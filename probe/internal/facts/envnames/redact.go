@@ -16,7 +16,8 @@ var strayAssignment = regexp.MustCompile(`(?s)([\s,;&]\w+=).*`)
 func Redact(name, value string) string {
 	name = cmp.Or(CorrectSpelling(name), name)
 	// NCCL admits whoever connects with its magic number.
-	if name == "NCCL_SOCKET_MAGIC" || !ReadByLibrary(name) && !listed(frameworkNames, strings.TrimPrefix(name, NCCL)) {
+	known := ReadByLibrary(name) || name == EnableIBGDA || listed(frameworkNames, strings.TrimPrefix(name, NCCL))
+	if name == "NCCL_SOCKET_MAGIC" || !known {
 		return hidden
 	}
 	return strayAssignment.ReplaceAllString(value, "${1}"+hidden)

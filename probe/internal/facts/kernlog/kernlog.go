@@ -81,6 +81,8 @@ type Event struct {
 	Code   int    `json:"code,omitempty"`
 	// Action is the recovery that an Xid 154 last asked for, as NVML numbers it.
 	Action int `json:"action,omitempty"`
+	// AtProbe is set for a cable that was found absent as the driver started.
+	AtProbe bool `json:"at_probe,omitempty"`
 	// Fatal is set if the line itself says so.
 	Fatal bool `json:"fatal,omitempty"`
 	// Detail is the start of the first line's own words, and Errors the names of AER's errors.
@@ -97,7 +99,7 @@ type Event struct {
 }
 
 // AtBoot reports whether the event is known to have been over within minutes of the boot, before any job ran.
-func (e Event) AtBoot() bool { return 0 < e.Last.Uptime && e.Last.Uptime < 3*time.Minute }
+func (e Event) AtBoot() bool { return e.AtProbe || 0 < e.Last.Uptime && e.Last.Uptime < 3*time.Minute }
 
 // Process is one that an event hit.
 type Process struct {

@@ -38,6 +38,9 @@ type host struct {
 
 	drivers map[pcie.Address]string
 	uuids   map[string]pcie.Address
+	// cables holds the last word on each port's cable. lastProbed and lastPlugged are of any port.
+	cables                  map[pcie.Address]cableState
+	lastProbed, lastPlugged kernlog.Moment
 
 	// The line that is being read, and what the lines before it have begun.
 	at        kernlog.Moment

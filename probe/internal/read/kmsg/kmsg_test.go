@@ -41,10 +41,11 @@ const xid62 = "NVRM: Xid (PCI:0000:3b:00): 62, pid=41, name=python, 0000(0000)"
 
 func TestEveryPrefixGivesTheSameEvent(t *testing.T) {
 	for prefix, want := range map[string]string{
-		"":                                     "|",
-		"[ 7613.977841] ":                      "|7614 s after boot",
-		"<4>[ 7613.977841][ T1234] ":           "|7614 s after boot",
-		"kern  :warn  : [ 7613.977841] ":       "|7614 s after boot",
+		"":                               "|",
+		"[ 7613.977841] ":                "|7614 s after boot",
+		"<4>[ 7613.977841][ T1234] ":     "|7614 s after boot",
+		"kern  :warn  : [ 7613.977841] ": "|7614 s after boot",
+		"kern  :warn  : 2025-02-02T16:24:18,123456+01:00 ": "|at Feb 2 16:24:18",
 		"> [ 7613.977841] ":                    "|7614 s after boot",
 		"4,812,7613977841,-,caller=T12;":       "|7614 s after boot",
 		"[Sun Feb  2 16:24:18 2025] ":          "|at Feb 2 16:24:18",
@@ -193,4 +194,19 @@ func FuzzLines(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAPortThatNeverHadACableIsToldFromOneThatLostIt(t *testing.T) {
+	line := func(clock, port, words string) string {
+		return "[Sun Feb  2 " + clock + " 2025] mlx5_core 0000:18:00." + port + ": " + words + "\n"
+	}
+	unplugged := line("16:00:01", "1", "Cable unplugged")
+	for before, want := range map[string]bool{
+		line("16:00:00", "1", "firmware version: 28.1"): true, line("16:00:00", "0", "Cable plugged"): true,
+		line("09:00:00", "1", "firmware version: 28.1"): false, line("16:00:00", "1", "Cable plugged"): false, "": false,
+	} {
+		if got := parse(t, before+unplugged).Log().Events[0]; got.AtBoot() != want {
+			t.Errorf("after %q: %+v", before, got)
+		}
+	}
 }

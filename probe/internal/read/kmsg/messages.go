@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"fabricprobe/internal/lists"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts/kernlog"
 )
@@ -97,97 +96,6 @@ func cutDevice(text string) (driver string, device pcie.Address, words string, o
 	return driver, device, strings.TrimSpace(words), device != ""
 }
 
-// resetMark starts the line that NVSentinel and our own fixes write after a reset, of which the driver logs nothing.
-const resetMark = "GPU reset executed:"
-
-func isOfGPUs(e *kernlog.Event) bool {
-	return e.Kind == kernlog.Xid || e.Kind == kernlog.SXid || e.Kind == kernlog.InitFailed
-}
-
-// gpuReset takes a GPU's address or UUID, or "all".
-func (h *host) gpuReset(name string) {
-	device := h.uuids[name]
-	if device == "" {
-		device = parseAddress(name)
-	}
-	h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return isOfGPUs(e) && (name == "all" || e.Device == device) })
-}
-
-// The shapes of NVIDIA's lines are from its open kernel modules (kernel_rc.c, nv.c), and from public logs of drivers 340 to 580.
-func (h *host) nvidia(text string) {
-	offBus := kernlog.Event{Kind: kernlog.Xid, Code: kernlog.XidOffBus, Detail: "the GPU has fallen off the bus"}
-	if rest, found := strings.CutPrefix(text, "Xid ("); found {
-		h.xid(rest)
-		return
-	}
-	for _, start := range []string{"GPU at ", "GPU ", "The NVIDIA GPU "} {
-		if rest, found := strings.CutPrefix(text, start); found {
-			word := rest[:len(rest)-len(strings.TrimLeft(rest, "PI0123456789abcdefABCDEF:."))]
-			if device := parseAddress(word); device != "" {
-				h.namedGPU = device
-				remember(&h.drivers, device, "nvidia")
-			}
-			break
-		}
-	}
-	switch {
-	case strings.HasPrefix(text, "loading NVIDIA"):
-		h.end(kernlog.DriverLoaded, isOfGPUs)
-		version, _ := lists.Find(strings.Fields(text), func(word string) bool { return word[0] <= '9' && strings.Contains(word, ".") })
-		if h.ending == "" || h.log.NVIDIAVersion == "" {
-			h.log.NVIDIAVersion = clip(version)
-		}
-	case strings.Contains(text, "fallen off the bus"):
-		offBus.Device = h.namedGPU
-		h.record(offBus)
-	case strings.Contains(text, "RmInitAdapter failed"):
-		h.record(kernlog.Event{Kind: kernlog.InitFailed, Device: h.namedGPU, Detail: text})
-	case strings.HasPrefix(text, "GPU at ") && strings.Contains(text, ": GPU-"):
-		remember(&h.uuids, "GPU-"+between(text, ": GPU-", " "), h.namedGPU)
-	}
-}
-
-// xid reads "PCI:0000:3d:00 GPU-I:01): 119, pid=48211, name=python3, words", of which the process is optional.
-func (h *host) xid(text string) {
-	place, rest, _ := strings.Cut(text, "): ")
-	place, _, _ = strings.Cut(place, " ")
-	line := kernlog.Event{Kind: kernlog.Xid, Device: parseAddress(place)}
-	if line.Code, rest = leadingNumber(rest); line.Code == 0 || line.Device == "" {
-		return
-	}
-	process := kernlog.Process{At: h.at}
-	if after, found := strings.CutPrefix(rest, ", pid="); found {
-		process.PID, _ = leadingNumber(strings.TrimPrefix(after, "'"))
-		_, rest, _ = strings.Cut(after, ",")
-		if after, found := strings.CutPrefix(rest, " name="); found {
-			process.Name, rest, _ = strings.Cut(after, ",")
-		}
-	}
-	line.Detail, line.Fatal = strings.TrimLeft(rest, ", "), strings.Contains(rest, " Fatal")
-	if line.Code == kernlog.XidRecovery {
-		if line.Action, _ = leadingNumber(between(rest, " to 0x", " ")); line.Action == 0 {
-			h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return isOfGPUs(e) && e.Device == line.Device })
-			return
-		}
-	}
-	h.namedGPU = line.Device
-	remember(&h.drivers, line.Device, "nvidia")
-	hit(h.record(line), process)
-}
-
-func (h *host) nvswitch(text string) {
-	_, rest, _ := strings.Cut(text, "SXid (")
-	place, rest, _ := strings.Cut(rest, "): ")
-	line := kernlog.Event{Kind: kernlog.SXid, Device: parseAddress(place)}
-	line.Code, rest = leadingNumber(rest)
-	line.Detail, line.Fatal = strings.TrimLeft(rest, ", "), strings.HasPrefix(rest, ", Fatal")
-	if line.Code == kernlog.SXidCooled {
-		h.end(kernlog.Recovered, func(e *kernlog.Event) bool { return e.Device == line.Device && e.Code == kernlog.SXidOverheated })
-	} else if line.Code != 0 {
-		h.record(line)
-	}
-}
-
 // oomKill reads "Killed process 41 (python) total-vm:9kB, anon-rss:8kB, file-rss:0kB, shmem-rss:0kB", from mm/oom_kill.c.
 func (h *host) oomKill(text string) {
 	_, rest, _ := strings.Cut(text, "Killed process ")
@@ -208,63 +116,17 @@ func (h *host) oomKill(text string) {
 	hit(h.record(line), victim)
 }
 
-// nicMessage is what a NIC's driver logs. It is an event, or else the end of some.
-type nicMessage struct {
-	driver, mark string
-	kind         kernlog.Kind
-	ends         []kernlog.Kind
-	ending       kernlog.Ending
-}
-
-var cableKinds = []kernlog.Kind{kernlog.Unplugged, kernlog.CableError, kernlog.CableHot}
-
-// nicMessages are from Linux: mlx5's health.c, cmd.c, events.c and main.c, mlx4's catas.c, and bnxt_re's qplib_rcfw.c. The
-// first match counts.
-var nicMessages = []nicMessage{
-	{driver: "mlx5_core", mark: "health recovery succeeded", ends: []kernlog.Kind{kernlog.NICFirmware}, ending: kernlog.Recovered},
-	{driver: "mlx5_core", mark: "firmware version: ", ends: append(cableKinds, kernlog.NICFirmware), ending: kernlog.DriverLoaded},
-	{driver: "mlx5_core", mark: "health compromised", kind: kernlog.NICFirmware},
-	{driver: "mlx5_core", mark: "unrecoverable hardware error", kind: kernlog.NICFirmware},
-	{driver: "mlx5_core", mark: "leak of a command resource", kind: kernlog.NICFirmware},
-	{driver: "mlx5_core", mark: "Fatal error ", kind: kernlog.NICFirmware},
-	{driver: "mlx5_core", mark: "health recovery failed", kind: kernlog.NICFirmware},
-	{driver: "mlx5_core", mark: "High temperature on sensors", kind: kernlog.NICHot},
-	{driver: "mlx5_core", mark: "insufficient power on the PCIe slot", kind: kernlog.NICPower},
-	{driver: "mlx5_core", mark: "Cable plugged", ends: cableKinds, ending: kernlog.Recovered},
-	{driver: "mlx5_core", mark: "Cable unplugged", kind: kernlog.Unplugged},
-	{driver: "mlx5_core", mark: "Cable error, High Temperature", kind: kernlog.CableHot},
-	{driver: "mlx5_core", mark: "Cable error", kind: kernlog.CableError},
-	{driver: "mlx4_core", mark: "Internal error detected", kind: kernlog.NICFirmware},
-	{driver: "mlx4_core", mark: "mlx4_restart_one was ended, ret=0", ends: []kernlog.Kind{kernlog.NICFirmware}, ending: kernlog.Recovered},
-	{driver: "bnxt_en", mark: "FW STALL Detected", kind: kernlog.NICFirmware},
-}
-
 func (h *host) device(driver string, device pcie.Address, words string) {
 	switch {
 	case strings.Contains(words, "AMD-Vi: Event logged [IO_PAGE_FAULT"):
 		h.record(kernlog.Event{Kind: kernlog.IOMMUFault, Device: device, Detail: words})
 	case !h.aer(device, strings.TrimSpace(strings.TrimPrefix(words, "AER:"))):
-		i := slices.IndexFunc(nicMessages, func(m nicMessage) bool { return m.driver == driver && strings.Contains(words, m.mark) })
-		if i >= 0 && nicMessages[i].kind != "" {
-			h.record(kernlog.Event{Kind: nicMessages[i].kind, Device: device, Detail: withoutCaller(words)})
-		} else if i >= 0 {
-			h.end(nicMessages[i].ending, func(e *kernlog.Event) bool {
-				return e.Device == device && slices.Contains(nicMessages[i].ends, e.Kind)
-			})
-		}
+		h.nic(driver, device, words)
 	}
 	// Every function is first logged as "pci", and a large node has hundreds of ports.
 	if driver != "pci" && (driver != "pcieport" || h.lastAER != nil) {
 		remember(&h.drivers, device, driver)
 	}
-}
-
-// withoutCaller drops mlx5's "poll_health:835:(pid 0): ".
-func withoutCaller(words string) string {
-	if before, after, found := strings.Cut(words, "): "); found && strings.Contains(before, ":(pid ") {
-		return after
-	}
-	return words
 }
 
 // aer reads the lines of pci/pcie/aer.c, in which Linux 6.8 changed "Corrected" to "Correctable".

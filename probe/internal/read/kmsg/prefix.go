@@ -23,6 +23,10 @@ type entry struct {
 // split returns false for a line that syslog has from some other program.
 func split(line string) (e entry, ok bool) {
 	e.text = strings.TrimLeft(line, " \t>")
+	if level, decoded := strings.CutPrefix(e.text, "kern  :"); decoded { // dmesg -x
+		_, e.text, _ = strings.Cut(level, ": ")
+		e.stamped = true
+	}
 	if uptime, text, isRecord := splitRecord(e.text); isRecord {
 		return entry{text: text, at: kernlog.Moment{Uptime: uptime}, stamped: true}, true
 	}
@@ -74,7 +78,7 @@ func isHostName(word string) bool {
 	return word != "" && !strings.ContainsFunc(word, other)
 }
 
-// cutBrackets takes off dmesg's time, with what dmesg -x or -r, pdsh or grep put before it, and the caller's ID after it.
+// cutBrackets takes off dmesg's time, with what dmesg -r, pdsh or grep put before it, and the caller's ID after it.
 func (e *entry) cutBrackets() {
 	before, rest, opened := strings.Cut(e.text[:min(len(e.text), maxPrefix)], "[")
 	inside, _, closed := strings.Cut(rest, "]")

@@ -59,3 +59,10 @@ func TestRunnersShareTheirTimeAmongRunningThreads(t *testing.T) {
 		t.Error(runners, now)
 	}
 }
+
+func TestQueueTimeIsThatOfAllThreads(t *testing.T) {
+	fsys := files("proc/7/task/7/schedstat", "100 20 3\n", "proc/7/task/8/schedstat", "1 2 3\n")
+	if ran, waited := Of(fsys, 7).QueueTime(); ran != 101 || waited != 22 {
+		t.Error(ran, waited)
+	}
+}
