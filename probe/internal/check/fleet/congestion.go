@@ -109,6 +109,9 @@ func (j judge) crowding(l *fleetrun.Load) (c crowding) {
 	case l.Gbps >= mark && len(starved) == 0:
 	case slices.ContainsFunc(readings, func(r *pairrun.Reading) bool { return !sound[0].Run.Fair(r) }):
 		j.Skip(Congestion, "speed is judged only for messages of 64 KiB or more, with 1 MiB in flight, for 20 ms or longer", ports...)
+		// Where flows share both their ports, what the loops lost by taking turns on a CPU cannot be reckoned.
+	case j.Pattern == probe.PatternAllToAll && len(l.Counters()) == 0 && slices.ContainsFunc(readings, oversubscribed):
+		j.Skip(Congestion, shortOfCPU, ports...)
 	case l.Gbps < mark && l.UnstarvedGbps < mark:
 		c.low = fmt.Sprintf("the total is %.0f%% of what the ports can carry", 100*l.Gbps/expected(l))
 		fallthrough
@@ -117,10 +120,14 @@ func (j judge) crowding(l *fleetrun.Load) (c crowding) {
 			c.unfair = fmt.Sprintf("%d of %s got under half of an even share", len(starved), prose.Count(len(l.Senders), "sender"))
 		}
 	default:
-		j.Skip(Congestion, "the test's own loops were short of CPU: give each rank a core for each of its flows", ports...)
+		j.Skip(Congestion, shortOfCPU, ports...)
 	}
 	return c
 }
+
+const shortOfCPU = "the test's own loops were short of CPU: give each rank a core for each of its flows"
+
+func oversubscribed(r *pairrun.Reading) bool { return r.Oversubscribed }
 
 func lossy(l *fleetrun.Load) bool {
 	var packets, resent, inOutages uint64

@@ -130,6 +130,10 @@ func TestPatterns(t *testing.T) {
 			after: crowd(probe.PatternRing, func(f *fleetrun.Flow) { carry(f, 195); f.Trial().Readings[0].Starved = time.Second / 2 }),
 			want:  list("unchecked fleet.congestion a:1"),
 		},
+		"more loops than CPUs": {
+			after: crowd(probe.PatternAllToAll, func(f *fleetrun.Flow) { carry(f, 30); f.Trial().Readings[0].Oversubscribed = true }),
+			want:  list("unchecked fleet.congestion a:1"),
+		},
 		"a busy port": {
 			after: crowd(probe.PatternRing, func(f *fleetrun.Flow) { f.Run, f.Untried = nil, "a job is using the port" }),
 			want:  list("unchecked fleet.congestion a:1"),

@@ -56,7 +56,7 @@ type gathering struct {
 	silence time.Duration
 	// wrongSecrets counts the callers that had another secret, and joined the ranks that were taken.
 	wrongSecrets, joined atomic.Int64
-	// arrived is signalled whenever a rank has joined.
+	// arrived is signalled whenever a rank has joined or been refused.
 	arrived chan struct{}
 	// described is closed once the nodes have been asked for their facts.
 	described chan struct{}
@@ -126,13 +126,13 @@ func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	}
 	if err != nil {
 		r.dismiss(err.Error())
-		return
+	} else {
+		go g.releaseAtStop(context.WithoutCancel(ctx), r)
 	}
 	select {
 	case g.arrived <- struct{}{}:
 	default:
 	}
-	go g.releaseAtStop(context.WithoutCancel(ctx), r)
 }
 
 // releaseAtStop lets a rank go when it is told to stop. It stays a moment longer, in which it can still hand in its facts.
@@ -160,28 +160,29 @@ func (g *gathering) register(r *rank) error {
 	switch {
 	case r.Job != g.place.Job || r.Size != g.place.Size || r.Rank >= r.Size:
 		return errors.New("the rank 0 at that address is another job's: give each job its own --coordinator :PORT")
+	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
+		return errors.New("another process has this rank already")
 	case wire.CheckChosen(r.Version) != nil:
 		g.refusals[r.Rank] = "runs another version of fabricprobe"
 		return errors.New("it shares no protocol version with rank 0: install the same fabricprobe on all nodes")
 	case g.needsLoad && !r.Has(wire.FeatureFleetLoad):
 		g.refusals[r.Rank] = "runs a fabricprobe that is too old for this test"
 		return errors.New("this fabricprobe is too old for this test: install the same one on all nodes")
-	case g.ranks[r.Rank] != nil || r.Rank == 0 && r.host != "":
-		return errors.New("another process has this rank already")
 	case g.closed:
 		g.refusals[r.Rank] = "joined after the test had begun"
 		return errors.New("the test began without this rank: raise --join-wait")
 	}
 	g.ranks[r.Rank] = r
+	delete(g.refusals, r.Rank)
 	g.joined.Add(1)
 	return nil
 }
 
-// await returns once all have joined or the wait is over. A rank that has not joined is nil.
+// await returns once all have joined or been refused, or the wait is over. A rank that has not joined is nil.
 func (g *gathering) await(ctx context.Context, wait time.Duration, progress func(joined int)) []*rank {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for ctx.Err() == nil && int(g.joined.Load()) < g.place.Size {
+	for ctx.Err() == nil && g.heardFrom() < g.place.Size {
 		progress(int(g.joined.Load()))
 		select {
 		case <-g.arrived:
@@ -192,6 +193,12 @@ func (g *gathering) await(ctx context.Context, wait time.Duration, progress func
 	defer g.mutex.Unlock()
 	g.closed = true
 	return g.ranks
+}
+
+func (g *gathering) heardFrom() int {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return int(g.joined.Load()) + len(g.refusals)
 }
 
 func (g *gathering) refusal(rank int) string {
