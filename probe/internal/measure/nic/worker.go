@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"fabricprobe/cuda"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/pending"
 	"fabricprobe/pcie"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/read/ethlink"
 	"fabricprobe/probe/internal/read/rdmadev"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/internal/remote/worker"
@@ -38,12 +40,14 @@ type workerState struct {
 
 	mutex sync.Mutex
 	lanes map[int]*lane
+	// beneath holds the physical interfaces of each port that was asked about.
+	beneath map[int][]string
 }
 
 func workerHandlers() wire.Handlers {
 	ShowAllGPUs()
 	_ = os.Setenv(scatterToCQE, cmp.Or(os.Getenv(scatterToCQE), "1")) // Adding it later would race with the provider's reads.
-	w := &workerState{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}}
+	w := &workerState{gpus: map[pcie.Address]*cuda.Device{}, lanes: map[int]*lane{}, beneath: map[int][]string{}}
 	handlers := wire.Handlers{}
 	wire.Ping.Answer(handlers, pong)
 	listDevices.Answer(handlers, func(context.Context, wire.Nothing) ([]string, error) {
@@ -98,7 +102,22 @@ func (w *workerState) state(_ context.Context, request wire.PortRequest) (pairru
 	}
 	defer readingCounters(request.Device)()
 	counters := rdmadev.ReadCounters(machine, request.Device, request.Port)
+	if port.Ethernet && counters != nil {
+		ethlink.AddCounters(counters, w.netdevsBeneath(request))
+	}
 	return pairrun.PortState{State: port.State, Counters: counters, Events: takeEvents(device)}, nil
+}
+
+// netdevsBeneath looks once, since that reads a whole GID table. Software has no pauses to count.
+func (w *workerState) netdevsBeneath(request wire.PortRequest) []string {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if _, known := w.beneath[request.Port]; !known && rdmadev.Locate(machine, request.Device).Parent == "" {
+		port, _ := rdmadev.ReadPort(machine, request.Device, request.Port) // A device need have no entry.
+		network := rdmadev.ReadNetwork(machine, []rdma.Device{{Name: request.Device, Ports: []rdma.Port{port}}})
+		w.beneath[request.Port] = lists.Map(network.Beneath(port.Netdev), func(netdev *rdma.Netdev) string { return netdev.Name })
+	}
+	return w.beneath[request.Port]
 }
 
 func (w *workerState) openDevice(name string) (_ *verbs.Device, err error) {

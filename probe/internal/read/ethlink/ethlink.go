@@ -39,12 +39,7 @@ func readLink(name string, mlx5 bool, trust rdma.Trust) rdma.Link {
 		defer tool.Close()
 		pause, _ := tool.GetPause(name)
 		link.QoS.GlobalPause = pause.RxPause != 0 && pause.TxPause != 0
-		all, _ := tool.Stats(name)
-		for counter, value := range all {
-			if isKept().MatchString(counter) {
-				link.Counters[counter] = value
-			}
-		}
+		addCounters(link.Counters, tool, name)
 	}
 	// No Go library has FEC's counts or a transceiver's pages, which only ethtool's netlink gives.
 	family, err := netlink.GenlFamilyGet(unix.ETHTOOL_GENL_NAME)
@@ -59,6 +54,28 @@ func readLink(name string, mlx5 bool, trust rdma.Trust) rdma.Link {
 		link.OpticsUnread = "reading a transceiver needs root"
 	}
 	return link
+}
+
+// AddCounters adds the interfaces' counters of pauses and discards, which no RDMA device has among its own.
+func AddCounters(to rdma.Counters, netdevs []string) {
+	if len(netdevs) == 0 {
+		return
+	}
+	if tool, err := ethtool.NewEthtool(); err == nil {
+		defer tool.Close()
+		for _, name := range netdevs {
+			addCounters(to, tool, name)
+		}
+	}
+}
+
+func addCounters(to rdma.Counters, tool *ethtool.Ethtool, netdev string) {
+	all, _ := tool.Stats(netdev)
+	for counter, value := range all {
+		if isKept().MatchString(counter) {
+			to[counter] += value
+		}
+	}
 }
 
 // isKept finds the counters of mlx5's counters.rst that tell of pauses and losses, and the packets to hold those against.
