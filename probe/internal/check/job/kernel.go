@@ -139,6 +139,11 @@ func (s scene) victimOf(e kernlog.Event) (victim kernlog.Process, who joblog.Who
 	return victim, joblog.Nobody, false
 }
 
+// sureOfPID allows for a number that was used again.
+func (s scene) sureOfPID(victim kernlog.Process) probe.Confidence {
+	return sureIf(s.timingOf(victim.At) != atOtherTime)
+}
+
 func (s scene) join(rule check.Rule, confidence probe.Confidence, who joblog.Who, format string, args ...any) *draft {
 	who.Host = cmp.Or(who.Host, s.host)
 	s.joined = append(s.joined, joinedRule{s.node, rule.Name})
@@ -158,7 +163,7 @@ func (s scene) ownWords(who joblog.Who) []*joblog.Event {
 func (s scene) oomKills() {
 	for _, e := range s.node.KernelLog.Of(kernlog.CgroupOOMKill, kernlog.OOMKill) {
 		victim, who, found := s.victimOf(e)
-		confidence := probe.Shown
+		confidence := s.sureOfPID(victim)
 		if !found {
 			// In a container, a rank has another number than the kernel's log gives it.
 			killed := lists.Filter(s.firstHand(joblog.Signalled), func(k *joblog.Event) bool {
@@ -204,8 +209,8 @@ func (s scene) faultsOfGPUs() {
 func (s scene) hitBy(incident kernlog.Incident) (who joblog.Who, confidence probe.Confidence, found bool) {
 	cause := incident.Cause
 	for _, e := range append([]kernlog.Event{cause}, incident.Echoes...) {
-		if _, who, found := s.victimOf(e); found && e.Device == cause.Device {
-			return who, probe.Shown, true
+		if victim, who, found := s.victimOf(e); found && e.Device == cause.Device {
+			return who, s.sureOfPID(victim), true
 		}
 	}
 	complaints := lists.Filter(s.firstHand(joblog.CUDAFailed), func(e *joblog.Event) bool { return s.mayHost(e.Who) })
@@ -258,8 +263,8 @@ func (s scene) faultsOfPrograms() {
 		if cause.Meaning().Class != kernlog.Application {
 			continue
 		}
-		_, who, found := s.victimOf(cause)
-		confidence := probe.Shown
+		victim, who, found := s.victimOf(cause)
+		confidence := s.sureOfPID(victim)
 		if user, uses := lists.Find(s.Processes, func(p *joblog.Process) bool {
 			return !found && p.GPU == string(cause.Device) && s.mayHost(p.Who) && slices.ContainsFunc(s.ownWords(p.Who), isCUDAError)
 		}); uses && s.fits(cause) {

@@ -54,6 +54,7 @@ func TestAnOOMKillIsTheCauseOfTheRankThatItEnded(t *testing.T) {
 		return journal("10:20:29", "Memory cgroup out of memory: Killed process "+pid+" (python) total-vm:9kB, anon-rss:8388608kB")
 	}
 	want(t, hung+kill("1005"), "fail host.oom-kill rank 5,pid 1005", "shown n3", "8 GiB", "--mem")
+	want(t, hung+strings.Replace(kill("1005"), "10:20:29", "03:50:00", 1), "fail host.oom-kill rank 5,pid 1005", "likely n3")
 	want(t, hung+kill("88")+joblogs.Raise(5, "RuntimeError: DataLoader worker (pid 88) is killed by signal: Killed."), "fail host.oom-kill rank 5,pid 88", "shown n3")
 	want(t, eight.Start()+"srun: error: n3: task 5: Killed\n"+kill("912345"), "fail host.oom-kill rank 5,pid 912345", "likely n3")
 }
