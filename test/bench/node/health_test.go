@@ -49,8 +49,8 @@ func peak(t *testing.T, args ...string) float64 {
 }
 
 func TestAMillionXidsTakeNoMoreMemoryThanAThousand(t *testing.T) {
-	// Go collects no garbage until its heap has 4 MiB, which a thousand lines do not reach.
-	const slack = 6
+	// A thousand lines do not fill the buffer that a log is read through.
+	const slack = 2
 	xid := func(i int) string {
 		return fmt.Sprintf("[%5d.%06d] NVRM: Xid (PCI:0000:3b:00): 95, pid=%d, name=python, Uncontained: FBHUB. RST: Yes, D-RST: No\n", 100+i/1000, i%1000, 7+i%29)
 	}

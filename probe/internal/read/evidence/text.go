@@ -23,24 +23,29 @@ var longDocuments = []string{"NVIDIA bug report", "LnkCap:", "NVSMI LOG", `"nccl
 // excerpt is the part of a text that is kept, with the lines at their numbers.
 type excerpt struct {
 	text []byte
+	// gap counts the lines that were left out since the last that was kept.
+	gap int
 	// limit is 0 until the start has been seen.
 	limit int
 	cut   bool
 }
 
 func (e *excerpt) keep(line []byte, isRecord bool) {
-	if e.limit == 0 && len(e.text) >= alwaysKept {
+	if e.limit == 0 && len(e.text)+e.gap >= alwaysKept {
 		e.limit = alwaysKept
 		if slices.ContainsFunc(longDocuments, func(mark string) bool { return bytes.Contains(e.text, []byte(mark)) }) {
 			e.limit = mostKept
 		}
 	}
 	switch {
-	case e.limit > 0 && len(e.text) >= e.limit:
+	case e.limit > 0 && len(e.text)+e.gap >= e.limit:
 		e.cut = e.limit == mostKept
 	case isRecord:
-		e.text = append(e.text, '\n')
+		e.gap++
 	default:
+		for ; e.gap > 0; e.gap-- {
+			e.text = append(e.text, '\n')
+		}
 		e.text = append(append(e.text, line...), '\n')
 	}
 }

@@ -35,6 +35,8 @@ type host struct {
 	log    kernlog.Log
 	events []*kernlog.Event
 	index  map[identity]*kernlog.Event
+	// seen holds the events of the latest Xid messages, for as long as none of them can have ended.
+	seen map[string]*kernlog.Event
 
 	drivers map[pcie.Address]string
 	uuids   map[string]pcie.Address
@@ -101,7 +103,7 @@ func (h *host) makeRoom(line kernlog.Event) bool {
 	i := slices.IndexFunc(h.events, isMinor)
 	if i >= 0 {
 		delete(h.index, identify(h.events[i]))
-		h.events = slices.Delete(h.events, i, i+1)
+		h.events, h.seen = slices.Delete(h.events, i, i+1), nil
 	}
 	return i >= 0
 }
@@ -127,6 +129,7 @@ func hit(event *kernlog.Event, process kernlog.Process) {
 
 // end makes history of the events that match. Each joins what is history already of its kind.
 func (h *host) end(ending kernlog.Ending, matches func(*kernlog.Event) bool) {
+	h.seen = nil
 	h.events = slices.DeleteFunc(h.events, func(e *kernlog.Event) bool {
 		if e.Ended != "" || !matches(e) {
 			return false
@@ -164,7 +167,7 @@ func (h *host) endSection() {
 			h.log.Dropped++
 		}
 	}
-	h.events, h.index, h.at, h.lastAER = nil, nil, kernlog.Moment{}, nil
+	h.events, h.index, h.seen, h.at, h.lastAER = nil, nil, nil, kernlog.Moment{}, nil
 }
 
 func (h *host) finish() kernlog.Log {

@@ -210,3 +210,13 @@ func TestAPortThatNeverHadACableIsToldFromOneThatLostIt(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatedLineMakesNoGarbage(t *testing.T) {
+	for _, stamp := range []string{"[ 9.000000] ", "[Sun Feb  2 16:24:18 2025] "} {
+		var p Parser
+		line := []byte(stamp + xid62)
+		if garbage := testing.AllocsPerRun(99, func() { p.Line(line, 1) }); garbage > 0 || p.Log().Events[0].Count != 100 {
+			t.Errorf("%q: %v allocations, and %+v", stamp, garbage, p.Log())
+		}
+	}
+}

@@ -82,7 +82,13 @@ func (h *host) xid(text string) {
 	}
 	h.namedGPU = line.Device
 	remember(&h.drivers, line.Device, "nvidia")
-	hit(h.record(line), process)
+	event := h.record(line)
+	if hit(event, process); event != nil && line.Action == 0 && len(text) < maxDetail {
+		if h.seen == nil || len(h.seen) == maxNamed {
+			h.seen = map[string]*kernlog.Event{}
+		}
+		h.seen["NVRM: Xid ("+text] = event
+	}
 }
 
 func (h *host) nvswitch(text string) {

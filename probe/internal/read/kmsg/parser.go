@@ -10,6 +10,8 @@ import (
 
 	"cmp"
 
+	"bytes"
+
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/kernlog"
 )
@@ -48,6 +50,9 @@ const (
 
 // Line takes a line and its number.
 func (p *Parser) Line(line []byte, number int) (kind Kind) {
+	if p.repeats(line, number) {
+		return Message
+	}
 	for len(line) > 0 {
 		end := nextStamp(line)
 		if end < 0 {
@@ -56,6 +61,23 @@ func (p *Parser) Line(line []byte, number int) (kind Kind) {
 		kind, line = max(kind, p.take(string(line[:end]), number)), line[end:]
 	}
 	return kind
+}
+
+// repeats counts a line of dmesg's whose Xid has been seen word for word. A flood of those then makes no garbage.
+func (p *Parser) repeats(line []byte, number int) bool {
+	stamp, message, found := bytes.Cut(line, []byte("] "))
+	h := p.current
+	if !found || h == nil || h.name != p.named || !bytes.HasPrefix(stamp, []byte("[")) {
+		return false
+	}
+	event := h.seen[string(bytes.TrimSpace(message))]
+	if event == nil || len(stamp) > len("[Mon Jan 02 15:04:05 2006") {
+		return false
+	}
+	h.at = parseBracket(string(stamp[1:]))
+	h.at.Source, h.at.Line = p.Source, number
+	event.Count, event.Last = event.Count+1, h.at
+	return true
 }
 
 // TakenOn names the host of the lines that follow, as a shell's prompt does.
