@@ -268,7 +268,7 @@ func (r *reporter) inspect(n *fleetrun.Node, read *facts.Node, slots map[string]
 	n.Profile, n.Pod = profile.New(read, fabric), read.Host.Pod
 	n.SetPorts(describe.FleetPorts(fabric, slots))
 	known := check.Facts{Node: read, Fabric: fabric, Profile: n.Profile, ExpectGPUs: o.ExpectGPUs, ExpectPorts: o.ExpectPorts}
-	check.Run(&known, suite.Node, diffcheck.Expected).AddTo(&n.Probe)
+	check.Selection{Without: suite.OfEarlierJobs}.Run(&known, suite.Node, diffcheck.Expected).AddTo(&n.Probe)
 	n.Probe.Notes = describe.Notes(read, fabric)
 	if len(o.Fabric) > 0 && !fabric.Named {
 		n.Probe.Notes = append(n.Probe.Notes, "None of the fabric ports named is there, so the default choice was tested.")

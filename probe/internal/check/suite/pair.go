@@ -43,7 +43,7 @@ func PairNodes(run *pairrun.Run, result *check.Result) {
 			forecasts = append(forecasts, rdmacheck.Memlock)
 		}
 		node := &check.Facts{Node: e.Node, Fabric: run.JudgedFabric(at)}
-		result.Append(check.Selection{Without: forecasts}.Run(node, Node).OnHost(e.Host))
+		result.Append(check.Selection{Without: append(forecasts, OfEarlierJobs...)}.Run(node, Node).OnHost(e.Host))
 	}
 }
 

@@ -29,3 +29,6 @@ func GPUTests(facts *check.Facts) (*check.Result, probe.GPUTests) {
 	byGPU := check.Run(facts, pciecheck.UnderLoad).Append(tests, check.Run(facts, pciecheck.Replays)).Merge(nil)
 	return result.Append(check.Run(facts, gpucheck.Untested), byGPU, check.Run(facts, gpucheck.Refusals)), view.Graded
 }
+
+// OfEarlierJobs are the rules of Node that say nothing of a node's fitness, and so have no place in a test of the fabric.
+var OfEarlierJobs = check.Rules{hostcheck.OOMKill}
