@@ -1,10 +1,7 @@
 package launcher
 
 import (
-	"strings"
 	"testing"
-
-	"github.com/google/go-cmp/cmp"
 )
 
 const (
@@ -14,7 +11,7 @@ const (
 )
 
 func TestAPodFindsItsPlace(t *testing.T) {
-	for variables, want := range map[string]Place{
+	wantPlaces(t, map[string]Place{
 		indexed: {Launcher: "indexed-job", Rank: 1, Size: 4},
 		indexed + "MASTER_ADDR=f-0.f JOB_UID=u NODE_NAME=g7":                      {Launcher: "indexed-job", Rank: 1, Size: 4, Head: "f-0.f", Job: "u", Node: "g7"},
 		indexed + "MASTER_ADDR=fd00::1":                                           {Launcher: "indexed-job", Rank: 1, Size: 4, Head: "fd00::1"},
@@ -31,16 +28,11 @@ func TestAPodFindsItsPlace(t *testing.T) {
 		pyTorchJob + "RANK=17 TORCHELASTIC_RUN_ID=x":              {Launcher: "torchrun", Rank: 17, Size: 24, Head: "t-master-0", Job: "x"},
 		indexed + "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=3": {Launcher: "openmpi", Size: 3},
 		"JOB_COMPLETION_INDEX=1 RANK=1 WORLD_SIZE=2":              {Launcher: "torchrun", Rank: 1, Size: 2},
-	} {
-		got, err := find(variables)
-		if diff := cmp.Diff(want, got); err != nil || diff != "" {
-			t.Errorf("%s: %v (-want +got):\n%s", variables, err, diff)
-		}
-	}
+	})
 }
 
 func TestWhatAPodsSpecLacksIsNamed(t *testing.T) {
-	for variables, want := range map[string]string{
+	wantErrors(t, map[string]string{
 		"JOB_COMPLETION_INDEX=0":                                  "set JOB_COMPLETIONS",
 		"JOB_COMPLETION_INDEX=4 JOB_COMPLETIONS=4":                "$JOB_COMPLETION_INDEX",
 		"JOB_COMPLETION_INDEX=0 JOBSET_JOB_INDEX=0 JOBSET_JOBS=2": "set JOB_COMPLETIONS",
@@ -49,9 +41,5 @@ func TestWhatAPodsSpecLacksIsNamed(t *testing.T) {
 		"PET_NODE_RANK=0 PET_NNODES=2:4":                          "$PET_NNODES",
 		"TF_CONFIG={":                                             "$TF_CONFIG",
 		tfCluster + `"task":{"type":"ps","index":0}}`:             "must list this pod",
-	} {
-		if _, err := find(variables); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want an error about %s", variables, err, want)
-		}
-	}
+	})
 }

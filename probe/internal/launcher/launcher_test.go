@@ -25,7 +25,7 @@ const step = "SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS
 
 func TestFind(t *testing.T) {
 	slurm := Place{Launcher: "slurm", Rank: 1, Size: 2, Job: "7.1", Node: "g09", Head: "g08", Nodes: []string{"g08", "g09"}, Outside: []string{"g10"}}
-	for variables, want := range map[string]Place{
+	wantPlaces(t, map[string]Place{
 		step:                           slurm,
 		step + "PMI_RANK=1 PMI_SIZE=2": slurm,
 		step + "RANK=0 WORLD_SIZE=16":  slurm,
@@ -34,7 +34,12 @@ func TestFind(t *testing.T) {
 		step + "RANK=3 WORLD_SIZE=4 MASTER_ADDR=g08 TORCHELASTIC_RUN_ID=x":           {Launcher: "torchrun", Rank: 3, Size: 4, Job: "x", Head: "g08"},
 		"RANK=3 WORLD_SIZE=4 MASTER_ADDR=master-0":                                   {Launcher: "torchrun", Rank: 3, Size: 4, Head: "master-0"},
 		"OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_SIZE=3": {Launcher: "openmpi", Rank: 1, Size: 3, Head: "localhost"},
-	} {
+	})
+}
+
+func wantPlaces(t *testing.T, places map[string]Place) {
+	t.Helper()
+	for variables, want := range places {
 		got, err := find(variables)
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%s: %v (-want +got):\n%s", variables, err, diff)
@@ -43,12 +48,17 @@ func TestFind(t *testing.T) {
 }
 
 func TestBadVariablesAreNamed(t *testing.T) {
-	for variables, want := range map[string]string{
+	wantErrors(t, map[string]string{
 		"OMPI_COMM_WORLD_RANK=0":           "$OMPI_COMM_WORLD_SIZE",
 		"RANK=-1 WORLD_SIZE=2":             "$RANK",
 		"RANK=0 WORLD_SIZE=99999999":       "$WORLD_SIZE",
 		step + "SLURM_STEP_NODELIST=g[08-": "$SLURM_STEP_NODELIST",
-	} {
+	})
+}
+
+func wantErrors(t *testing.T, errors map[string]string) {
+	t.Helper()
+	for variables, want := range errors {
 		if _, err := find(variables); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error about %s", variables, err, want)
 		}
