@@ -86,7 +86,7 @@ spec:
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL], add: ["SYS_ADMIN","SYSLOG"]}
+            capabilities: {drop: [ALL], add: ["SYS_ADMIN","SYSLOG","NET_ADMIN"]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}

@@ -18,6 +18,9 @@ import (
 	"fabricprobe/test/lab"
 )
 
+// These values keep a release to one node.
+const onN1, onN2 = `nodeSelector.kubernetes\.io/hostname=n1,`, `nodeSelector.kubernetes\.io/hostname=n2,`
+
 // cluster is two nodes of Kubernetes, and the checkout whose chart goes on them.
 type cluster struct {
 	*lab.Cluster
@@ -36,14 +39,10 @@ func useInKubernetes(t *testing.T, source checkout, dist string) {
 	})
 
 	// A pod takes long to start under emulation, so all that may run side by side is made at once.
-	const onN1, onN2 = `nodeSelector.kubernetes\.io/hostname=n1,`, `nodeSelector.kubernetes\.io/hostname=n2,`
 	c.create(t,
-		c.chart(t, "usual", "monitor.interval=10s"),
-		c.chart(t, "apart", onN1+"monitor.interval=10s,monitor.hostNetwork=false,monitor.port=18528,"+
-			"monitor.condition=ApartProblem,monitor.cordon=true,site=expect.ports = 2"),
-		c.chart(t, "bare", onN2+"monitor.enabled=false,preflight.enabled=true,preflight.args={node,--json},job.hostNetwork=false,"+
+		c.chart(t, "bare", onN1+"monitor.enabled=false,preflight.enabled=true,preflight.args={node,--json},job.hostNetwork=false,"+
 			"job.rdmaResource=,job.securityContext.runAsUser=65534,job.securityContext.capabilities.add=null"),
-		c.chart(t, "ready", onN2+"monitor.enabled=false,preflight.enabled=true,preflight.args={pair,--self,--quick}"),
+		c.chart(t, "ready", onN2+"monitor.enabled=false,preflight.enabled=true,preflight.args={pair,--self,--quick,-s,4096,-u,17}"),
 		c.deadJob(t))
 	t.Run("an unprivileged pod", c.unprivileged)
 	t.Run("a pod that is fit starts its job", func(t *testing.T) {
@@ -127,7 +126,7 @@ func (c cluster) unprivileged(t *testing.T) {
 		t.Errorf("want one line of the cause, got %+v", end)
 	}
 	for _, f := range report.Findings {
-		if f.Host != "n2" || f.Pod != "default/"+p.Metadata.Name {
+		if f.Host != "n1" || f.Pod != "default/"+p.Metadata.Name {
 			t.Errorf("%s names the node %q and the pod %q", f.Rule, f.Host, f.Pod)
 		}
 	}
@@ -222,17 +221,22 @@ func (c cluster) awaitCondition(t *testing.T, name, kind, status string) (found 
 	return found, n
 }
 
+// portDownAndUp starts the monitors last, since each run of one takes the other tests' CPU.
 func (c cluster) portDownAndUp(t *testing.T) {
+	c.lab.Node(2).MustRun(t, "echo 'Memory cgroup out of memory: Killed process 77 (python) total-vm:9kB' >/dev/kmsg")
+	c.create(t, c.chart(t, "usual", onN2+"monitor.interval=2s"),
+		c.chart(t, "apart", onN1+"monitor.interval=2s,monitor.hostNetwork=false,monitor.condition=ApartProblem,monitor.cordon=true,site=expect.ports = 2"))
 	c.awaitCondition(t, "n1", "ApartProblem", "False")
 	c.awaitCondition(t, "n2", "FabricProblem", "False")
 	// Without the host's network, only the host's /sys has the counters.
 	apart := lab.Await(t, c.Cluster, podsOf+"apart", func(all pods) bool { return all.Items[0].Status.PodIP != "" }).Items[0]
-	wantPhrases(t, c.lab.Node(1).MustRun(t, "curl -sS "+apart.Status.PodIP+":18528/metrics"), `fabricprobe_port_events{command="node",host="n1"`)
+	wantPhrases(t, c.lab.Node(1).MustRun(t, "curl -sS "+apart.Status.PodIP+":18527/metrics"), `fabricprobe_port_events{command="node",host="n1"`)
 
 	c.lab.RunAll(t, "ip link set "+lab.Netdev(1)+" down")
 	bad, _ := c.awaitCondition(t, "n2", "FabricProblem", "True")
 	wantPhrases(t, bad, "RdmaPortDown", "fail rdma.port-down rxe1:1")
-	wantPhrases(t, c.lab.Node(2).MustRun(t, "curl -sS localhost:18527/metrics"), `host="n2",rule="rdma.port-down"`)
+	// The kill shows that the pod reads the kernel log, although it is not privileged.
+	wantPhrases(t, c.lab.Node(2).MustRun(t, "curl -sS localhost:18527/metrics"), `host="n2",rule="rdma.port-down"`, `rule="host.oom-kill"`)
 	lab.Await(t, c.Cluster, "/api/v1/nodes/n1", func(n node) bool { return n.Spec.Unschedulable })
 
 	c.lab.RunAll(t, "ip link set "+lab.Netdev(1)+" up")

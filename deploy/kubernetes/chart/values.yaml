@@ -26,9 +26,9 @@ monitor:
   cordon: false
   # For a runtime that withholds the GPUs or the host's files otherwise. Without it, the pod has only the capabilities.
   privileged: false
-  # SYS_ADMIN reads PCI config space, for ACS and the links. SYSLOG reads the kernel log, for Xids.
-  capabilities: [SYS_ADMIN, SYSLOG]
-  # Without it, the pod mounts the host's /sys and /proc, and does without ARP settings and routing rules.
+  # They read PCI config space, the kernel log and Ethernet transceivers. InfiniBand nodes can do without the last.
+  capabilities: [SYS_ADMIN, SYSLOG, NET_ADMIN]
+  # Without it, the pod mounts the host's /sys and /proc, and does without ARP settings, routing rules, QoS and transceivers.
   hostNetwork: true
   args: []
   resources:

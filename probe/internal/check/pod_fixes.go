@@ -84,6 +84,7 @@ var (
 	underSrun      = pattern.New(`^srun -N (\d+) .*fabricprobe fleet$`)
 	podReasons     = strings.NewReplacer(
 		"without root; run with sudo, outside any container", "in a pod, unless it runs as root with the capability SYS_ADMIN",
+		"a transceiver needs root", "a transceiver needs root with the capability NET_ADMIN",
 		"start srun --cpu-bind=none from salloc or sbatch --exclusive, or use mpirun --bind-to none",
 		"let the pod use all of the node's CPUs",
 	)

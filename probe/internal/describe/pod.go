@@ -22,15 +22,15 @@ func podNotes(node *facts.Node, fabric facts.Fabric) (notes []string) {
 	}
 	switch {
 	case pod.OwnNetwork && pod.HostFiles:
-		hidden = append(hidden, "the node's ARP settings and routing rules, and perhaps its GIDs (hostNetwork)")
+		hidden = append(hidden, "the node's ARP settings, routing rules, QoS and transceivers, and perhaps its GIDs (hostNetwork)")
 	case pod.OwnNetwork:
 		hidden = append(hidden, "the node's interfaces and routes, and perhaps their GIDs (hostNetwork)")
 	}
 	if pod.OwnProcesses {
 		hidden = append(hidden, "other pods' processes (hostPID)")
 	}
-	if pod.NoKernelLog {
-		hidden = append(hidden, "the kernel log (privileged)")
+	if node.KernelLog.Unread != "" {
+		hidden = append(hidden, "the kernel log (the capability SYSLOG)")
 	}
 	if len(hidden) > 0 {
 		notes = append(notes, "Hidden from the pod, each with what would show it: "+strings.Join(hidden, "; ")+".")

@@ -10,8 +10,6 @@ type Pod struct {
 	OwnProcesses bool `json:"own_processes,omitempty"`
 	// HostFiles is set if the host's /sys was read, from another mount point.
 	HostFiles bool `json:"host_files,omitempty"`
-	// NoKernelLog is set if the pod may not open /dev/kmsg.
-	NoKernelLog bool `json:"no_kernel_log,omitempty"`
 	// UnderSlurm is set where the pod is itself a node of a Slurm cluster, which then has the say over jobs.
 	UnderSlurm bool `json:"under_slurm,omitempty"`
 }

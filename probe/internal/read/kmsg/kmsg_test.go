@@ -169,6 +169,16 @@ func TestMemoryDoesNotGrowWithTheLog(t *testing.T) {
 	}
 }
 
+func TestReadingWhatTheSyslogCallGives(t *testing.T) {
+	now := time.Date(2026, 1, 2, 3, 0, 0, 0, time.UTC)
+	for prefix, when := range map[string]time.Time{"<4>[   60.000000] ": now.Add(-time.Minute), "<4>[   60.000000][  T41] ": now.Add(-time.Minute), "<4>": {}} {
+		log := parseSyslog(prefix+"usb 1-1: <none>\n"+prefix+xid62+"\n", now, 2*time.Minute)
+		if brief(log) != "xid 62 0000:3b:00.0 x1 41:python" || !log.Read || !log.Events[0].Last.Clock.Equal(when) {
+			t.Errorf("%q gives %+v", prefix, log)
+		}
+	}
+}
+
 func TestReadingADevice(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kmsg")
 	if err := os.WriteFile(path, []byte("4,1,2000000,-;"+xid62+"\n SUBSYSTEM=pci\n NVRM: Xid (PCI:0000:3b:00): 79, no record\n"), 0o600); err != nil {

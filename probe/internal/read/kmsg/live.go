@@ -20,8 +20,8 @@ func ReadDevice(ctx context.Context, path string) kernlog.Log {
 	// os.File would poll, and so wait at the end instead of returning EAGAIN.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	switch {
-	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES):
-		return kernlog.Log{Unread: "the kernel log needs root, and in a container a privileged one"}
+	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOENT):
+		return kernlog.Log{Unread: "the kernel log needs root, and in a container the capability SYSLOG"}
 	case err != nil:
 		return kernlog.Log{Unread: "the kernel log cannot be read: " + path + ": " + err.Error()}
 	}

@@ -38,11 +38,7 @@ func Pod() *facts.Pod {
 	}
 	files, _ := Files().(layers)
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
-	log, err := os.Open("/dev/kmsg")
-	if err == nil {
-		_ = log.Close()
-	}
-	pod.HostFiles, pod.OwnProcesses, pod.NoKernelLog = files.sys, namespace != firstPIDNamespace, err != nil
+	pod.HostFiles, pod.OwnProcesses = files.sys, namespace != firstPIDNamespace
 	return pod
 }
 

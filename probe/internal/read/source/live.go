@@ -108,7 +108,7 @@ func finishLive(ctx context.Context, node *facts.Node, jobPID int, guards ...*gu
 	// A capture may hold libibverbs and leave its providers out, but here none were seen because there are none.
 	node.Host.Providers.Known = node.Host.Providers.Known || node.Host.Versions[facts.VersionLibibverbs] != ""
 	noteAbandoned(ctx, node, guards...)
-	node.KernelLog = kmsg.ReadDevice(ctx, kmsg.Device)
+	node.KernelLog = kmsg.ReadRunning(ctx)
 	if jobPID == 0 && local.OtherNetwork() {
 		return
 	}
