@@ -68,7 +68,8 @@ type namedFile struct{ role, path string }
 const argumentsAreFiles = "arguments-are-files"
 
 func namedFiles(cmd *cobra.Command, args []string) (files []namedFile) {
-	for _, name := range []string{"output", "save", "since", "from", "like", "baseline", "topology", "config", "token-file", "termination-log"} {
+	flags := []string{"output", "save", "since", "from", "like", "baseline", "topology", "config", "token-file", "termination-log"}
+	for _, name := range flags {
 		flag := cmd.Flags().Lookup(name)
 		if flag == nil || !flag.Changed {
 			continue
