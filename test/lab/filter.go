@@ -25,7 +25,10 @@ const (
 func (f Frame) etherType() uint16 { return binary.BigEndian.Uint16(f.Data[12:]) }
 
 // RoCE picks RoCE v2 packets, over IPv4 or IPv6.
-func RoCE(f Frame) bool {
+func RoCE(f Frame) bool { return f.SourcePort() != 0 }
+
+// SourcePort returns the UDP source port of a RoCE v2 packet, and 0 for any other frame.
+func (f Frame) SourcePort() int {
 	ip := f.Data[ethernetHeader:]
 	var udp int
 	switch {
@@ -34,9 +37,22 @@ func RoCE(f Frame) bool {
 	case f.etherType() == etherTypeIPv6 && len(ip) >= 40 && ip[6] == protocolUDP:
 		udp = 40
 	default:
-		return false
+		return 0
 	}
-	return len(ip) >= udp+4 && binary.BigEndian.Uint16(ip[udp+2:]) == portRoCE
+	if len(ip) < udp+4 || binary.BigEndian.Uint16(ip[udp+2:]) != portRoCE {
+		return 0
+	}
+	return int(binary.BigEndian.Uint16(ip[udp:]))
+}
+
+// Route returns which of so many equal routes a switch hashes a UDP source port onto.
+func Route(sourcePort, routes int) int {
+	return rand.New(rand.NewPCG(uint64(sourcePort), 1)).IntN(routes)
+}
+
+// OneRouteIn picks the RoCE v2 flows on route 0 of so many, as a bad member of an ECMP group does.
+func OneRouteIn(routes int) Filter {
+	return func(f Frame) bool { return RoCE(f) && Route(f.SourcePort(), routes) == 0 }
 }
 
 // IPv6 picks IPv6 packets, neighbour discovery included.

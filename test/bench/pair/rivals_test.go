@@ -3,6 +3,7 @@
 package pair_test
 
 import (
+	"bytes"
 	"embed"
 	"fmt"
 	"os/exec"
@@ -34,10 +35,10 @@ func startNodes(t *testing.T, mode simdev.Mode) nodes {
 	return startRails(t, mode, 1)
 }
 
-func startRails(t *testing.T, mode simdev.Mode, rails int) nodes {
+func startRails(t *testing.T, mode simdev.Mode, rails int, faults ...simdev.Fault) nodes {
 	t.Helper()
 	n := nodes{Pair: perftest.Pair{Fabric: simdev.NewFabric(t), Client: simdev.Config{Node: "a", Mode: mode},
-		Server: simdev.Config{Node: "b", Mode: mode}}}
+		Server: simdev.Config{Node: "b", Mode: mode, Faults: faults}}}
 	for rail := range rails {
 		name := fmt.Sprintf("sim%d", rail)
 		n.Client.Devices = append(n.Client.Devices, simdev.RoCEDevice(name, fmt.Sprintf("10.0.%d.1", rail)))
@@ -77,6 +78,17 @@ func (n nodes) fabricprobe(t *testing.T, flags string) (probe.Link, time.Duratio
 	return onlyLink(t, string(output)), elapsed
 }
 
+// report runs a pair test, whatever its verdict.
+func (n nodes) report(t *testing.T, flags string) *probe.Report {
+	t.Helper()
+	output, _ := n.pairCommand(t, flags).Output()
+	report, err := probe.ReadReport(bytes.NewReader(output))
+	if err != nil {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+	return report
+}
+
 func onlyLink(t *testing.T, output string) probe.Link {
 	t.Helper()
 	report, err := probe.ReadReport(strings.NewReader(output))
@@ -90,17 +102,17 @@ func onlyLink(t *testing.T, output string) probe.Link {
 type shape struct{ depth, postList, cqMod int }
 
 // bare returns the bare loop's Mpps. Like fabricprobe, it sends small messages inline.
-func (n nodes) bare(t *testing.T, size int, s shape, duration time.Duration) float64 {
+func (n nodes) bare(t *testing.T, op string, size int, s shape, duration time.Duration) float64 {
 	t.Helper()
 	program, err := simdev.Compile(bareSources, "testdata/bare", "-libverbs")
 	if err != nil {
 		t.Fatal(err)
 	}
 	inline := 0
-	if size <= n.Client.Devices[0].MaxInline {
+	if size <= n.Client.Devices[0].MaxInline && op != "read" {
 		inline = 1
 	}
-	args := fmt.Sprintln(size, inline, s.depth, s.postList, s.cqMod, duration.Seconds())
+	args := fmt.Sprintln(size, inline, s.depth, s.postList, s.cqMod, duration.Seconds(), op)
 	output, err := n.Fabric.Command(n.Client, program, strings.Fields(args)...).CombinedOutput()
 	mpps, parseErr := strconv.ParseFloat(strings.TrimSpace(string(output)), 64)
 	if err != nil || parseErr != nil {

@@ -21,6 +21,10 @@ func atLeast(ours, theirs, ratio float64, rival string) target {
 	return target{fmt.Sprintf("%.2fx %s", ours/theirs, rival), fmt.Sprintf(">= %gx", ratio), ours >= ratio*theirs}
 }
 
+func noMoreThan(ours, theirs, ratio float64, rival string) target {
+	return target{fmt.Sprintf("%.3fx %s", ours/theirs, rival), fmt.Sprintf("<= %gx", ratio), ours <= ratio*theirs}
+}
+
 func within(ours, reference, percent float64, name string) target {
 	off := 100 * (ours/reference - 1)
 	return target{fmt.Sprintf("%+.2f%% of %s", off, name), fmt.Sprintf("within %g%%", percent), max(off, -off) <= percent}

@@ -56,36 +56,46 @@ func TestCardNodeIsQuickAndRaisesNoAlarm(t *testing.T) {
 	}
 }
 
+// The host's speed wanders, so each run is held against the plain loop's next to it, and the two take turns to go first.
 func TestCardCopiesAsFastAsAPlainLoop(t *testing.T) {
-	const target, rounds = 0.98, 3
+	const target, pairs = 0.98, 9
 	card := freeCard(t)
 	plain, err := simdev.Compile(plainSources, "testdata/plain", "-ldl")
 	if err != nil {
 		t.Fatal(err)
 	}
+	loop := harness.Command{Path: plain, Args: []string{card}}
 	var ours, theirs [2]float64
-	for range rounds {
-		got := timed(t, 5*time.Second, "gpu", "--gpu", card)
-		expectFaults(t, got)
-		copies := got.HostCopies[0]
-		ours = [2]float64{max(ours[0], copies.ToGPUGbps/8), max(ours[1], copies.FromGPUGbps/8)}
-
-		loop := harness.Command{Path: plain, Args: []string{card}}
-		if copies.CPUs != "" {
-			loop = harness.Command{Path: "taskset", Args: []string{"-c", copies.CPUs, plain, card}}
-		}
-		var to, from float64
-		result := loop.Run(t)
-		if _, err := fmt.Sscan(result.Stdout, &to, &from); err != nil {
-			t.Fatal(result)
-		}
-		theirs = [2]float64{max(theirs[0], to), max(theirs[1], from)}
+	runs := []func(){
+		func() {
+			got := timed(t, 5*time.Second, "gpu", "--gpu", card)
+			expectFaults(t, got)
+			copies := got.HostCopies[0]
+			if ours = [2]float64{copies.ToGPUGbps / 8, copies.FromGPUGbps / 8}; copies.CPUs != "" {
+				loop = harness.Command{Path: "taskset", Args: []string{"-c", copies.CPUs, plain, card}}
+			}
+		},
+		func() {
+			result := loop.Run(t)
+			if _, err := fmt.Sscan(result.Stdout, &theirs[0], &theirs[1]); err != nil {
+				t.Fatal(result)
+			}
+		},
 	}
-	t.Log("\n" + fabricprobe(t, nil, "gpu", "--gpu", card).Stdout)
-	for i, way := range []string{"to the GPU", "from the GPU"} {
-		ratio := ours[i] / theirs[i]
-		t.Logf("%s: fabricprobe %.2f GB/s, plain loop %.2f GB/s, ratio %.3f; the target is %.2f", way, ours[i], theirs[i], ratio, target)
-		if ratio < target || ratio > 1.1 {
+	var ratios [2][]float64
+	for pair := range pairs {
+		runs[pair%2]()
+		runs[1-pair%2]()
+		t.Logf("GB/s to and from the GPU: fabricprobe %.2f, plain loop %.2f", ours, theirs)
+		for way := range ratios {
+			ratios[way] = append(ratios[way], ours[way]/theirs[way])
+		}
+	}
+	for way, name := range []string{"to the GPU", "from the GPU"} {
+		slices.Sort(ratios[way])
+		median := ratios[way][pairs/2]
+		t.Logf("%s: the median ratio is %.3f, of %.3f to %.3f; the target is %.2f", name, median, ratios[way][0], ratios[way][pairs-1], target)
+		if median < target || median > 1.1 {
 			t.Error("the two disagree")
 		}
 	}

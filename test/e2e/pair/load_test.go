@@ -73,7 +73,7 @@ func TestABadRouteIsNamedWithItsPorts(t *testing.T) {
 			r := newRig(t, 1).paced()
 			r.b.Faults = []simdev.Fault{c.fault}
 			report := r.pair(append(strings.Fields(c.flags), "-u", "14")...)
-			wantText(t, wantFindings(t, report, c.finding+" pair.bad-route mlx5_0:1")[0], c.says, "UDP source ports: 49")
+			wantText(t, wantFindings(t, report, c.finding+" pair.bad-route mlx5_0:1")[0], c.says, "UDP source ports: ")
 			for _, flow := range report.Links[0].Routes.Bad {
 				if flow.FlowLabel%c.fault.OneIn != 0 || flow.SourcePort != 0xc000+flow.FlowLabel {
 					t.Errorf("got %+v", flow)

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"time"
 
+	"fabricprobe/internal/lists"
+	"fabricprobe/probe"
 	"fabricprobe/test/lab"
 )
 
@@ -107,6 +109,8 @@ var diagnoses = []struct {
 		f.wantFindings(report, "warn pair.intermittent rxe1:1")
 		f.wantText(report, "nothing got through for", "completer_retry_err +")
 	}},
+
+	{"one bad route in 32", fewWrites + " --test lat" + rail1, func(f *fabric) { f.badRoute(32) }},
 	{"a job whose QPs are not listed", fewWrites, func(f *fabric) {
 		f.Node(2).Start(f.t, "exec </dev/infiniband/uverbs1; echo open; exec sleep 600").WaitOutput(f.t, "open")
 		report := f.pair("")
@@ -141,4 +145,18 @@ func (f *fabric) losePeer(signal syscall.Signal, says ...string) {
 	f.wantFindings(report, "fail pair.peer-lost rxe1:1")
 	f.wantText(report, says...)
 	f.wantMeasured(report.Links[0])
+}
+
+func (f *fabric) badRoute(oneIn int) {
+	f.Drop(f.t, lab.All(lab.OnRail(1), lab.OneRouteIn(oneIn)))
+	report := f.pair("")
+	f.wantFindings(report, "fail pair.bad-route rxe1:1")
+	f.wantText(report, "flows fail", "UDP source port")
+	bad, _ := lists.Find(report.Links, func(link probe.Link) bool { return link.Routes != nil && link.Routes.Failed > 0 })
+	f.t.Logf("%d of %d flows failed", bad.Routes.Failed, bad.Routes.Flows)
+	for _, flow := range bad.Routes.Bad {
+		if lab.Route(flow.SourcePort, oneIn) != 0 {
+			f.t.Errorf("the switch passes %+v", flow)
+		}
+	}
 }

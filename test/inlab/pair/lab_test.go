@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"fabricprobe/test/harness"
 	"fabricprobe/test/lab"
@@ -25,9 +26,11 @@ func TestBetweenTwoGuests(t *testing.T) {
 			})
 		}
 		t.Run("beside a job", func(t *testing.T) { besideAJob(&fabric{Lab: l, t: t}) })
+		t.Run("latency under load", func(t *testing.T) { latencyUnderLoad(&fabric{Lab: l, t: t}) })
+		t.Run("a soak", func(t *testing.T) { outagesInASoak(&fabric{Lab: l, t: t}, 2*time.Second, 5*time.Second) })
 	})
 	for name, run := range map[string]func(*fabric){
-		"over ssh": overSSH, "over IPv6": overIPv6, "128 QPs both ways": manyQPs, "itself": itself,
+		"over ssh": overSSH, "over IPv6": overIPv6, "128 QPs both ways": manyQPs, "itself": itself, "reads and sends": readsAndSends,
 		"inside a cpuset and a memlock limit": confined, "pinning that does not take": unpinned,
 	} {
 		t.Run(name, func(t *testing.T) { run(&fabric{Lab: l, t: t}) })

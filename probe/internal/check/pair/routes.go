@@ -62,7 +62,9 @@ func badRoute(t *trial) *finding {
 	if t.Sides[local].BondedLinks() > 1 || t.Sides[remote].BondedLinks() > 1 {
 		f.Advise("A bond hashes flows too, so try its members one at a time. If each works, the fault is between the switches.")
 	}
-	example := t.Routes.Bad[0]
+	example := slices.MinFunc(t.Routes.Bad, func(a, b pairrun.BadFlow) int {
+		return cmp.Or(a.Sender-b.Sender, t.SourcePort(a)-t.SourcePort(b))
+	})
 	from, to, port := t.Sides[example.Sender], t.Sides[1-example.Sender], t.SourcePort(example)
 	if port == 0 {
 		return f.Advise("Both ports work, so look for errors on the links between the switches, and take the one that has them out of use.")

@@ -12,8 +12,8 @@ type Routes struct {
 	Flows, Timed int
 	MedianGbps   float64
 	Bad          []BadFlow
-	// GoodLabels are flow labels that worked both ways.
-	GoodLabels []int
+	// GoodLabels are each end's flow labels of the QPs that worked both ways.
+	GoodLabels [2][]int
 	// Unsure says why the sweep proves nothing.
 	Unsure string
 }
@@ -59,14 +59,21 @@ func (p *Path) OverUDP() bool {
 }
 
 // SourcePort returns a flow's UDP source port, or 0 if it has none. Linux gives drivers one way to make it
-// from the flow label (rdma_flow_label_to_udp_sport). Soft-RoCE hashes the QP number instead.
+// from the flow label (rdma_flow_label_to_udp_sport).
 func (p *Path) SourcePort(flow BadFlow) int {
-	const firstPort, portBits, goldenRatio = 0xc000, 14, 0x61c88647
-	switch {
-	case !p.OverUDP():
+	const firstPort = 0xc000
+	if !p.OverUDP() {
 		return 0
-	case p.Sides[flow.Sender].Software():
-		return firstPort | int(uint32(flow.QP)*goldenRatio>>(32-portBits))
 	}
 	return firstPort | (flow.FlowLabel^flow.FlowLabel>>portBits)&(1<<portBits-1)
+}
+
+// portBits is how many bits of a source port a flow label sets.
+const portBits = 14
+
+// FlowLabel returns that of a sweep's nth flow, counted from 1. An odd stride near the golden section spreads the
+// ports evenly over both their low and their high bits, whichever a switch hashes.
+func FlowLabel(n int) int {
+	const stride = 10125
+	return n * stride % (1 << portBits)
 }

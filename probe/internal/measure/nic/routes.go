@@ -73,8 +73,8 @@ const (
 	// A burst should last this long, so that its rate and not its round trip sets its time.
 	burstTime, longestBurst = 500 * time.Microsecond, 512
 	longBurstTime           = 3 * time.Millisecond
-	// raceTime bounds the first try of all flows, and then the further tries of the slow ones.
-	raceTime = 4 * time.Second
+	// On a slow link, raceTime bounds the first try of all flows, and confirmTime the further tries of the slow ones.
+	raceTime, confirmTime = 1500 * time.Millisecond, 8 * time.Second
 	// A flow is slow if it takes slowFactor times as long as a usual one in each of so many tries. Fewer do if it is far slower.
 	slowFactor, slowTries       = 1.5, 8
 	farSlowerFactor, quickTries = 8, 3
@@ -120,7 +120,7 @@ func (r *racer) race(qps []int) (wire.RaceReply, error) {
 	reply := wire.RaceReply{Timed: len(times), MedianGbps: r.gbps(times[ranked[len(ranked)/2]]), Slow: map[int]float64{}}
 	r.spent = 0
 	for _, qp := range slices.Backward(ranked) {
-		if float64(times[qp]) <= slowFactor*float64(times[usual]) || r.spent > 2*raceTime {
+		if float64(times[qp]) <= slowFactor*float64(times[usual]) || r.spent > confirmTime {
 			break
 		}
 		best, slow, err := r.confirm(qp, usual)

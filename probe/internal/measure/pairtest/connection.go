@@ -32,8 +32,8 @@ type connection struct {
 	sends [2]bool
 	// shares are the CPUs of the loops that post at each end, and receiverShares of those that take sends.
 	shares, receiverShares [2]wire.Share
-	// labels are the QPs' flow labels, where the test picks them.
-	labels []int
+	// labels are the flow labels of each end's QPs, where the test picks them.
+	labels [2][]int
 	// vets has open try the QPs, and take others if they are on a bad route. partial keeps the figure of a run that fails.
 	vets, partial bool
 	// timeout is the QPs', where it is not loadTimeout. The user's own comes first.
@@ -149,7 +149,7 @@ func (c *connection) connect(ctx context.Context) error {
 			TrafficClass: t.TrafficClass, SL: t.SL, MTU: t.MTU, Timeout: *cmp.Or(c.QPTimeout, new(cmp.Or(c.timeout, loadTimeout))),
 		}
 		if t.Global {
-			request.GID, request.FlowLabels = t.Sides[1-at].GID.Address, c.labels
+			request.GID, request.FlowLabels = t.Sides[1-at].GID.Address, c.labels[at]
 		}
 		_, err := wire.Connect.Ask(ctx, c.peers[at], request)
 		return err

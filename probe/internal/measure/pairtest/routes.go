@@ -29,14 +29,16 @@ type sweep struct {
 	replies [2]wire.SweepReply
 }
 
-// newSweep numbers the flow labels from first, so that a run tries the same routes as the last.
+// newSweep numbers the flows from first, so that a run tries the same routes as the last.
 func (s *session) newSweep(t *trial, qps, size, first int) *sweep {
 	c := &connection{
 		session: s, trial: t, step: pairrun.StepRoutes, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: reachTimeout,
 		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: size, Slots: qps}, QPs: qps, Depth: 1},
 	}
 	for i := 0; i < qps && t.OverUDP(); i++ {
-		c.labels = append(c.labels, first+i)
+		for at := range c.labels {
+			c.labels[at] = append(c.labels[at], pairrun.FlowLabel(first+at*qps+i))
+		}
 	}
 	return &sweep{connection: c}
 }
@@ -94,8 +96,8 @@ func (w *sweep) doubt() string {
 
 func (w *sweep) badFlow(sender, qp int, gbps float64) pairrun.BadFlow {
 	flow := pairrun.BadFlow{Sender: sender, QP: int(w.opened[sender].QPs[qp].Number), Gbps: gbps}
-	if qp < len(w.labels) {
-		flow.FlowLabel = w.labels[qp]
+	if w.trial.OverUDP() {
+		flow.FlowLabel = w.labels[sender][qp]
 	}
 	return flow
 }
@@ -156,8 +158,10 @@ func (w *sweep) run(ctx context.Context, routes *pairrun.Routes, timed bool) (do
 		slow, err = w.findSlow(ctx, routes)
 	}
 	for _, qp := range w.working() {
-		if qp < len(w.labels) && !slices.Contains(slow, qp) {
-			routes.GoodLabels = append(routes.GoodLabels, w.labels[qp])
+		for at, labels := range w.labels {
+			if w.trial.OverUDP() && !slices.Contains(slow, qp) {
+				routes.GoodLabels[at] = append(routes.GoodLabels[at], labels[qp])
+			}
 		}
 	}
 	return "", err
@@ -172,7 +176,7 @@ func (s *session) sweepRoutes(ctx context.Context, t *trial, long bool) {
 		qps = quickSweepQPs
 	}
 	for done, doubts := 0, 0; done < sweeps && doubts < 2 && !s.stopped(); {
-		w := s.newSweep(t, qps, size, 1+done*qps)
+		w := s.newSweep(t, qps, size, 1+done*2*qps)
 		if long {
 			w.spec.Depth = raceDepth
 			shareCPUs(w.connection)

@@ -123,10 +123,14 @@ func (k *soaker) keepLoaded(ctx context.Context) {
 		}
 		k.show(0)
 		lost, _ := errors.AsType[*pairrun.Failure](err)
-		if !isOutage(lost) || k.failureOr(k.close(ctx)) != nil || !k.awaitPath(ctx) {
+		if !isOutage(lost) || k.failureOr(k.close(ctx)) != nil {
 			break
 		}
-		k.noteSilence(ctx, false)
+		back := k.awaitPath(ctx)
+		if back.IsZero() {
+			break
+		}
+		k.noteSilence(ctx, back, false)
 		if err = nil; time.Now().Before(k.until) {
 			k.record.Reconnects++
 			err = k.openToFit(ctx)
@@ -135,7 +139,7 @@ func (k *soaker) keepLoaded(ctx context.Context) {
 	// A run that was cut short has not said how far it got, so a silence counts only beyond its length.
 	lost, failed := errors.AsType[*pairrun.Failure](err)
 	if isOutage(lost) || err != nil && !failed && time.Since(k.moved) > 3*soakRunTime {
-		k.noteSilence(ctx, true)
+		k.noteSilence(ctx, time.Now(), true)
 	}
 	k.record.Length = time.Since(k.record.Start)
 	k.trial.Readings = append(k.trial.Readings, lists.Filter(k.totals[:], func(r *pairrun.Reading) bool { return r != nil })...)
@@ -213,32 +217,41 @@ func (k *soaker) show(gbps float64) {
 	k.gbps, k.outages = gbps, k.record.OutageCount
 }
 
-// awaitPath tries new QPs until a full packet crosses. It gives up at the end of the soak, or at a fault of either end.
-func (k *soaker) awaitPath(ctx context.Context) bool {
+// awaitPath tries new QPs until a full packet crosses, and returns when the path came back. It gives up,
+// with the zero time, at the end of the soak or at a fault of either end.
+func (k *soaker) awaitPath(ctx context.Context) time.Time {
+	// Once the kernel has forgotten its neighbour it asks only so often, and the path comes back at some time in between.
+	const arpPeriod = time.Second
+	var lateness time.Duration
 	for {
 		try := &connection{
 			session: k.session, trial: k.trial, step: pairrun.StepSoak, memory: probe.HostMemory, sends: k.sends, timeout: probeTimeout,
 			spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: k.trial.MTU, Slots: 1}, QPs: 1, Depth: 1}, labels: k.labels,
 		}
-		err := try.connect(ctx)
+		began, err := time.Now(), try.connect(ctx)
 		if err == nil {
 			err = try.tryOnce(ctx, k.trial.MTU, wire.MinStallLimit)
 		}
+		ended := time.Now()
 		failure, closing := k.failureOr(err), k.failureOr(try.close(ctx))
-		if err == nil || k.stopped() || closing != nil || failure.Of(facts.FaultStuck, facts.FaultCrashed) || time.Now().After(k.until) {
-			return err == nil
-		}
-		if !failure.Of(facts.FaultCompletion, facts.FaultStalled) { // That took no time.
+		switch {
+		case err == nil:
+			return ended.Add(-lateness)
+		case k.stopped() || closing != nil || failure.Of(facts.FaultStuck, facts.FaultCrashed) || ended.After(k.until):
+			return time.Time{}
+		case failure.Of(facts.FaultNoRoute) && ended.Sub(began) > arpPeriod/2:
+			lateness = arpPeriod / 2
+		case ended.Sub(began) < probePause:
 			sleep(ctx, probePause)
 		}
 	}
 }
 
-// noteSilence records the time since anything got through, if that is long enough for an outage.
-func (k *soaker) noteSilence(ctx context.Context, ongoing bool) {
-	from, now := k.moved, time.Now()
-	if k.moved = now; now.Sub(from) >= pairrun.ShortestOutage {
-		k.noteOutage(ctx, pairrun.SoakOutage{Outage: pairrun.Outage{At: from.Sub(k.record.Start), Length: now.Sub(from)}, Ongoing: ongoing})
+// noteSilence records the time from when anything last got through, if that is long enough for an outage.
+func (k *soaker) noteSilence(ctx context.Context, until time.Time, ongoing bool) {
+	outage := pairrun.Outage{At: k.moved.Sub(k.record.Start), Length: until.Sub(k.moved)}
+	if k.moved = until; outage.Length >= pairrun.ShortestOutage {
+		k.noteOutage(ctx, pairrun.SoakOutage{Outage: outage, Ongoing: ongoing})
 	}
 }
 

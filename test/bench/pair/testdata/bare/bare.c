@@ -1,17 +1,19 @@
-// The limit for a write loop: it only posts and polls, on one QP connected to itself.
+// The limit for a loop of writes, reads or sends: it only posts and polls, on one QP connected to itself.
 //
-//   bare SIZE INLINE DEPTH POST_LIST CQ_MOD SECONDS
+//   bare SIZE INLINE DEPTH POST_LIST CQ_MOD SECONDS write|read|send
 //
-// prints millions of writes a second. CQ_MOD must be a multiple of POST_LIST, and at most DEPTH.
+// prints millions of messages a second. CQ_MOD must be a multiple of POST_LIST, and at most DEPTH.
+// It posts no receives, so sends work only on the instant device.
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 
 enum { MAX_LIST = 128, GID_INDEX = 3, ROUNDS_PER_CLOCK = 4096, POLL_BATCH = 16 };
-enum { ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE };
+enum { ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
 
 struct list {
 	struct ibv_send_wr wr[MAX_LIST];
@@ -58,7 +60,7 @@ static struct ibv_qp *looped_qp(struct ibv_pd *pd, unsigned depth, unsigned max_
 }
 
 // Writes go from the first half of the region to the second.
-static void build(struct list *list, const struct ibv_mr *mr, int length, unsigned flags)
+static void build(struct list *list, const struct ibv_mr *mr, int length, enum ibv_wr_opcode opcode, unsigned flags)
 {
 	list->sge = (struct ibv_sge){(uintptr_t)mr->addr, mr->length / 2, mr->lkey};
 	for (int i = 0; i < length; i++)
@@ -66,7 +68,7 @@ static void build(struct list *list, const struct ibv_mr *mr, int length, unsign
 			.next = i + 1 < length ? &list->wr[i + 1] : NULL,
 			.sg_list = &list->sge,
 			.num_sge = 1,
-			.opcode = IBV_WR_RDMA_WRITE,
+			.opcode = opcode,
 			.send_flags = flags,
 			.wr.rdma = {list->sge.addr + list->sge.length, mr->rkey},
 		};
@@ -100,7 +102,7 @@ static __attribute__((noinline)) double run(struct ibv_qp *qp, int quiet_lists, 
 
 int main(int argc, char **argv)
 {
-	MUST(argc == 7);
+	MUST(argc == 8);
 	int size = atoi(argv[1]), is_inline = atoi(argv[2]), depth = atoi(argv[3]), length = atoi(argv[4]), cq_mod = atoi(argv[5]);
 	MUST(length >= 1 && length <= MAX_LIST && cq_mod % length == 0 && cq_mod <= depth);
 	struct ibv_device **devices;
@@ -111,8 +113,9 @@ int main(int argc, char **argv)
 	MUST(context = ibv_open_device(devices[0]));
 	MUST(pd = ibv_alloc_pd(context));
 	MUST(mr = ibv_reg_mr(pd, calloc(2, size), 2 * size, ACCESS));
-	build(&quiet, mr, length, is_inline ? IBV_SEND_INLINE : 0);
-	build(&signalled, mr, length, is_inline ? IBV_SEND_INLINE : 0);
+	enum ibv_wr_opcode opcode = !strcmp(argv[7], "read") ? IBV_WR_RDMA_READ : !strcmp(argv[7], "send") ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+	build(&quiet, mr, length, opcode, is_inline ? IBV_SEND_INLINE : 0);
+	build(&signalled, mr, length, opcode, is_inline ? IBV_SEND_INLINE : 0);
 	signalled.wr[length - 1].send_flags |= IBV_SEND_SIGNALED;
 	struct ibv_qp *qp = looped_qp(pd, depth, is_inline ? size : 0);
 	printf("%.6f\n", run(qp, cq_mod / length - 1, depth / cq_mod, atof(argv[6])) * cq_mod / 1e6);
