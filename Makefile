@@ -109,12 +109,13 @@ soak: build ## long repeats
 bench: build ## speed and memory beside the peers; AREA=NAME picks one folder of test/bench
 	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
 	@$(call tests,-tags bench -p 1 -timeout 1h $(call tagged,bench,./test/bench/$(AREA)),-v)
+	@if [ -z "$(AREA)" ] && nvidia-smi -L >/dev/null 2>&1; then $(MAKE) test-gpu CARD=Copies; fi
 
 # The test binary is kept, so that it can be copied with bin/fabricprobe to a GPU machine that has no Go.
 test-gpu: build ## the tests that need an NVIDIA GPU
 	@.ci/install simdev
 	go test -c -tags gpu -o bin/gpu.test ./test/e2e/gpu
-	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard' -test.parallel 4 -test.timeout 20m
+	FABRICPROBE_BIN=$(BINARY) bin/gpu.test -test.v -test.run '^TestCard$(CARD)' -test.parallel 4 -test.timeout 20m
 
 lint: compiler ## linters, and that go.mod and the generated files are current
 	go mod tidy -diff

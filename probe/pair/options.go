@@ -128,7 +128,7 @@ func (o Options) Check() error {
 		ifSet("--port", o.Port, rdma.MaxPorts), ifSet("--size", o.Size, wire.MaxSize), ifSet("--qps", o.QPs, wire.MaxQPs),
 		ifSet("--tx-depth", o.TxDepth, wire.MaxDepth), ifSet("--post-list", o.PostList, wire.MaxPostList),
 		ifSet("--cq-mod", o.CQMod, wire.MaxDepth), ifSet("--iters", o.Iterations, wire.MaxCount),
-		ifSet("--duration", o.Duration, wire.MaxDuration), ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
+		o.checkDuration(), ifGiven("--sl", o.SL, 15), ifGiven("--tclass", o.TrafficClass, 255),
 		ifGiven("--gid-index", o.GIDIndex, 255), ifGiven("--remote-gid-index", o.RemoteGIDIndex, 255),
 		ifGiven("--pkey-index", o.PKeyIndex, math.MaxUint16), ifGiven("--qp-timeout", o.QPTimeout, 31),
 		ifSet("--soak", o.Soak, wire.MaxSoak), o.checkTogether(), o.checkLoad(),
@@ -147,6 +147,13 @@ func ifGiven(flag string, value *int, most int) error {
 		return nil
 	}
 	return wire.Within(flag, *value, 0, most)
+}
+
+func (o Options) checkDuration() error {
+	if o.Duration > wire.MaxDuration {
+		return fmt.Errorf("--duration is %v, and must be at most %v: --soak runs for longer", o.Duration, wire.MaxDuration)
+	}
+	return ifSet("--duration", o.Duration, wire.MaxDuration)
 }
 
 func (o Options) checkTogether() error {

@@ -83,3 +83,25 @@ func statusField(status []byte, name string) int {
 	value, _ := strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(line, "kB")))
 	return value
 }
+
+// soakMemory holds the end of a soak against its start, once the heaps have reached their working size.
+func soakMemory(t *testing.T, tab *table) {
+	t.Helper()
+	const settled, length = time.Minute, 3 * time.Minute
+	n := startRails(t, simdev.Paced, 1, simdev.SlowPort{Gbps: 0.02}, simdev.Outage{After: 90 * time.Second, For: 20 * time.Second})
+	client := n.pairCommand(t, "--test bw --soak 1h")
+	if err := client.Start(); err != nil {
+		t.Fatal(err)
+	}
+	bothEnds := func() float64 { return treeMiB(client.Process.Pid) + treeMiB(n.server.Process.Pid) }
+	time.Sleep(settled)
+	first := bothEnds()
+	time.Sleep(length - settled)
+	last, alive := bothEnds(), treeMiB(client.Process.Pid) > 0
+	if err := client.Process.Signal(os.Interrupt); err != nil || !alive {
+		t.Fatalf("the soak ended early: %v", err)
+	}
+	_ = client.Wait() // The outage fails it.
+	tab.add(t, "MiB of both ends, 1 minute into a soak", figures{fabricprobe: first})
+	tab.add(t, "After 3 minutes and an outage", figures{fabricprobe: last}, atMost(last-first, 8, "MiB more"))
+}

@@ -37,6 +37,7 @@ func TestSpeed(t *testing.T) {
 	t.Run("verdict", func(t *testing.T) { startToVerdict(t, &tab) })
 	t.Run("eight rails", func(t *testing.T) { eightRails(t, &tab) })
 	t.Run("memory", func(t *testing.T) { peakMemory(t, &tab) })
+	t.Run("soak", func(t *testing.T) { soakMemory(t, &tab) })
 }
 
 func messageRates(t *testing.T, tab *table) {

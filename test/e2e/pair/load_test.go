@@ -167,3 +167,28 @@ func TestALostPeerIsReportedAtTheSizeThatItWasLostAt(t *testing.T) {
 	r.signalServer(syscall.SIGKILL)
 	wantText(t, wantFindings(t, r.report(caller.result()), "fail pair.peer-lost mlx5_0:1")[0], "bandwidth, 2 bytes")
 }
+
+func TestALongRunThatLosesItsLinkKeepsItsFigure(t *testing.T) {
+	r := newRig(t, 1).catchingUp()
+	r.a.Faults = []simdev.Fault{simdev.DeadPath{QP: 2, After: 2 * time.Second}} // The first is the reach test's.
+	report := r.pair("--test", "bw", "-D", "60", "-u", "14")
+	wantText(t, wantFindings(t, report, "fail pair.link-lost mlx5_0:1")[0], "--soak")
+	if link := report.Links[0]; len(link.Bandwidth) != 1 || link.Bandwidth[0].Gbps < 5 || link.Routes.Failed != 0 {
+		t.Errorf("got %+v", link)
+	}
+}
+
+// Whichever of a test's connections is the first to meet the bad route, the link is not called lost.
+func TestNoConnectionIsLostToABadRoute(t *testing.T) {
+	for oneIn := 2; oneIn <= 7; oneIn++ {
+		t.Run(fmt.Sprint(oneIn), func(t *testing.T) {
+			r := newRig(t, 2)
+			r.b.Faults = []simdev.Fault{simdev.BadRoute{Device: "mlx5_1", OneIn: oneIn}}
+			for _, f := range r.pair(append(brief, "--test", "bw", "-u", "10")...).Findings {
+				if strings.HasPrefix(f.Rule, "pair.") && f.Severity != probe.Info && f.Rule != "pair.bad-route" {
+					t.Errorf("got %+v", f)
+				}
+			}
+		})
+	}
+}

@@ -57,3 +57,18 @@ func TestOutagesOf2And15Seconds(t *testing.T) {
 		t.Run("soak", func(t *testing.T) { outagesInASoak(&fabric{Lab: l, t: t}, 2*time.Second, 15*time.Second) })
 	}
 }
+
+func TestASoakGoesOnThroughALinkTakenDown(t *testing.T) {
+	f := &fabric{Lab: boot(t), t: t}
+	f.Shape(t, railMbps)
+	wait := f.start(rail1 + "--soak 18")
+	f.awaitLoad(1)
+	time.Sleep(2 * time.Second)
+	f.Node(2).MustRun(t, "ip link set eth2 down; sleep 8; ip link set eth2 up")
+	report := wait()
+	f.wantFindings(report, "fail pair.intermittent rxe1:1")
+	f.wantText(report, "On n2 rxe1:1, the link went down", "link_downed +1", "256 flows, all work")
+	if soak := report.Links[0].Soak; soak.OutageCount != 1 || soak.DownSeconds < 7 || soak.DownSeconds > 10 {
+		t.Errorf("got %+v", soak)
+	}
+}

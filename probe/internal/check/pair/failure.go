@@ -132,7 +132,8 @@ func linkLost(t *trial, step pairrun.Step) *finding {
 	if at < 0 {
 		return LinkLost.Between(t, probe.Fail).Is("stalled", "the path worked, then stopped carrying packets in %s", step).
 			Advise("Both ports stayed up, so look between them: a link that flapped between switches, or a queue that " +
-				"stalls under load (PFC deadlock or watchdog). If `--size 4096 --tx-depth 1` passes, it is the load.")
+				"stalls under load (PFC deadlock or watchdog). If `--size 4096 --tx-depth 1` passes, it is the load.").
+			Advise("If the link comes back by itself, --soak goes on through such outages and times them.")
 	}
 	down := t.Sides[at]
 	return LinkLost.AtPort(down, probe.Fail).Is("down", "the link went down in %s", step).Notef("%v is now %s.", down, t.After[at].State).

@@ -107,8 +107,8 @@ type Trial struct {
 	// Routes is nil unless many flows were tried, and Soak unless the link was soaked.
 	Routes *Routes
 	Soak   *Soak
-	// Retried is set if the reach test failed, and then passed on other QPs.
-	Retried bool
+	// Retried is set if the reach test failed and other QPs worked, and SweptForLoss if others were tried after a later test failed.
+	Retried, SweptForLoss bool
 	// Interrupted holds the runs that had outages, whether or not they are among the readings that were kept.
 	Interrupted []Reading
 	Readings    []*Reading

@@ -122,7 +122,7 @@ func (s *session) loadConnection(t *trial, l load) *connection {
 	if l.sizes[0] <= inlineForRate && spec.Op != probe.OpRead {
 		spec.Inline = inlineForRate
 	}
-	return &connection{session: s, trial: t, step: step, memory: l.memory, spec: spec, sends: l.sends}
+	return &connection{session: s, trial: t, step: step, memory: l.memory, spec: spec, sends: l.sends, partial: s.Duration >= time.Second}
 }
 
 // shareCPUs gives each loop that will run its own part of the CPUs that it competes for.
@@ -205,7 +205,7 @@ func (s *session) measureSize(ctx context.Context, connections []*connection, l 
 	}
 	inStep(connections, func(c *connection) error {
 		readings, err := c.run(ctx, run)
-		for _, r := range readings {
+		for _, r := range lists.Filter(readings, func(r *timedReading) bool { return r.Writes() > 0 }) {
 			l.keep(c.trial, &r.Reading)
 		}
 		return err

@@ -19,8 +19,8 @@ const (
 	// reachTimeout makes a dead path give its status in about 2 s, and reachStallLimit is for one that gives none.
 	reachTimeout    = 16
 	reachStallLimit = 5 * time.Second
-	// quickReachTimeout takes a quarter of that. A slow path that it fails gets another try.
-	quickReachTimeout = 14
+	// quickReachTimeout takes 0.12 s. A slow path that it fails gets another try.
+	quickReachTimeout = 12
 )
 
 // reachAll tries every path at the same time. A probe that goes unanswered raises a port's error counters, so
@@ -92,8 +92,11 @@ func (s *session) reach(ctx context.Context, t *trial) {
 		return
 	}
 	c := &connection{
-		session: s, trial: t, step: pairrun.StepConnect, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: s.reachTimeout(),
+		session: s, trial: t, step: pairrun.StepConnect, memory: probe.HostMemory, sends: [2]bool{true, true}, timeout: reachTimeout,
 		spec: wire.OpenRequest{Layout: wire.Layout{MaxSize: t.MTU, Slots: 1}, QPs: 1, Depth: 1},
+	}
+	if s.hurries(t) {
+		c.timeout = quickReachTimeout
 	}
 	err := c.open(ctx)
 	if err == nil {
@@ -108,18 +111,14 @@ func (s *session) reach(ctx context.Context, t *trial) {
 	c.finish(ctx, err)
 }
 
-func (s *session) reachTimeout() int {
-	if s.Quick {
-		return quickReachTimeout
-	}
-	return reachTimeout
-}
+// hurries reports whether a path gets little time to answer. Software may be that late with nothing wrong.
+func (s *session) hurries(t *trial) bool { return s.Quick && !t.Retried && !t.Software() }
 
 func (c *connection) exchange(ctx context.Context, step pairrun.Step, size int) error {
 	c.step = step
 	return c.atSenders(ctx, size, func(ctx context.Context, at int) error {
 		run := wire.Run{Size: size, Seed: c.newSeed(), StallLimit: min(reachStallLimit, c.options.StallLimit)}
-		if c.Quick {
+		if c.hurries(c.trial) {
 			run.StallLimit = wire.MinStallLimit
 		}
 		if err := c.single(ctx, at, run); err != nil {

@@ -215,7 +215,7 @@ func (s *session) retryReach(ctx context.Context) {
 	patience := map[*trial]time.Duration{}
 	failed := lists.Filter(s.Trials, func(t *trial) bool { return s.mayBeBadRoute(t.Failure) })
 	for _, t := range failed {
-		if patience[t] = time.Second; s.Quick || s.reachesAny(t, local) && s.reachesAny(t, remote) {
+		if patience[t] = time.Second; s.hurries(t) || s.reachesAny(t, local) && s.reachesAny(t, remote) {
 			patience[t] = 150 * time.Millisecond
 		}
 	}
@@ -230,33 +230,37 @@ func (s *session) retryReach(ctx context.Context) {
 	})
 }
 
-// sweepRails sweeps the rails that are to be, and those that lost a connection. One that lost it to a bad route is tested again.
+// sweepRails sweeps the rails that are to be, and then looks into those that lost a connection.
 func (s *session) sweepRails(ctx context.Context, rails []*trial) {
-	lost := func(t *trial) bool { return s.mayBeBadRoute(cmp.Or(t.Failure, t.GPUFailure)) && t.DownEnd() < 0 }
-	// A lossy or slow rail is swept as well as any, since the cause may be the route that its one flow took.
-	rails = lists.Filter(rails, func(t *trial) bool {
-		return lost(t) || t.Failure == nil && !s.TooOldToSweep && (s.Paths || s.Sweep && t.Routes == nil)
+	due := lists.Filter(rails, func(t *trial) bool {
+		return t.Failure == nil && !s.TooOldToSweep && !s.stopped() && (s.Paths || s.Sweep && t.Routes == nil)
 	})
-	if len(rails) == 0 || s.stopped() {
-		return
-	}
-	sweep := func(ctx context.Context, t *trial) {
-		if !lost(t) || s.anyFlowWorks(ctx, t, t.MTU, time.Second) {
-			s.sweepRoutes(ctx, t, s.Paths)
-		}
-	}
-	s.progressf("route sweep")
-	if !s.Paths {
-		each(ctx, rails, sweep)
-	}
-	for _, t := range rails {
-		if s.Paths { // Flows are timed with nothing beside them.
+	if s.Paths { // Flows are timed with nothing beside them.
+		for _, t := range due {
 			s.progressf("%v: route sweep", t)
-			sweep(ctx, t)
+			s.sweepRoutes(ctx, t, true)
 		}
-		if lost(t) && t.Routes.Faulty() {
-			t.Failure, t.GPUFailure, t.Readings, t.Latencies, t.Interrupted, t.Finished = nil, nil, nil, nil, nil, false
-			s.testRail(ctx, t)
+	} else if len(due) > 0 {
+		s.progressf("route sweep")
+		each(ctx, due, func(ctx context.Context, t *trial) { s.sweepRoutes(ctx, t, false) })
+	}
+	s.sweepLost(ctx, rails)
+}
+
+// sweepLost tries other flows before a link is called lost. A rail that lost its connection to a bad route is tested again.
+func (s *session) sweepLost(ctx context.Context, rails []*trial) {
+	lost := lists.Filter(rails, func(t *trial) bool {
+		return s.mayBeBadRoute(cmp.Or(t.Failure, t.GPUFailure)) && t.DownEnd() < 0 && !t.SweptForLoss && t.Soak == nil
+	})
+	each(ctx, lost, func(ctx context.Context, t *trial) {
+		if t.SweptForLoss = true; !t.Routes.Faulty() && s.anyFlowWorks(ctx, t, t.MTU, time.Second) {
+			s.sweepRoutes(ctx, t, false)
+		}
+	})
+	for _, t := range lists.Filter(lost, func(t *trial) bool { return t.Routes.Faulty() }) {
+		t.Failure, t.GPUFailure, t.Readings, t.Latencies, t.Interrupted, t.Finished = nil, nil, nil, nil, nil, false
+		if s.testRail(ctx, t); s.Paths && t.Routes.Timed == 0 && t.Failure == nil {
+			s.sweepRoutes(ctx, t, true)
 		}
 	}
 }

@@ -190,6 +190,7 @@ func (s *session) test(ctx context.Context) {
 	for _, memory := range s.Memories() {
 		s.testTogether(ctx, lists.Filter(rails, func(t *trial) bool { return !t.SharesPort && s.canTest(t, memory) }), memory)
 	}
+	s.sweepLost(ctx, rails)
 }
 
 // each does the trials side by side.
