@@ -46,9 +46,10 @@ func cgroupLimits(t *testing.T, l *lab.Lab) {
 		t.Errorf("%+v", quota)
 	}
 
-	// The job's log is made up, and the kernel's is real.
+	// The job's log is made up, and the kernel's is real. Their times must fit.
 	job := joblogs.Job{Ranks: 2, PerNode: 1}
-	log := strings.ReplaceAll(job.Start(), "n2:1001:", "n2:"+pid+":") + joblogs.Timeout(0)
+	log := strings.ReplaceAll(job.Start(), "n2:1001:", "n2:"+pid+":") +
+		strings.ReplaceAll(joblogs.Timeout(0), "10:30:30", strings.TrimSpace(guest.MustRun(t, "date +%T")))
 	for _, evidence := range []string{guest.MustRun(t, "dmesg"), guest.MustRun(t, "cat /tmp/killed.json")} {
 		path := filepath.Join(t.TempDir(), "evidence")
 		if err := os.WriteFile(path, []byte(evidence), 0o600); err != nil {
