@@ -81,7 +81,8 @@ image: compiler ## an OCI archive in dist/ for each of ARCHS; needs micromamba
 	@.ci/install image
 	deploy/package/image "$(call absolute,$(DIST))" '$(VERSION)' '$(STAMP)' $(ARCHS)
 
-run: build ## probe this machine, then run a pair test: on a local RDMA port, else between two lab guests
+run: build ## explain a sample log, probe this machine, and run a pair test: on a local RDMA port, else between two lab guests
+	$(BINARY) why docs/slurm-4242.out || [ $$? = 1 ]
 	$(BINARY) node || [ $$? = 1 ]
 	@if grep -qsx '4: ACTIVE' /sys/class/infiniband/*/ports/*/state; then \
 		echo '$(BINARY) pair --self' && $(BINARY) pair --self; \

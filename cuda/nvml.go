@@ -148,3 +148,22 @@ func (n *NVML) at(address string) (_ *reading, found bool) {
 	})
 	return &reading{nvml: n, device: device, gpu: gpuinfo.GPU{Address: address}}, result == nvml.SUCCESS
 }
+
+// Activity reads what the GPU of that index is doing. It returns false if NVML does not say, as under MIG.
+func (n *NVML) Activity(index int) (gpuinfo.Activity, bool) {
+	device, result := fetch(n, "nvmlDeviceGetHandleByIndex_v2", "",
+		func() (nvml.Device, nvml.Return) { return n.lib.DeviceGetHandleByIndex(index) })
+	if result != nvml.SUCCESS {
+		return gpuinfo.Activity{}, false
+	}
+	r := &reading{nvml: n, device: device}
+	pci, _ := try(r, "nvmlDeviceGetPciInfo_v3", device.GetPciInfo)
+	use, known := try(r, "nvmlDeviceGetUtilizationRates", device.GetUtilizationRates)
+	r.readPIDs()
+	activity := gpuinfo.Activity{Address: pciAddress(pci), PIDs: r.gpu.PIDs, Busy: int(use.Gpu), MemoryBusy: int(use.Memory)}
+	drawn, _ := try(r, "nvmlDeviceGetPowerUsage", device.GetPowerUsage)
+	if limit, _ := try(r, "nvmlDeviceGetEnforcedPowerLimit", device.GetEnforcedPowerLimit); limit > 0 {
+		activity.Power = int(100 * drawn / limit)
+	}
+	return activity, known
+}

@@ -111,3 +111,13 @@ const (
 	VGPU        Virtualization = "vgpu"
 	VGPUHost    Virtualization = "vgpu-host"
 )
+
+// Activity is what a GPU is doing.
+type Activity struct {
+	Address string `json:"address"`
+	PIDs    []int  `json:"pids,omitempty"`
+	// Busy and MemoryBusy are percentages of the last moment, and Power one of the limit.
+	Busy       int `json:"busy"`
+	MemoryBusy int `json:"memory_busy"`
+	Power      int `json:"power,omitempty"`
+}

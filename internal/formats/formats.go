@@ -79,6 +79,10 @@ var (
 		Name: "a binding trace", Stage: saved, Matches: StartsWith(`{"format":"fabricprobe-bind-trace"`),
 		readBy: "`fabricprobe bind --from` judges", writtenBy: "a trace is written by `fabricprobe bind --save FILE`",
 	}
+	Evidence = Format{
+		Name: "the evidence of a job", Stage: saved, Matches: startsLike(`^\{\s*"fabricprobe_evidence":`), readBy: "`fabricprobe " +
+			"why` judges",
+	}
 	Report = Format{
 		Name: "a report", Stage: saved, Matches: startsLike(`(?s)^\{.*"verdict":`),
 		readBy: "`fabricprobe report` prints", writtenBy: "a report is saved with `--json -o FILE`",
@@ -97,7 +101,7 @@ var table = []row{
 	binary("a picture", "", "\x89PNG", "\xff\xd8\xff"),
 	{Format: Format{Name: "binary data of no known kind", Stage: otherBinary, Matches: holdsNUL}},
 
-	{Format: Snapshot}, {Format: Trace}, {Format: Report},
+	{Format: Snapshot}, {Format: Trace}, {Format: Evidence}, {Format: Report},
 	{Format: Format{
 		Name: "a report as text", Stage: saved, Matches: startsLike(`^(PASS|INCOMPLETE|WARN|FAIL)  [a-z]+[ :]`), readBy: "no command reads",
 	}},

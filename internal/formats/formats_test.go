@@ -40,7 +40,7 @@ func TestEveryRowWithoutAParserIsRefusedByName(t *testing.T) {
 		"a 7z archive": "7z\xbc\xaf\x27\x1c", "a RAR archive": "Rar!", "a program": "\x7fELF\x00", "a PDF document": "%PDF",
 		"a picture": "\xff\xd8\xff", "binary data of no known kind": "a\x00b",
 		"a snapshot": "\n{ \"fabricprobe_snapshot\": 1", "a binding trace": `{"format":"fabricprobe-bind-trace"`,
-		"a report": `{"schema": 1, "verdict":`, "a report as text": "PASS  node n1",
+		"a report": `{"schema": 1, "verdict":`, "a report as text": "PASS  node n1", "the evidence of a job": `{"fabricprobe_evidence":`,
 	}
 	quiet := whole
 	quiet.Accepts = ""

@@ -9,10 +9,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"fabricprobe/internal/lists"
@@ -33,8 +31,6 @@ import (
 	"fabricprobe/probe/internal/measure/pairtest"
 	"fabricprobe/probe/internal/read/slurmconf"
 	"fabricprobe/probe/internal/read/source"
-	"fabricprobe/probe/internal/remote/peer"
-	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/probe/pair"
 )
 
@@ -139,21 +135,11 @@ func Run(ctx context.Context, options Options) (*probe.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if options.Secret == "" {
-		return nil, sudo.Explain(errors.New("no secret: run `export FABRICPROBE_TOKEN=$(openssl rand -hex 24)` before the launcher, "+
-			"and have it pass the variable on (mpirun -x FABRICPROBE_TOKEN), or give --token-file"), sudo.DropsSecret)
-	}
-	secret, err := wire.NewSecret(options.Secret)
+	member, err := fleettest.NewMember(place, options.Secret, options.Coordinator, DefaultPort)
 	if err != nil {
 		return nil, err
 	}
-	host, port, err := coordinatorAddress(options.Coordinator, place)
-	if err != nil {
-		return nil, err
-	}
-	member := &fleettest.Member{
-		Place: place, Secret: secret, Host: host, Port: port, JoinWait: cmp.Or(options.JoinWait, DefaultJoinWait), Test: options.testPair,
-	}
+	member.JoinWait, member.Test = cmp.Or(options.JoinWait, DefaultJoinWait), options.testPair
 	if place.Rank != 0 {
 		return nil, member.Follow(ctx)
 	}
@@ -179,25 +165,6 @@ func (o Options) testPair(ctx context.Context, address string, s fleetrun.Settin
 			return fleetrun.IsPairRule(u.Rule) || u.Rule == gpucheck.Direct.Name
 		}),
 	}, nil
-}
-
-func coordinatorAddress(given string, place launcher.Place) (host, port string, err error) {
-	address, err := peer.HostPort(given)
-	if err != nil {
-		return "", "", fmt.Errorf("--coordinator: %w", err)
-	}
-	host, port, _ = net.SplitHostPort(address)
-	if _, _, noPort := net.SplitHostPort(given); noPort != nil {
-		port = strconv.Itoa(DefaultPort)
-	}
-	switch number, _ := strconv.Atoi(port); {
-	case number == 0:
-		return "", "", errors.New("--coordinator: with port 0, the other ranks could not find rank 0")
-	case host == "" && place.Head == "":
-		return "", "", errors.New("the launcher does not say where rank 0 runs: add --coordinator HOST, with the first host of its list")
-	}
-	host = cmp.Or(host, place.Head)
-	return host, port, peer.CheckHost(host)
 }
 
 func (o Options) lead(ctx context.Context, own *fleettest.Member, plan pairrun.Plan) (_ *probe.Report, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/rpc"
+	"syscall"
 	"testing"
 	"time"
 
@@ -131,4 +132,18 @@ func (g *Guest) WaitListening(tb testing.TB, port int) {
 
 func waitListeningScript(port int) string {
 	return fmt.Sprintf("until grep -qsE ':%04X 0+:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.1; done\n", port)
+}
+
+// Freeze stops the whole guest, as a hung machine is, until thaw is called or the test ends.
+func (g *Guest) Freeze(tb testing.TB) (thaw func()) {
+	tb.Helper()
+	signal := func(s syscall.Signal) {
+		if err := g.qemu.cmd.Process.Signal(s); err != nil {
+			tb.Error(err)
+		}
+	}
+	signal(syscall.SIGSTOP)
+	thaw = func() { signal(syscall.SIGCONT) }
+	tb.Cleanup(thaw)
+	return thaw
 }

@@ -8,6 +8,7 @@
 package simdev
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,7 +58,8 @@ func (f *Fabric) EnvForNCCL(node Config) []string {
 	built, err := ncclLibrary()
 	f.must(err)
 	dir := f.t.TempDir()
-	f.must(os.Symlink(built, filepath.Join(dir, "libibverbs.so")))
+	content, err := os.ReadFile(built) // A link would leave it another name in /proc.
+	f.must(cmp.Or(err, os.WriteFile(filepath.Join(dir, "libibverbs.so"), content, 0o700)))
 	return append(f.Env(node), "LD_PRELOAD=", "LD_LIBRARY_PATH="+dir+":"+os.Getenv("LD_LIBRARY_PATH"))
 }
 

@@ -11,6 +11,7 @@ import (
 	"fabricprobe/probe/internal/facts/pairrun"
 	"fabricprobe/probe/internal/facts/profile"
 	"fabricprobe/probe/internal/facts/topo"
+	"fabricprobe/probe/internal/facts/watched"
 )
 
 // Facts is all that a run of checks may read. Any part may be absent.
@@ -46,6 +47,10 @@ type Facts struct {
 	// Log is what a job's logs say, and LogNodes the facts of the nodes that came with them.
 	Log      *joblog.Log
 	LogNodes []*facts.Node
+	// LiveNodes is set if those were read just for running the job, and not brought as suspects.
+	LiveNodes bool
+	// Watched is what was seen of that job while it ran.
+	Watched *watched.Whole
 
 	// Fleet is the record of `fleet`.
 	Fleet *fleetrun.Run

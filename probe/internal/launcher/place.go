@@ -161,3 +161,28 @@ func tasksOnNode(list string, node int) int {
 	}
 	return 0
 }
+
+// StartID returns what tells one start of a job from all others, on each of its nodes. It is empty for MPICH, which says nothing.
+func StartID(place Place, getenv func(string) string) string {
+	switch place.Launcher {
+	case OpenMPI.Name:
+		return cmp.Or(getenv("PMIX_NAMESPACE"), getenv("OMPI_MCA_ess_base_jobid"))
+	case MPICH.Name, Slurm.Name:
+		return place.Job
+	}
+	return place.Job + getenv(Torchrun.Head) + getenv("MASTER_PORT")
+}
+
+// LocalPlace returns a process's rank among those that its launcher started on this node, and their count, or 0.
+func LocalPlace(place Place, getenv func(string) string) (rank, size int) {
+	l, found := lists.Find(all, func(l *Launcher) bool { return l.Name == place.Launcher })
+	if !found {
+		return 0, 0
+	}
+	rank, _ = strconv.Atoi(getenv(l.LocalRank))
+	size, _ = strconv.Atoi(getenv(l.LocalSize))
+	if node, _ := strconv.Atoi(getenv("SLURM_NODEID")); l == Slurm {
+		size = tasksOnNode(getenv(l.LocalSize), node)
+	}
+	return rank, min(max(size, 0), place.Size)
+}

@@ -45,27 +45,3 @@ func runExample(t *testing.T, build func(*scene), example string) {
 		}
 	}
 }
-
-var (
-	figures = regexp.MustCompile(`\b\d[\d.,-]*( [GMk]?(b/s|pps))?|[█·]+`)
-	spaces  = regexp.MustCompile(`\s+`)
-)
-
-// firstMissing returns the first passage of shown that printed lacks, in order. Lines of "..." part the passages.
-// Where the output is timed, any figure matches any other.
-func firstMissing(shown, printed string, timed bool) string {
-	plain := func(text string) string {
-		if timed {
-			return spaces.ReplaceAllString(figures.ReplaceAllString(text, "N"), " ")
-		}
-		return text
-	}
-	rest := plain(printed)
-	for _, passage := range regexp.MustCompile(`(?m)^ *\.\.\.$`).Split(shown, -1) {
-		var found bool
-		if _, rest, found = strings.Cut(rest, plain(strings.Trim(passage, "\n"))); !found {
-			return passage
-		}
-	}
-	return ""
-}

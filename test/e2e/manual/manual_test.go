@@ -103,3 +103,35 @@ func TestEveryFlagIsInTheManual(t *testing.T) {
 		}
 	}
 }
+
+func TestTheReadmesExample(t *testing.T) {
+	command, shown, _ := strings.Cut(found("(?s)```console\n\\$ fabricprobe (.*?)```", readPage(t, "README.md"))[0], "\n")
+	printed := harness.Command{Args: strings.Fields(command), Dir: harness.Root(t)}.Run(t).Stdout
+	if missing := firstMissing(shown, printed, false); missing != "" {
+		t.Errorf("the README shows\n%s\nand it prints\n%s", missing, printed)
+	}
+}
+
+var (
+	figures = regexp.MustCompile(`\b\d[\d.,-]*( [GMk]?(b/s|pps))?|[█·]+`)
+	spaces  = regexp.MustCompile(`\s+`)
+)
+
+// firstMissing returns the first passage of shown that printed lacks, in order. Lines of "..." part the passages.
+// Where the output is timed, any figure matches any other.
+func firstMissing(shown, printed string, timed bool) string {
+	plain := func(text string) string {
+		if timed {
+			return spaces.ReplaceAllString(figures.ReplaceAllString(text, "N"), " ")
+		}
+		return text
+	}
+	rest := plain(printed)
+	for _, passage := range regexp.MustCompile(`(?m)^ *\.\.\.$`).Split(shown, -1) {
+		var found bool
+		if _, rest, found = strings.Cut(rest, plain(strings.Trim(passage, "\n"))); !found {
+			return passage
+		}
+	}
+	return ""
+}

@@ -30,7 +30,7 @@ func read(t *testing.T, name string) string {
 // folder writes files into a folder whose name gives nothing away.
 func folder(t *testing.T, files map[string]string) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "input")
+	dir, err := os.MkdirTemp("", "input") //nolint:usetesting // that would have the test's name
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	for name, content := range files {

@@ -24,6 +24,7 @@ func TestFourGuests(t *testing.T) {
 	l.StartSlurm(t, "KillOnBadExit=1", "WaitTime=1")
 	t.Run("the lab's Slurm binds tasks", func(t *testing.T) { testBinding(t, l) })
 	t.Run("env reads srun lines as Slurm does", func(t *testing.T) { testExport(t, l) })
+	t.Run("why", func(t *testing.T) { testWhy(t, l) })
 	t.Run("fleet", func(t *testing.T) { testFleet(t, l) })
 }
 

@@ -39,7 +39,8 @@ var (
 )
 
 const (
-	contendedShare = 0.25
+	// ContendedShare is the part of its time that a rank must lose.
+	ContendedShare = 0.25
 	leastQueued    = 500 * time.Millisecond
 	rivalsShown    = 3
 )
@@ -63,7 +64,7 @@ func (v *View) starved(m *member) {
 		}
 		return
 	}
-	if lost >= contendedShare && waited >= leastQueued*time.Duration(busy) {
+	if lost >= ContendedShare && waited >= leastQueued*time.Duration(busy) {
 		v.contended(m, lost, busy)
 	}
 }
@@ -83,14 +84,12 @@ func (v *View) contended(m *member, lost float64, busy int) {
 	}
 	// Threads that are piled up queue behind each other, and each is queued for all of a stranger's time.
 	each := queued / time.Duration(max(busy/max(m.settled.Len(), 1), 1))
-	with := fault(Contended, probe.Warn, "stranger", "Other processes take the CPU time of {who}.",
-		"# End the other process, or move it to other CPUs with taskset -a -p.",
-		"# To keep jobs apart, have the scheduler use cpusets: ConstrainCores=yes in Slurm, the static CPU manager in Kubernetes.")
+	with := fault(Contended, probe.Warn, "stranger", "Other processes take the CPU time of {who}.", ContendedFix()...)
 	opening := fmt.Sprintf("%s lost %.0f%% of its time on %s", capital(m.subject), 100*lost, cpus(m.settled))
 	switch {
 	case queued == 0 || shared > taken:
 	case taken >= each/2:
-		names := lists.Map(strangers[:min(len(strangers), rivalsShown)], describeRival)
+		names := lists.Map(strangers[:min(len(strangers), rivalsShown)], DescribeRival)
 		v.blame(with, m).addf("%s, to %s.", opening, prose.List(names))
 	case busy <= m.settled.Len() && shared == 0 && !m.overlaps && queued >= leastQueued:
 		with.Severity, with.Summary = probe.Info, "Something that cannot be seen from here takes the CPU time of {who}."
@@ -99,7 +98,8 @@ func (v *View) contended(m *member, lost float64, busy int) {
 	}
 }
 
-func describeRival(rival affinity.Rival) string {
+// DescribeRival names the process, and its cgroup.
+func DescribeRival(rival affinity.Rival) string {
 	text := fmt.Sprintf("process %d (%s)", rival.PID, rival.Name)
 	if rival.Cgroup != "" && rival.Cgroup != "/" {
 		text += " of " + rival.Cgroup
@@ -156,4 +156,12 @@ func (v *View) farMemory(m *member) {
 	}
 	v.blame(with, m).addf("%s runs on %s, and has %.0f%% of its memory elsewhere: %s.",
 		capital(m.subject), cpus(m.settled), 100*float64(far)/float64(total), prose.List(places))
+}
+
+// ContendedFix is the fix of bind.contended, whatever showed it.
+func ContendedFix() []string {
+	return []string{
+		"# End the other process, or move it to other CPUs with taskset -a -p.",
+		"# To keep jobs apart, have the scheduler use cpusets: ConstrainCores=yes in Slurm, the static CPU manager in Kubernetes.",
+	}
 }

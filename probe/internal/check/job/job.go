@@ -28,6 +28,8 @@ type tier int
 const (
 	// joined is a node's own evidence for what a rank suffered.
 	joined tier = iota
+	// observed is what a running job is seen to be held up by, whatever its output says.
+	observed
 	knownBug
 	scheduler
 	// setUp is a library's own account of why it could not start.
@@ -43,6 +45,8 @@ const (
 	// degraded is a fault that a job lives with.
 	degraded
 	ended
+	// ofLiveNode is what is wrong with a node that nobody asked about, where nothing ties that to the job.
+	ofLiveNode
 	suspected
 	stalled
 )
@@ -110,7 +114,7 @@ func (d *draft) cite(events []*joblog.Event, words func(*joblog.Event) string) *
 	for _, same := range distinct[:min(len(distinct), citedEvents)] {
 		e := same[0]
 		d.first = cmp.Or(d.first, e)
-		d.notef("%s (%v)", strings.TrimSpace(e.Time()+"  "+words(e)), e.Place)
+		d.notef("%s", strings.TrimSuffix(fmt.Sprintf("%s (%v)", strings.TrimSpace(e.Time()+"  "+words(e)), e.Place), " ()"))
 	}
 	if more := len(distinct) - citedEvents; more > 0 {
 		d.notef("And %d more.", more)
@@ -145,7 +149,14 @@ func (d *draft) settle(host string, commands ...string) *draft {
 	return d
 }
 
+// stillRunning words a cause for a job that has not ended.
+var stillRunning = strings.NewReplacer("The job died ", "The job hangs ", "The job hung ", "The job hangs ", "The job failed ",
+	"The job hangs ")
+
 func (v *view) claim(d *draft) {
+	if v.seen != nil {
+		d.Summary = stillRunning.Replace(d.Summary)
+	}
 	d.Detail = &d.claim
 	v.Report(d.Finding)
 }
@@ -179,6 +190,9 @@ func Judge(known *check.Facts) Verdict {
 		return verdict
 	}
 	cause, c := v.withEchoes(claims[0], claimOf(claims[0])), claimOf(claims[0])
+	if v.failed() {
+		cause.Severity = probe.Fail
+	}
 	others := lists.Filter(claims[1:], func(f check.Finding) bool { return standsBeside(claimOf(f), c) && f.Summary != cause.Summary })
 	for i := range others {
 		// None may stand before the cause in a report.
@@ -198,7 +212,11 @@ func Judge(known *check.Facts) Verdict {
 		verdict.Cause.Rank = &c.who.Rank
 	}
 	if cause.Severity == probe.Info {
-		v.Skip(Stalled, "the input shows how the job is set up, and not what became of it")
+		reason := "the input shows how the job is set up, and not what became of it"
+		if v.seen != nil {
+			reason = "a job that waits for a rank elsewhere may be waiting for a long step"
+		}
+		v.Skip(Stalled, reason)
 	}
 	verdict.Next, verdict.NextOn, verdict.First = c.next, c.nextOn, c.first
 	if len(c.next) == 0 && c.confidence != probe.Shown {
@@ -209,13 +227,13 @@ func Judge(known *check.Facts) Verdict {
 
 // standsBeside reports whether a claim is a fault of its own, and no echo of the cause.
 func standsBeside(other, cause *claim) bool {
-	return other.tier == hardware || other.tier == degraded || other.tier == suspected && cause.tier >= slow
+	return other.tier == hardware || other.tier == degraded || other.tier == ofLiveNode || other.tier == suspected && cause.tier >= slow
 }
 
 func (v *view) withEchoes(f check.Finding, c *claim) check.Finding {
 	echoing := map[joblog.Who]bool{}
 	for _, e := range v.faults {
-		if e.Kind.IsEcho() && (e.Rank != joblog.NoRank || e.PID != 0) && !e.Is(c.who) {
+		if v.seen == nil && e.Kind.IsEcho() && (e.Rank != joblog.NoRank || e.PID != 0) && !e.Is(c.who) {
 			echoing[identity(e.Who)] = true
 		}
 	}

@@ -63,6 +63,14 @@ func TestARanksOwnErrorLeads(t *testing.T) {
 	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
 }
 
+func TestAnErrorThatWasCaughtIsNoCause(t *testing.T) {
+	want(t, joblogs.Raise(0, "ImportError: apex")+strings.Repeat("a step\n", 500)+joblogs.Raise(0, "KeyError: 1"), "fail job.rank-failed rank 0", "shown", "!ImportError")
+}
+
+func TestAJobThatDiedFailsWhateverItsCause(t *testing.T) {
+	want(t, "libibverbs: Warning: no userspace device-specific driver found\nRuntimeError: NCCL error in: a.cpp:1\n", "fail rdma.provider", "likely")
+}
+
 func TestAnErrorAfterATimeoutIsAnEcho(t *testing.T) {
 	want(t, four.Start()+four.Each(joblogs.Timeout, 2)+joblogs.Raise(0, "ValueError: nan"), "fail job.rank-missing rank 2", "likely n3")
 }
@@ -71,6 +79,9 @@ func TestTheSchedulersWord(t *testing.T) {
 	want(t, four.Start()+"slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.\nsrun: error: n2: task 1: Out Of Memory\n"+four.Each(joblogs.Timeout, 1),
 		"fail host.oom-kill rank 1", "shown n2")
 	want(t, four.Start()+"srun: error: Node failure on n4\n", "fail job.rank-failed n4", "likely n4")
+	const cancelled = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2025-03-01T11:00:00 ***\n"
+	want(t, four.Start()+cancelled, "fail job.rank-failed", "shown", "from outside")
+	want(t, four.Start()+"srun: error: n2: task 1: Exited with exit code 1\n"+cancelled, "fail job.rank-failed rank 1", "possible n2")
 	const limit = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-01T11:00:00 DUE TO TIME LIMIT ***\n"
 	want(t, four.Start()+limit, "fail job.rank-failed", "shown", "time limit")
 	want(t, four.Start()+four.Each(joblogs.Timeout, 2)+limit, "fail job.rank-missing rank 2", "likely n3")
@@ -116,6 +127,8 @@ func TestFailuresAtTheStart(t *testing.T) {
 	want(t, eight.Warn(1, "Duplicate GPU detected : rank 1 and rank 0 both on CUDA device 10000"), "fail job.duplicate-gpu", "shown n1")
 	want(t, four.Warn(1, "socketStartConnect: Connect to 10.0.0.1<4000> failed : No route to host"), "fail job.bootstrap NCCL_SOCKET_IFNAME", "likely")
 	want(t, four.Warn(1, "Bootstrap : no socket interface found"), "fail env.socket-ifname NCCL_SOCKET_IFNAME", "shown n2")
+	want(t, four.Start()+four.Warn(2, "A message of a later release")+joblogs.Raise(2, "DistBackendError: NCCL error in: a.cpp:1"),
+		"fail job.rank-failed rank 2", "possible n3", "later release")
 	want(t, "Host key verification failed.\n", "fail job.bootstrap", "shown")
 	want(t, joblogs.Raise(3, "RuntimeError: CUDA error: invalid device ordinal"), "fail job.rank-failed rank 3", "shown", "cannot see")
 	want(t, "RuntimeError: NCCL error in: ProcessGroupNCCL.cpp:518, unhandled system error\n", "fail job.stalled", "possible", "NCCL_DEBUG=INFO")

@@ -39,11 +39,11 @@ type joinedRule struct {
 }
 
 func (v *view) kernelLogs() {
-	noLog := len(v.Processes)+len(v.Events)+len(v.Benchmarks)+len(v.Launches) == 0
+
 	scenes := lists.Map(v.LogNodes, func(node *facts.Node) scene { return scene{v, node, v.hostOf(node)} })
 	joins := []func(scene){scene.oomKills, scene.faultsOfGPUs, scene.faultsOfNICs, scene.faultsOfPrograms, scene.driverOptions}
 	switch {
-	case noLog:
+	case v.noLog():
 		joins = []func(scene){scene.alone}
 	case v.finished:
 		return

@@ -68,6 +68,8 @@ func (v *view) askForMore(d *draft) *draft {
 // withoutCause says why no claim was made, unless all is well, and returns what to run.
 func (v *view) withoutCause() []string {
 	switch {
+	case v.seen != nil && v.seen.unsure != "":
+		return []string{"sudo " + lookLonger}
 	case v.finished:
 		return nil
 	case len(v.Processes)+len(v.Events)+len(v.Calls) > 0:

@@ -10,6 +10,7 @@ import (
 	"fabricprobe/probe/internal/check"
 	bindcheck "fabricprobe/probe/internal/check/bind"
 	envcheck "fabricprobe/probe/internal/check/env"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
 	pciecheck "fabricprobe/probe/internal/check/pcie"
 	rdmacheck "fabricprobe/probe/internal/check/rdma"
 	"fabricprobe/probe/internal/check/suite"
@@ -24,6 +25,18 @@ var (
 	_ = Job.Add(jobCheck{Order: 95, Rules: check.Rules{envcheck.CrossNIC, envcheck.GIDIndex, envcheck.HCASelection}, Run: (*view).launches})
 )
 
+// Troubles reports whether a node has something that can stop or slow a running job.
+func Troubles(node *facts.Node) bool {
+	return slices.ContainsFunc(check.Run(&check.Facts{Node: node, Fabric: node.Fabric(nil)}, suite.Node).Findings,
+		func(f check.Finding) bool {
+			return f.Severity == probe.Fail || f.Severity == probe.Warn && f.Rule == gpucheck.Throttled.Name
+		})
+}
+
+func (v *view) noLog() bool {
+	return len(v.Processes)+len(v.Events)+len(v.Benchmarks)+len(v.Launches) == 0
+}
+
 // judgedNodes bounds the nodes that launch lines are held against.
 const judgedNodes = 16
 
@@ -34,7 +47,7 @@ func (v *view) adopt(f check.Finding, c claim) {
 }
 
 func (v *view) nodes() {
-	noLog := len(v.Processes)+len(v.Events)+len(v.Benchmarks)+len(v.Launches) == 0
+	noLog := v.noLog()
 	for _, node := range v.LogNodes {
 		result := check.Run(&check.Facts{Node: node, Fabric: node.Fabric(nil)}, suite.Node)
 		v.Ran(result.Ran)
@@ -42,10 +55,12 @@ func (v *view) nodes() {
 			if slices.Contains(v.joined, joinedRule{node, f.Rule}) {
 				continue
 			}
-			if f.Severity != probe.Info {
-				v.adoptOfNode(f, node, noLog)
-			} else if noLog {
+			switch {
+			case f.Severity == probe.Info && noLog:
 				v.Report(f)
+			case f.Severity == probe.Info:
+			case !v.LiveNodes || f.Rule == gpucheck.Throttled.Name || f.Severity == probe.Fail && !v.finished:
+				v.adoptOfNode(f, node, noLog)
 			}
 		}
 		for _, u := range result.Unchecked {
@@ -67,6 +82,8 @@ func (v *view) adoptOfNode(f check.Finding, node *facts.Node, noLog bool) {
 	switch {
 	case blamed && f.Rule == rdmacheck.PortDown.Name:
 		c.tier, c.confidence, f.Severity = joined, probe.Likely, probe.Fail
+	case v.LiveNodes:
+		c.tier = ofLiveNode
 	case f.Severity != probe.Fail && v.failed():
 		c.tier = degraded
 	case f.Severity != probe.Fail:
@@ -96,7 +113,12 @@ func (v *view) launches() {
 		result := envcheck.Judge(check.Selection{}, settings).
 			Append(check.Run(&check.Facts{Node: nodes[0], Env: settings[0]}, bindcheck.Launch))
 		v.Ran(result.Ran)
-		for _, f := range lists.Filter(result.Findings, func(f check.Finding) bool { return f.Severity != probe.Info }) {
+		for _, f := range lists.Filter(result.Findings, func(f check.Finding) bool {
+			if v.seen != nil { // It has started, and may see other interfaces than its host does.
+				return f.Severity == probe.Fail && f.Rule != envcheck.SocketIfname.Name
+			}
+			return f.Severity != probe.Info
+		}) {
 			c := claim{tier: degraded, confidence: probe.Possible, next: []string{probeSettings}}
 			if f.Severity == probe.Fail && !v.finished {
 				c.tier, c.confidence = hardware, probe.Likely
@@ -106,7 +128,7 @@ func (v *view) launches() {
 			}
 			if !slices.Contains(v.adopted, f.Summary) {
 				v.adopted = append(v.adopted, f.Summary)
-				v.adopt(f.WithEvidence(fmt.Sprintf("The launch line is at %v.", launch.Place)), c)
+				v.adopt(f.WithEvidence(fmt.Sprintf("The settings are from %v.", launch.Place)), c)
 			}
 		}
 		if !v.finished && !nodes[0].Has(facts.PartRDMA) && launch.Job.Shape.Nodes > 1 {
@@ -119,7 +141,7 @@ func (v *view) launches() {
 func (v *view) suspectSettings(launch joblog.Launch, s *jobenv.Settings) {
 	var suspects []*draft
 	suspect := func(rule check.Rule, variable, summary string) *draft {
-		d := propose(rule, suspected, probe.Possible, joblog.Nobody, "%s", summary).about(variable).notef("The launch line is at %v.",
+		d := propose(rule, suspected, probe.Possible, joblog.Nobody, "%s", summary).about(variable).notef("The settings are from %v.",
 			launch.Place)
 		if !v.failed() || len(suspects) > 0 {
 			d.Severity = probe.Warn

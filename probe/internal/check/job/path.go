@@ -35,7 +35,7 @@ var noRoute = pattern.New(`timed out|unreachable|No route`)
 
 // pathFailures returns the events that say that packets did not get through, each with its peer where that can be told.
 func (v *view) pathFailures() (failures []*joblog.Event) {
-	for _, e := range v.of(joblog.BadCompletion, joblog.QPRefused) {
+	for _, e := range v.of(joblog.BadCompletion, joblog.QPRefused, joblog.Undelivered) {
 		if e.Kind == joblog.BadCompletion && e.Number != joblog.RetriesExceeded || e.Kind == joblog.QPRefused && !noRoute.In(e.Detail) {
 			continue
 		}
@@ -43,7 +43,7 @@ func (v *view) pathFailures() (failures []*joblog.Event) {
 		if address, err := netip.ParseAddr(e.Peer); e.Peer == "localhost" || err == nil && address.IsLoopback() {
 			failure.Peer = ""
 		}
-		if failure.Peer == "" {
+		if failure.Peer == "" && e.Kind != joblog.Undelivered {
 			failure.Peer = v.onlyPeer(e)
 		}
 		if own := slices.Index(v.hosts, e.Host); len(v.hosts) == 2 && own >= 0 &&
@@ -152,6 +152,8 @@ func (v *view) deviceOf(host string, failures []*joblog.Event) string {
 	for _, e := range failures {
 		if e.Host == host && e.Device != "" {
 			devices = lists.AddNew(devices, e.Device)
+		} else if e.Peer == host && e.PeerDevice != "" {
+			devices = lists.AddNew(devices, e.PeerDevice)
 		}
 	}
 	if nics := v.processOn(host).NICs; len(devices) == 0 && len(nics) == 1 {

@@ -34,7 +34,7 @@ const ofTheApplication = "The fault is the application's: the node and the fabri
 var ofTheGPU = pattern.New(`(?i)ECC|NVLink|unspecified launch failure|unknown error|busy or unavailable|no CUDA-capable|hardware`)
 
 func (v *view) ownErrors() {
-	errors := v.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.CUDAFailed)
+	errors := withoutSurvived(v.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.CUDAFailed))
 	if len(errors) == 0 {
 		return
 	}
@@ -62,6 +62,22 @@ func (v *view) ownErrors() {
 		v.claim(blame(RankFailed, ownError, probe.Shown, same, "the job died because %s raised %s.", gist(lead)).advise("%s",
 			ofTheApplication))
 	}
+}
+
+// withoutSurvived drops the errors that a process caught, as it shows by raising another much later.
+func withoutSurvived(errors []*joblog.Event) []*joblog.Event {
+	const longestTraceback = 300
+	type writer struct {
+		joblog.Who
+		source string
+	}
+	last := map[writer]int{}
+	for _, e := range errors {
+		last[writer{e.Who, e.Source}] = e.Line
+	}
+	return lists.Filter(errors, func(e *joblog.Event) bool {
+		return e.Kind == joblog.CUDAFailed || last[writer{e.Who, e.Source}]-e.Line <= longestTraceback
+	})
 }
 
 func isPlain(e *joblog.Event) int {
@@ -141,7 +157,7 @@ func (v *view) scheduler() {
 		v.claim(propose(RankFailed, ended, probe.Shown, joblog.Nobody, "Slurm ended the job at its time limit.").cite(limit[:1], nil).
 			advise("If it was still at work, ask for more time. If it had stood still, run `fabricprobe why` on its nodes next time."))
 	}
-	if cancelled := v.of(joblog.Cancelled); len(cancelled) > 0 {
+	if cancelled := v.of(joblog.Cancelled); len(cancelled) > 0 && (cancelled[0].Detail != "" || !v.failedBefore(cancelled[0])) {
 		when, how := ended, "cancelled from outside"
 		if cancelled[0].Detail != "" {
 			when, how = scheduler, "preempted or requeued by Slurm"
@@ -149,4 +165,9 @@ func (v *view) scheduler() {
 		v.claim(propose(RankFailed, when, probe.Shown, joblog.Nobody, "the job was %s.", how).cite(cancelled[:1], nil).
 			advise("Nothing in the job or on its nodes caused that."))
 	}
+}
+
+// failedBefore reports whether the job had failed by a line. Slurm cancels a step then, in the words that it has for scancel.
+func (v *view) failedBefore(line *joblog.Event) bool {
+	return slices.ContainsFunc(v.faults, func(e *joblog.Event) bool { return e.Source == line.Source && e.Line < line.Line })
 }

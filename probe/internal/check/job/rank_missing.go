@@ -124,7 +124,7 @@ func (v *view) silent() *draft {
 	complains, seen := v.complainers(), v.byRank
 	size := v.Size
 	for rank := range complains {
-		size = max(size, min(rank+1, 1<<17))
+		size = max(size, min(rank+1, joblog.MaxRanks))
 	}
 
 	var quiet []joblog.Who
@@ -139,7 +139,7 @@ func (v *view) silent() *draft {
 	oneHost := common(lists.Map(quiet, func(who joblog.Who) *joblog.Event { return &joblog.Event{Who: who} })).Host != "" && unseen == 0
 	few := len(quiet) == 1 || 4*len(quiet) <= size || oneHost && 2*len(quiet) <= size
 	// With no line of its own, a rank may only be missing from what was given.
-	if len(quiet) == 0 || len(complains) == 0 || !few || unseen > 0 && len(complains) < 2 {
+	if v.seen != nil || len(quiet) == 0 || len(complains) == 0 || !few || unseen > 0 && len(complains) < 2 {
 		return nil
 	}
 	d := absentee(probe.Likely, quiet, "the job died waiting for %s, which says nothing: it was busy elsewhere, stopped or killed.")

@@ -24,7 +24,7 @@ var (
 		Why: "Every rank that waits says the same. The cause is then in the network or a GPU, or in output that was not given.",
 		Fix: "Run the commands that the report names, and set the variables that it lists before the next run.",
 	})
-	_ = Job.Add(jobCheck{Order: 100, Rules: check.Rules{Stalled, pciecheck.ACSRedirect}, Run: (*view).stalled})
+	_ = Job.Add(jobCheck{Order: 100, Rules: check.Rules{Stalled, RankFailed, pciecheck.ACSRedirect}, Run: (*view).stalled})
 )
 
 var onBoard = pattern.New(`SXM|HBM|NVL|H200|H20\b|H800|B[23]00|MI\d`)
@@ -40,6 +40,9 @@ func (v *view) overPCIe() (may, known bool) {
 }
 
 func (v *view) stalled() {
+	if v.seen != nil && v.seen.suspicion != nil {
+		return
+	}
 	waiting := v.of(joblog.TimedOut, joblog.WatchdogStuck, joblog.Waiting)
 	if len(v.Of(joblog.Spinning)) > 0 && !v.failed() {
 		v.switchedGPUs()
@@ -55,6 +58,10 @@ func (v *view) stalled() {
 			waiting)).advise("If this makes the job run, that is the cause:").run("export NCCL_P2P_DISABLE=1"))
 	case hung:
 		v.claim(v.allWait(waiting))
+	case v.failed() && common(v.unexplained()).Host != "":
+		v.claim(v.askForMore(blame(RankFailed, ended, probe.Possible, v.unexplained(), "the job died of an error that only %s had.").
+			advise("fabricprobe does not know that message. The node's own checks may show its cause.")).
+			settle(anyHost(v.unexplained()), probeSettings, probeNode))
 	case v.failed():
 		d := propose(Stalled, stalled, probe.Possible, joblog.Nobody, "the job died, and the input holds only the echoes of the cause.")
 		d.cite(slices.Concat(v.Of(joblog.Warning), v.faults), nil)
@@ -69,6 +76,14 @@ func (v *view) stalled() {
 	case !v.finished:
 		v.switchedGPUs()
 	}
+}
+
+// unexplained returns the warnings of no known shape, from processes whose library then gave up.
+func (v *view) unexplained() []*joblog.Event {
+	return lists.Filter(v.Of(joblog.Warning), func(e *joblog.Event) bool {
+		then := v.spoke[identity(e.Who)]
+		return then != nil && then.Kind == joblog.LibraryFailed
+	})
 }
 
 func (v *view) citeWaiting(d *draft, waiting []*joblog.Event) *draft {

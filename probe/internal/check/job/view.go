@@ -18,13 +18,15 @@ import (
 type view struct {
 	*check.Pass
 	*joblog.Log
+	// seen is nil unless the job was watched while it ran.
+	seen   *sighting
 	hosts  []string
 	byRank map[int]*joblog.Process
 	// faults are the events that the job did not survive.
 	faults []*joblog.Event
 	// spoke holds each process's first event of a failure to communicate. Whatever it says after that is an echo.
 	spoke map[joblog.Who]*joblog.Event
-	// finished is set if the job is seen to end in good order.
+	// finished is set if the job is seen to end in good order, or to get on.
 	finished bool
 	// adopted holds the summaries of the findings that were taken over from other areas.
 	adopted []string
@@ -32,7 +34,12 @@ type view struct {
 }
 
 func newView(pass *check.Pass) *view {
-	v := &view{Pass: pass, Log: pass.Log, hosts: pass.Log.Hosts(), spoke: map[joblog.Who]*joblog.Event{}}
+	v := &view{Pass: pass, Log: pass.Log, spoke: map[joblog.Who]*joblog.Event{}}
+	if pass.Watched != nil {
+		v.seen = newSighting(pass.Watched)
+		v.Log = v.seen.log(pass.Log)
+	}
+	v.hosts = v.Hosts()
 	v.byRank = map[int]*joblog.Process{}
 	for _, p := range v.Processes {
 		v.byRank[p.Rank] = p
@@ -52,7 +59,7 @@ func newView(pass *check.Pass) *view {
 	if !slices.ContainsFunc(v.faults, func(e *joblog.Event) bool { return !v.mayBeCaught(e, allLeft) }) {
 		v.faults = nil
 	}
-	v.finished = len(v.faults) == 0 && (allLeft || tabled)
+	v.finished = len(v.faults) == 0 && (allLeft || tabled || v.seen != nil && v.seen.suspicion == nil)
 	for _, e := range v.faults {
 		if key := identity(e.Who); key != joblog.Nobody && v.spoke[key] == nil && (e.Kind.IsEcho() || e.Kind == joblog.BadCompletion) {
 			v.spoke[key] = e
@@ -82,7 +89,9 @@ func identity(who joblog.Who) joblog.Who {
 }
 
 // failed reports whether the job died or stood still.
-func (v *view) failed() bool { return len(v.faults) > 0 || v.emptyTable() != nil }
+func (v *view) failed() bool {
+	return len(v.faults) > 0 || v.seen.hangs() || v.seen == nil && v.emptyTable() != nil
+}
 
 // emptyTable returns a benchmark that started, and never gave a result.
 func (v *view) emptyTable() *joblog.Benchmark {

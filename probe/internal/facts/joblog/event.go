@@ -23,6 +23,8 @@ type Event struct {
 	// Peer is the other end's host, or its address if no process is known to have that.
 	Peer   string `json:"peer,omitempty"`
 	Device string `json:"device,omitempty"`
+	// PeerDevice is known only where both ends were watched.
+	PeerDevice string `json:"peer_device,omitempty"`
 	// Number is a completion status, a signal or an exit status. Detail is the part of Text that says what is particular.
 	Number int    `json:"number,omitempty"`
 	Detail string `json:"detail,omitempty"`
@@ -63,6 +65,8 @@ const (
 	OtherLinkLayer Kind = "other-link-layer"
 	OtherVersion   Kind = "other-version"
 	OtherSize      Kind = "other-size"
+	// Undelivered is seen from outside, of a job that is running.
+	Undelivered Kind = "undelivered"
 	// Unanswering and Lagging are what NCCL's RAS says of a rank.
 	Unanswering Kind = "unanswering"
 	Lagging     Kind = "lagging"

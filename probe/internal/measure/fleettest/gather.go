@@ -54,6 +54,8 @@ type gathering struct {
 	needsLoad bool
 	// silence is how long a rank may leave a heartbeat unanswered.
 	silence time.Duration
+	// heartbeat is the time between two, if not the usual.
+	heartbeat time.Duration
 	// wrongSecrets counts the callers that had another secret, and joined the ranks that were taken.
 	wrongSecrets, joined atomic.Int64
 	// arrived is signalled whenever a rank has joined or been refused.
@@ -118,6 +120,7 @@ func (g *gathering) accept(ctx context.Context, listener net.Listener, config *t
 // admit takes a caller that has proved the secret. host is empty for rank 0 itself.
 func (g *gathering) admit(ctx context.Context, conn net.Conn, host string) {
 	r := &rank{Client: wire.NewClient(conn), host: host}
+	r.Heartbeat = g.heartbeat
 	go r.Watch(g.silence, nil)
 	given, err := introduce.Ask(ctx, r, wire.Spoken())
 	if err == nil {

@@ -50,6 +50,8 @@ type Member struct {
 	// Test runs a pair test against the far end at that address.
 	Test func(ctx context.Context, address string, settings fleetrun.Settings) (fleetrun.PairTest, error)
 
+	// only, if set, holds another command's operations.
+	only wire.Handlers
 	// listenHost is the address on which this rank takes a partner.
 	listenHost string
 	node       *facts.Node
@@ -130,7 +132,7 @@ func (m *Member) serve(ctx context.Context, conn net.Conn) error {
 	serving, stop := withGrace(ctx)
 	defer stop()
 
-	err := wire.Serve(serving, conn, m.handlers(ctx), leaderSilence)
+	err := wire.Serve(serving, conn, m.narrow(m.handlers(ctx)), leaderSilence)
 	m.withdraw()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()

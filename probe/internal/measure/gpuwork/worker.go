@@ -70,6 +70,7 @@ func workerHandlers() wire.Handlers {
 	})
 	listGPUs.Answer(handlers, w.list)
 	readGPU.Answer(handlers, w.read)
+	readActivity.Answer(handlers, w.activity)
 	findReachable.Answer(handlers, reachable)
 	openGPU.Answer(handlers, func(_ context.Context, target Target) (wire.Nothing, error) {
 		_, err := w.buffersOn(target)

@@ -1,4 +1,4 @@
-// Package job runs a user's command as if the audit were not there.
+// Package job runs a user's command as if fabricprobe were not there.
 package job
 
 import (
@@ -26,6 +26,7 @@ var forwarded = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTE
 type Job struct {
 	cmd     *exec.Cmd
 	signals chan os.Signal
+	taps    []*Tap
 	// Done is closed when the job has ended. Status is then its exit status, as a shell gives it.
 	Done   chan struct{}
 	Status int
@@ -99,6 +100,9 @@ func (j *Job) Start() error {
 	return nil
 }
 
+// PID returns that of a job which has started.
+func (j *Job) PID() int { return j.cmd.Process.Pid }
+
 // Release gives signals their usual effect again.
 func (j *Job) Release() {
 	signal.Stop(j.signals)
@@ -108,6 +112,9 @@ func (j *Job) Release() {
 func (j *Job) wait() {
 	defer close(j.Done)
 	_ = j.cmd.Wait() // the state says it all
+	for _, tap := range j.taps {
+		tap.drain()
+	}
 	j.Status = j.cmd.ProcessState.ExitCode()
 	if status, ok := j.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		j.Status = 128 + int(status.Signal())

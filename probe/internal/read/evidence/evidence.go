@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"fabricprobe/internal/atomicfile"
 	"fabricprobe/internal/decode"
@@ -21,6 +22,7 @@ import (
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/facts/joblog"
 	"fabricprobe/probe/internal/facts/rdma"
+	"fabricprobe/probe/internal/facts/watched"
 	"fabricprobe/probe/internal/read/logs"
 	"fabricprobe/probe/internal/read/pasted"
 	"fabricprobe/probe/internal/read/source"
@@ -38,6 +40,13 @@ const (
 type Evidence struct {
 	Log   *joblog.Log
 	Nodes []*facts.Node
+	// Live is set if the nodes were read because the job ran there.
+	Live bool
+	// Watched is what was seen of running jobs, of which only SlurmJob's count if it is among them.
+	Watched  []*watched.Node
+	SlurmJob string
+	// StillFor is how long they had stood still before.
+	StillFor time.Duration
 	// Skipped says of each file in which nothing was recognised why that is.
 	Skipped []string
 }
@@ -49,6 +58,7 @@ type gatherer struct {
 	skipped   []string
 	files     int
 	inArchive bool
+	saved     []*Evidence
 }
 
 // Read takes paths, of which "-" is standard input. It fails only if one cannot be opened, or if nothing at all is recognised.
@@ -77,7 +87,13 @@ func (g *gatherer) finish() (*Evidence, error) {
 		reasons := slices.Concat(g.Unread, g.skipped, []string{"there is no file"})
 		return nil, fmt.Errorf("%w: %s", ErrNothingKnown, strings.Join(reasons[:max(1, min(len(reasons)-1, 3))], "; "))
 	}
-	return &Evidence{Log: g.Finish(), Nodes: facts.MergeByHost(g.nodes, pasted.Nodes(g.sheets)), Skipped: g.skipped}, nil
+	found := &Evidence{Log: g.Finish(), Nodes: facts.MergeByHost(g.nodes, pasted.Nodes(g.sheets)), Skipped: g.skipped}
+	for _, saved := range g.saved {
+		found.Log, found.Nodes = joblog.Join(found.Log, saved.Log), append(found.Nodes, saved.Nodes...)
+		found.Live = found.Live || saved.Live
+		found.Watched, found.SlurmJob, found.StillFor = append(found.Watched, saved.Watched...), saved.SlurmJob, saved.StillFor
+	}
+	return found, nil
 }
 
 func (g *gatherer) readPath(ctx context.Context, path string) error {
@@ -165,6 +181,8 @@ func (g *gatherer) readFile(ctx context.Context, name, path string, from io.Read
 		err = g.readArchive(ctx, name, path, content)
 	case logs.IsPickle(head):
 		err = g.readDump(name, content)
+	case isSaved(head):
+		err = g.readSaved(name, decode.Text(content))
 	case formats.Snapshot.Matches(bytes.TrimPrefix(head, []byte("\ufeff"))):
 		err = g.readSnapshot(ctx, name, content)
 	default:

@@ -187,7 +187,7 @@ func kindOfCUDAFailure(detail, before string) joblog.Kind {
 }
 
 // harmless finds the warnings that healthy jobs give.
-var harmless = pattern.New(`Could not find a path|async (error )?event|closed by localRank|Plugin|plugin|NET/OFI|Failed to open lib|` +
+var harmless = pattern.New(`Could not find a path|async (error )?event|closed by localRank|/Plugin|NET/OFI|Failed to open lib|` +
 	`NUMA auto|Missing "|iommu=pt|deprecated|Failed to execute operation|Error encountered progressing|\[Service thread\]|\[Proxy Service`)
 
 func (s *scanner) warning(line []byte, at int) {

@@ -70,6 +70,9 @@ func (t *table) addLaunch(offset int, text string) bool {
 		setting.Value = envnames.Redact(name, setting.Value)
 		job.Vars[name] = setting
 	}
+	for i, setting := range job.Lost {
+		job.Lost[i].Value = envnames.Redact(setting.Name, setting.Value)
+	}
 	job.Options.Launch = job.Outline()
 	found := joblog.Launch{Place: t.placeOf(offset), Job: job}
 	for host := range strings.SplitSeq(hostOption.First(text)[1], ",") {

@@ -22,7 +22,7 @@ const (
 	// A longer line is read in pieces, up to MaxLine.
 	pieceBytes   = 1 << 20
 	MaxLine      = 64 << 20
-	maxProcesses = 1 << 17
+	maxProcesses = joblog.MaxRanks
 	maxEvents    = 1 << 18
 	// eventsEach is how many of one kind are kept of a process. A launcher speaks for many.
 	eventsEach, launchersEvents = 4, 1 << 14

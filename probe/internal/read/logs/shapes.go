@@ -63,6 +63,7 @@ var libraries = []library{
 		{joblog.NoConnection, "is neither AF_INET", ""},
 		{joblog.OlderLibrary, "undefined symbol: nccl", `(?P<detail>\w+)`},
 		{joblog.BadSetting, "Error: network ", `(?P<detail>.{1,30}) not found`},
+		{joblog.BadSetting, "Failed to initialize any NET plugin", ""},
 		{joblog.BadSetting, "Unrecognized element token ", `(?P<detail>\S+)`},
 		{joblog.BadSetting, "no algorithm/protocol available", ""},
 		{joblog.LibraryFailed, "Test NCCL failure", ""},
@@ -123,6 +124,7 @@ var libraries = []library{
 		{joblog.NoTransport, "no usable transports/devices", ""},
 		{joblog.ShmFull, "Not enough memory to write total of", ""},
 		{joblog.Signalled, "Caught signal ", `(?P<number>\d+)`},
+		{joblog.BadSetting, "Invalid value for ", `[A-Z_]+: '.*'\. Expected`},
 		{joblog.Warning, "UCX  ERROR ", ""},
 	}},
 	{"MPI", "Open MPI 4 and 5: help-*.txt, pml_base_select.c, stacktrace.c; MPICH's Hydra", []shape{

@@ -115,6 +115,7 @@ func (s *speaker) readPrefix(text []byte) int {
 func (s *speaker) readBrackets(text string, mpiTag bool) {
 	first, rest, _ := strings.Cut(text, ":")
 	pid, _, _ := strings.Cut(rest, ":")
+	_, hydra, _ := strings.Cut(text, "@")
 	switch _, inGroup, _ := strings.Cut(text, "Rank "); {
 	case strings.HasPrefix(text, "rank") && isNumber(text[len("rank"):]):
 		s.Rank, s.global = number(text[len("rank"):]), true
@@ -133,6 +134,8 @@ func (s *speaker) readBrackets(text string, mpiTag bool) {
 	case strings.Contains(text, "pid="): // Ray's
 		found := rayProcess.First(text)
 		s.PID, s.Host, s.label = number(found[1]), cmp.Or(found[2], s.Host), s.label+" "+found[0]
+	case isHostName(hydra): // such as [proxy:0:1@n2]
+		s.Host = shortHost(hydra)
 	case isHostName(first) && isNumber(strings.TrimSpace(pid)):
 		s.Host, s.PID = shortHost(first), number(strings.TrimSpace(pid))
 	case strings.HasPrefix(text, "default"): // torchrun's local rank

@@ -216,6 +216,12 @@ type Stat struct {
 	Runnable bool
 	CPU      int
 	Ran      time.Duration
+	// InKernel is the part of Ran that was the kernel's.
+	InKernel time.Duration
+	// Started counts from the machine's boot.
+	Started time.Duration
+	// Stopped is by a signal or a debugger. Blocked is a wait that no signal ends.
+	Stopped, Blocked bool
 }
 
 // Stat returns false if there is no such thread.
@@ -232,13 +238,16 @@ func (p Process) Stat() (Stat, bool) {
 	stat := Stat{
 		Name: text[opens+1 : closes], Parent: parent, Kernel: flags&kernelThreadFlag != 0,
 		Dead: fields[0] == "Z" || fields[0] == "X", Runnable: fields[0] == "R",
+		Stopped: strings.EqualFold(fields[0], "T"), Blocked: fields[0] == "D",
 	}
-	const userTicks, systemTicks, processor = 11, 12, 36
+	const userTicks, systemTicks, startTicks, processor = 11, 12, 19, 36
 	if len(fields) > processor {
 		user, _ := strconv.Atoi(fields[userTicks])
 		system, _ := strconv.Atoi(fields[systemTicks])
+		started, _ := strconv.Atoi(fields[startTicks])
+		stat.Started = time.Duration(started) * tick
 		stat.CPU, _ = strconv.Atoi(fields[processor])
-		stat.Ran = time.Duration(user+system) * tick
+		stat.Ran, stat.InKernel = time.Duration(user+system)*tick, time.Duration(system)*tick
 	}
 	return stat, true
 }
@@ -288,10 +297,11 @@ func (p Process) Owner(name string) (uid int, known bool) {
 	return 0, false
 }
 
-// Mapping is a range of addresses that holds code, and the name of its file.
+// Mapping is a range of addresses that holds code, and the name and folder of its file.
 type Mapping struct {
 	Start, End uint64
 	File       string
+	Folder     string
 }
 
 // Code lists the process's executable mappings of files. It blocks while the process is stuck.
@@ -302,7 +312,7 @@ func (p Process) Code() (mappings []Mapping) {
 		var access string
 		_, err := fmt.Sscanf(line, "%x-%x %s", &m.Start, &m.End, &access)
 		if file := strings.IndexByte(line, '/'); err == nil && file > 0 && strings.Contains(access, "x") {
-			m.File = fileName(strings.TrimSpace(line[file:]))
+			m.File, m.Folder = fileName(strings.TrimSpace(line[file:])), path.Dir(line[file:])
 			mappings = append(mappings, m)
 		}
 	}

@@ -38,7 +38,7 @@ func TestAProcessIsReadFromItsFiles(t *testing.T) {
 		"Memlock":   {all(p.Memlock()), all(int64(65536), int64(facts.Unlimited), nil)},
 		"Environ":   {all(p.Environ()), all([]string{"A=1", "B=two words"}, nil)},
 		"namespace": {p.InFirstUserNamespace(), false},
-		"Code":      {p.Code(), []Mapping{{0x20, 0x30, "a b.so"}}},
+		"Code":      {p.Code(), []Mapping{{0x20, 0x30, "a b.so", "/lib"}}},
 		"Stat":      {all(p.Thread(9).Stat()), all(Stat{Name: "a) b", Parent: 3, Kernel: true, Dead: true}, true)},
 		"short":     {all(p.Thread(100).Stat()), all(Stat{}, false)},
 		"CPUTime":   {all(p.Thread(9).CPUTime()), all(time.Duration(5), time.Duration(6))},

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,11 +32,13 @@ func IsLost(err error) bool { return errors.As(err, new(*LostError)) }
 
 // Client is the asking end of a connection. Several goroutines may use it at once.
 type Client struct {
-	stream io.ReadWriteCloser
-	out    frameWriter
-	slots  chan struct{} // holds a token for each request in flight
-	alive  context.Context
-	end    context.CancelCauseFunc
+	// Heartbeat, if set before Watch, is the time between its pings.
+	Heartbeat time.Duration
+	stream    io.ReadWriteCloser
+	out       frameWriter
+	slots     chan struct{} // holds a token for each request in flight
+	alive     context.Context
+	end       context.CancelCauseFunc
 
 	mutex   sync.Mutex
 	lastID  uint64
@@ -146,7 +149,7 @@ func (c *Client) Watch(silence time.Duration, inspect func(Pong) error) {
 		select {
 		case <-c.Lost():
 			return
-		case <-time.After(heartbeat):
+		case <-time.After(cmp.Or(c.Heartbeat, heartbeat)):
 		}
 		ctx, cancel := context.WithTimeoutCause(context.Background(), silence, fmt.Errorf("%w for %v", ErrSilent, silence))
 		pong, err := Ping.Ask(ctx, c, Nothing{})
