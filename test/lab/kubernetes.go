@@ -33,7 +33,7 @@ type Cluster struct {
 }
 
 // StartKubernetes makes a node of each guest, with the image of an OCI archive on it and the resource rdma/rdma_shared_device_a.
-// It returns once the API answers. Pods that are made then start as soon as the rest is up.
+// It returns once the API takes pods. Those start as soon as the rest is up.
 func (l *Lab) StartKubernetes(tb testing.TB, archive string) *Cluster {
 	tb.Helper()
 	files := filepath.Join(l.Dir, "kubernetes")

@@ -86,4 +86,6 @@ if [ $name = n2 ]; then
 	keep kube-scheduler "${alone[@]}"
 	printf 'cluster.local {\n kubernetes {\n  kubeconfig config lab\n }\n}\n' >Corefile
 	keep coredns
+	# Without this account, the API refuses pods.
+	until curl -K curl https://198.18.0.1/api/v1/namespaces/default/serviceaccounts/default >/dev/null 2>&1; do sleep 2; done
 fi
