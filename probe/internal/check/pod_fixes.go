@@ -44,8 +44,7 @@ func specFix(f Finding, node *facts.Node) []string {
 		return resourceFix
 	case f.Rule == "rdma.gid-unroutable" && pod.OwnNetwork && !pod.HostFiles:
 		return networkFix
-	case f.Rule == "env.shm" && slices.Contains(f.Subjects, "/dev/shm"):
-		return shmFix
+
 	}
 	return nil
 }

@@ -32,6 +32,8 @@ func TestTheLogsOfPodsNameThePodAndKubernetessFix(t *testing.T) {
 	}
 	want(t, failing(joblogs.Raise(2, "KeyError: 'label'")), "fail job.rank-failed rank 2", "shown train-2-x7k2p", "Seen from pod train-2-x7k2p.")
 	want(t, failing(""), "fail job.rank-missing rank 2", "likely train-2-x7k2p")
+	want(t, failing(four.Warn(2, "Error: failed to extend /dev/shm/nccl-Ab12 to 9637892 bytes, error: No space left on device (28)")),
+		"fail env.shm *", "shown train-2-x7k2p", "medium: Memory", "!--shm-size")
 	verdict := judge(t, failing(four.Warn(2, "Call to ibv_reg_mr failed with error Cannot allocate memory")))
 	if f := verdict.Findings[0]; f.Rule != "rdma.memlock" || f.Pod != "train-2-x7k2p" || !strings.Contains(fmt.Sprint(f.Fix), "IPC_LOCK") {
 		t.Errorf("got %+v", f.Finding)
