@@ -81,7 +81,7 @@ func (w *sweep) working() (qps []int) {
 
 // doubt says why the flows that failed need not be on bad routes, or returns "".
 func (w *sweep) doubt() string {
-	const standstill, lateOneIn = time.Second, 3
+	const standstill, lateOneIn = time.Second, 5 // With more loss than that, seven tries in a row fail by chance.
 	late := lists.Filter(w.replies[local].Took, func(took time.Duration) bool { return took > lateFlow })
 	switch working := len(w.working()); {
 	case working == w.spec.QPs:
@@ -89,7 +89,7 @@ func (w *sweep) doubt() string {
 	case working == 0 || max(w.replies[local].Stood, w.replies[remote].Stood) > standstill:
 		return "the whole path stood still during the sweep"
 	case len(late)*lateOneIn > working:
-		return "packets were lost on most flows, and not on some routes alone"
+		return "packets were lost on many flows, and not on some routes alone"
 	}
 	return ""
 }
