@@ -123,5 +123,9 @@ func (v *view) noConnection(events []*joblog.Event) *draft {
 		d.tier = path
 	}
 	d.advise("See that the rank there had not died first, and that no firewall stands between the nodes.")
+	if events[0].Library == "MPI" {
+		return d.advise("Keep MPI to the interface over which all nodes reach each other: --mca btl_tcp_if_include, or -iface in MPICH.").
+			settle(anyHost(events), probeNode)
+	}
 	return v.askForMore(v.interfaceFix(d, anyHost(events))).settle(anyHost(events), probeSettings)
 }

@@ -1,6 +1,7 @@
 package jobcheck
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,16 +17,30 @@ import (
 
 const gidVariable = "NCCL_IB_GID_INDEX"
 
+// linkLocalGID goes by the GID in the message, else by that which a listing shows at NCCL's index. With neither, NCCL's old
+// default, index 0, is link-local on nearly every RoCE port.
 func (v *view) linkLocalGID(failures []*joblog.Event) *draft {
-	e, found := lists.Find(failures, func(e *joblog.Event) bool { return len(e.GIDs) > 0 && strings.HasPrefix(e.GIDs[0], "fe80:") })
-	onRoCE := found && !slices.ContainsFunc(v.processOn(e.Host).NICs, func(nic joblog.NIC) bool { return !nic.RoCE })
-	if !onRoCE || len(v.Progress) > 0 && !v.neverWorked(failures) {
+	e, quoted := lists.Find(failures, func(e *joblog.Event) bool { return len(e.GIDs) > 0 })
+	e = cmp.Or(e, failures[0])
+	nics, index, node := v.processOn(e.Host).NICs, v.gidIndex(e.Host), v.nodeOf(e.Host)
+	if slices.ContainsFunc(nics, func(nic joblog.NIC) bool { return !nic.RoCE }) || e.Kind == joblog.Undelivered ||
+		len(v.Progress) > 0 && !v.neverWorked(failures) {
 		return nil
 	}
-	d := propose(envcheck.GIDIndex, path, probe.Likely, joblog.Nobody,
-		"the job died because NCCL uses a link-local GID, which crosses no router.")
-	return v.gidFix(d.about(gidVariable).cite([]*joblog.Event{e}, nil), e.Host).settle(e.Host, probeSettings,
-		pairCommand(e.Peer, e.Device)+" --from-env")
+	listed := lists.Filter(node.Ports(node.Tree()), func(p facts.Port) bool { return !p.IsInfiniBand() && len(p.GIDs) > 0 })
+	d := propose(envcheck.GIDIndex, path, probe.Likely, joblog.Nobody, "the job died because NCCL uses a GID that crosses no router.")
+	switch {
+	case quoted && strings.HasPrefix(e.GIDs[0], "fe80:"):
+	case !quoted && len(listed) > 0 && slices.ContainsFunc(listed[0].GIDs, func(gid rdma.GID) bool { return gid.Index == index && !gid.Routable() }):
+		d.notef("The GID at index %d of %s is link-local, or of RoCE v1.", index, listed[0].Name())
+	case !quoted && len(listed) == 0 && len(nics) > 0 && index == 0:
+		d.tier, d.confidence = degraded, probe.Possible
+		d.Summary = "NCCL takes GID index 0, which on RoCE is nearly always link-local, and then crosses no router."
+	default:
+		return nil
+	}
+	return v.gidFix(d.about(gidVariable).cite([]*joblog.Event{e}, nil), e.Host).
+		settle(e.Host, probeSettings, pairCommand(e.Peer, e.Device)+" --from-env")
 }
 
 // gidFix names the right index, where a listing shows the GIDs.

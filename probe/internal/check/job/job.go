@@ -193,7 +193,9 @@ func Judge(known *check.Facts) Verdict {
 	if v.failed() {
 		cause.Severity = probe.Fail
 	}
-	others := lists.Filter(claims[1:], func(f check.Finding) bool { return standsBeside(claimOf(f), c) && f.Summary != cause.Summary })
+	others := lists.Filter(claims[1:], func(f check.Finding) bool {
+		return standsBeside(claimOf(f), c) && f.Summary != cause.Summary && (f.Rule != cause.Rule || claimOf(f).tier == c.tier)
+	})
 	for i := range others {
 		// None may stand before the cause in a report.
 		if cause.Severity == probe.Info {

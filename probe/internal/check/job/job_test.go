@@ -51,6 +51,7 @@ func TestHealthyJobsRaiseNothing(t *testing.T) {
 
 func TestALogWithNoEndIsNoPass(t *testing.T) {
 	checktest.Want(t, judge(t, four.Start()).Result, "unchecked job.stalled")
+	checktest.Want(t, judge(t, four.StartOn(1, "IB")+four.Stage(1, "Destroy COMPLETE")).Result, "unchecked job.stalled")
 }
 
 func TestARanksOwnErrorLeads(t *testing.T) {
@@ -59,8 +60,19 @@ func TestARanksOwnErrorLeads(t *testing.T) {
 	want(t, eight.Start()+joblogs.Raise(5, "torch.OutOfMemoryError: CUDA out of memory. Tried")+others, "fail job.rank-failed rank 5", "shown n3", "GPU memory")
 	want(t, eight.Start()+joblogs.Raise(5, "RuntimeError: CUDA error: uncorrectable ECC error encountered")+others,
 		"fail job.rank-failed rank 5", "likely n3", "GPU's own", "!application's")
+	flat := strings.ReplaceAll(eight.Start()+joblogs.Raise(5, "KeyError: 1")+eight.Start()+others, "\n", " ")
+	want(t, flat, "fail job.rank-failed rank 5", "shown n3", "KeyError")
 	// Its peers then run out of retries, which is no fault of the path.
 	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
+}
+
+func TestSignals(t *testing.T) {
+	const torchrun = "E0301 10:20:31.1 140 elastic/api.py:833] failed (exitcode: -9) local_rank: 2 (pid: 203) of binary: python\n" +
+		"  host      : n7.cluster\n  rank      : 10 (local_rank: 2)\n  exitcode  : -9 (pid: 203)\n"
+	want(t, torchrun, "fail job.rank-failed rank 10", "likely n7", "rank 10 on n7 got SIGKILL")
+	const bus = "mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 7 (Bus error).\n"
+	want(t, bus+"tmpfs 252G 0 252G 0% /dev/shm\n", "fail job.rank-failed rank 3", "likely n2")
+	want(t, bus+"shm 64M 0 64M 0% /dev/shm\n", "fail env.shm rank 3,/dev/shm", "likely n2")
 }
 
 func TestAnErrorThatWasCaughtIsNoCause(t *testing.T) {
@@ -89,6 +101,7 @@ func TestTheSchedulersWord(t *testing.T) {
 
 func TestTheRankThatIsBehindIsMissing(t *testing.T) {
 	want(t, eight.Start()+eight.Each(joblogs.Timeout, 6)+joblogs.Progress(6, 3, 3), "fail job.rank-missing rank 6", "shown n4")
+	want(t, four.StartOn(1, "IB")+"[rank1]: Received a dump signal\n"+joblogs.Progress(1, 3, 3), "fail job.rank-missing rank 1", "likely n2")
 	want(t, eight.Start()+eight.Each(joblogs.Timeout, 2, 3), "fail job.rank-missing rank 2,rank 3", "likely n2")
 	want(t, four.Start()+four.Stage(0, "Destroy COMPLETE")+four.Each(joblogs.Timeout, 0), "fail job.rank-missing rank 0", "likely n1", "left")
 }
@@ -106,6 +119,9 @@ func TestFailedConnectionsBlameTheEndThatTheyShare(t *testing.T) {
 	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
 	want(t, start+four.Unreached(1, 2)+four.Unreached(2, 1)+echoes, "fail job.path-failed n2,n3,mlx5_0:1", "likely")
 	want(t, start+four.Unreached(0, 1)+four.Unreached(2, 3)+echoes, "fail job.path-failed", "likely", "no one end")
+	// With warnings alone, nothing says which host has which address.
+	want(t, four.Unreached(0, 2)+four.Unreached(1, 2)+four.Unreached(2, 0)+four.Unreached(2, 3), "fail job.path-failed mlx5_0:1", "likely n3")
+	want(t, four.Unreached(0, 1)+four.Unreached(2, 3)+four.Unreached(3, 0), "fail job.path-failed", "likely", "whose addresses", "NCCL_DEBUG=INFO")
 	// A rank that has one peer need not name it.
 	unnamed := four.Warn(1, "NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129 (Send)")
 	want(t, start+unnamed+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
@@ -121,6 +137,28 @@ func TestNetworksThatDiffer(t *testing.T) {
 	sockets := four.Each(func(rank int) string { return four.StartOn(rank, "Socket") }) + four.End()
 	checktest.Want(t, judge(t, sockets).Result, "info job.tcp-fallback")
 	want(t, sockets+four.Info(0, "NCCL_IB_HCA set to mlx4"), "warn job.tcp-fallback", "likely", "mlx4")
+	want(t, sockets+four.Info(0, "NCCL_IB_HCA set to mlx4")+"mlx5_0 port 1 ==> ib0 (Up)\n", "warn env.hca-selection NCCL_IB_HCA", "shown", "mlx5_0:1")
+}
+
+func TestNodesThatDiffer(t *testing.T) {
+	want(t, four.Start()+four.Info(2, "Using network IBext"), "warn job.mixed-transports n3", "possible n3", "IBext")
+	more := four.Each(func(rank int) string { return four.Info(rank, "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB") }, 1)
+	want(t, four.Start()+more+four.Each(joblogs.Timeout), "fail job.mixed-transports n2", "possible n2", "1 RDMA port")
+	checktest.Want(t, judge(t, four.Start()+more+four.End()).Result)
+	direct := four.Each(func(rank int) string {
+		return four.Info(rank, "Channel 01/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA")
+	}, 3)
+	want(t, four.Start()+direct+four.End(), "warn gpu.direct n4", "possible n4")
+	want(t, four.Start()+four.Warn(1, "NET/IB : mlx5_0:1 Got async event : port error")+four.End(), "warn rdma.link-flap mlx5_0:1", "likely n2")
+}
+
+func TestAGIDThatCrossesNoRouter(t *testing.T) {
+	old := joblogs.Job{Ranks: 2, PerNode: 1, Version: "2.8.4"}
+	failed := strings.ReplaceAll(old.Start(), ":1/IB", ":1/RoCE") + old.Unreached(0, 1)
+	const gids = "mlx5_0 1 1 fe80:0000:0000:0000:0000:0000:0000:0001 v2 eth0\nmlx5_0 1 3 0000:0000:0000:0000:0000:ffff:0a00:0001 10.0.0.1 v2 eth0\n"
+	checktest.Want(t, judge(t, failed).Result, "fail job.path-failed n1,n2,mlx5_0:1", "warn env.gid-index NCCL_IB_GID_INDEX")
+	want(t, failed+old.Info(0, "NCCL_IB_GID_INDEX set by environment to 1.")+gids, "fail env.gid-index NCCL_IB_GID_INDEX", "likely", "INDEX=3")
+	want(t, failed+old.Info(0, "NCCL_IB_GID_INDEX set by environment to 3.")+gids, "fail job.path-failed n1,n2,mlx5_0:1", "likely")
 }
 
 func TestFailuresAtTheStart(t *testing.T) {

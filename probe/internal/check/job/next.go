@@ -70,6 +70,9 @@ func (v *view) withoutCause() []string {
 	switch {
 	case v.seen != nil && v.seen.unsure != "":
 		return []string{"sudo " + lookLonger}
+	case v.finished && v.seen == nil && len(v.Benchmarks) == 0 && len(v.byRank) < v.Size:
+		v.Skip(Stalled, fmt.Sprintf("the input shows a good end for %d of %d ranks, and nothing of the others", len(v.byRank), v.Size))
+		return nil
 	case v.finished:
 		return nil
 	case len(v.Processes)+len(v.Events)+len(v.Calls) > 0:

@@ -88,6 +88,7 @@ func (v *view) paths() {
 	if d := v.linkLocalGID(failures); d != nil {
 		v.claim(d)
 	}
+	nameAddress(failures)
 	v.claim(v.sharedEnd(failures).cite(failures, func(e *joblog.Event) string {
 		how := cmp.Or(e.Detail, fmt.Sprint("status ", e.Number))
 		return fmt.Sprintf("%s could not reach %s (%s)", cmp.Or(e.Host, "A rank"), cmp.Or(e.Peer, "its peer"), how)
@@ -113,6 +114,40 @@ func portSubject(device string) string {
 		return ""
 	}
 	return rdma.PortName(device, 1)
+}
+
+// nameAddress is for a log that does not say which host has which address. A node whose port has died fails with several
+// peers, and they with it. So if all failures are from one host or to one address, the two are one node.
+func nameAddress(failures []*joblog.Event) {
+	unnamed := lists.Filter(failures, func(e *joblog.Event) bool { return isAddress(e.Peer) && e.Host != "" })
+	unnamed = lists.Map(lists.GroupBy(unnamed, func(e *joblog.Event) [2]string { return [2]string{e.Host, e.Peer} }),
+		func(same []*joblog.Event) *joblog.Event { return same[0] })
+	if len(unnamed) < 3 {
+		return
+	}
+	commonest := func(events []*joblog.Event, of func(*joblog.Event) string) []*joblog.Event {
+		return slices.MaxFunc(append(lists.GroupBy(events, of), nil), func(a, b []*joblog.Event) int { return len(a) - len(b) })
+	}
+	host, peer := func(e *joblog.Event) string { return e.Host }, func(e *joblog.Event) string { return e.Peer }
+	from, to := commonest(unnamed, host), commonest(unnamed, peer)
+	if len(from) > len(to) {
+		to = commonest(lists.Filter(unnamed, func(e *joblog.Event) bool { return e.Host != from[0].Host }), peer)
+	} else {
+		from = commonest(lists.Filter(unnamed, func(e *joblog.Event) bool { return e.Peer != to[0].Peer }), host)
+	}
+	if len(from) == 0 || len(to) == 0 || len(from)+len(to) != len(unnamed) || slices.ContainsFunc(to, func(e *joblog.Event) bool { return e.Host == from[0].Host }) {
+		return
+	}
+	for address, i := to[0].Peer, 0; i < len(failures); i++ {
+		if failures[i].Peer == address {
+			failures[i].Peer = from[0].Host
+		}
+	}
+}
+
+func isAddress(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return err == nil
 }
 
 // sharedEnd blames the host that the failed connections have in common, or else the path.
@@ -142,6 +177,10 @@ func (v *view) sharedEnd(failures []*joblog.Event) *draft {
 	}
 	d := propose(PathFailed, path, probe.Likely, joblog.Nobody,
 		"the job died because RDMA failed between %d pairs of nodes, which share no one end.", len(pairs))
+	if slices.ContainsFunc(failures, func(e *joblog.Event) bool { return isAddress(e.Peer) }) {
+		d.Summary = fmt.Sprintf("The job died because RDMA failed on %d connections, and the log does not say whose addresses those are.", len(pairs))
+		return v.testFabric(v.askForMore(d.advise("Look the addresses up. A node that is in all of them is the one to test.")))
+	}
 	d.advise("Suspect what they do share: a switch, the traffic class, or rails that the job crosses and that have no route to each other.")
 	return v.testFabric(d)
 }
@@ -209,39 +248,4 @@ func (v *view) deadPath(failures []*joblog.Event) *draft {
 func (v *view) neverWorked(failures []*joblog.Event) bool {
 	return failures[0].Kind == joblog.QPRefused ||
 		len(v.Progress) > 0 && !slices.ContainsFunc(v.Progress, func(p joblog.Progress) bool { return p.Completed > 0 })
-}
-
-// otherStatuses judges the completions that say more than that a peer was out of reach.
-func (v *view) otherStatuses() {
-	bad := lists.Filter(v.of(joblog.BadCompletion), func(e *joblog.Event) bool { return e.Number != joblog.RetriesExceeded })
-	with := func(numbers ...int) []*joblog.Event {
-		return lists.Filter(bad, func(e *joblog.Event) bool { return slices.Contains(numbers, e.Number) })
-	}
-	const remoteOperation = 11
-	switch local, unready := with(joblog.LocalProtection, remoteOperation), with(joblog.ReceiverNotReady); {
-	case len(bad) == 0:
-	case len(local) > 0:
-		v.claim(v.suspectACS(blame(pciecheck.ACSRedirect, path, probe.Likely, local,
-			"the job died because a NIC could not reach registered memory for %s, as when ACS or the IOMMU stands between it and "+
-				"the GPU.")))
-	case len(unready) > 0:
-		peer := unready[0].Peer
-		v.claim(propose(RankMissing, absent, probe.Likely, onHost(peer), "the job died because a rank on %s stopped receiving.",
-			cmp.Or(peer, "another node")).
-			cite(unready, nil).advise(whatWasItDoing).settle(peer, lookNow))
-	case len(with(joblog.Flushed)) == len(bad):
-		v.claim(v.suspectACS(blame(pciecheck.ACSRedirect, suspected, probe.Possible, bad,
-			"the queue pairs of %s failed with no first error in the log, which ACS often causes.")))
-	default:
-		first, _ := lists.Find(bad, func(e *joblog.Event) bool { return e.Number != joblog.Flushed })
-		d := blame(PathFailed, unreached, probe.Possible, with(first.Number), "the job died because a transfer of %s ended with status %d.",
-			first.Number)
-		v.claim(d.advise("%s", cmp.Or(joblog.StatusOf(first.Number).Meaning, "Read the kernel log of both ends.")).
-			settle(first.Host, pairCommand(first.Peer, first.Device)))
-	}
-}
-
-func (v *view) suspectACS(d *draft) *draft {
-	return d.advise("`sudo fabricprobe node` names the PCIe ports that redirect, and prints the commands that stop it.").settle(d.Host,
-		probeNode)
 }

@@ -9,6 +9,7 @@ import (
 	"fabricprobe/internal/pattern"
 	"fabricprobe/probe"
 	"fabricprobe/probe/internal/check"
+	envcheck "fabricprobe/probe/internal/check/env"
 	hostcheck "fabricprobe/probe/internal/check/host"
 	"fabricprobe/probe/internal/facts/joblog"
 )
@@ -24,7 +25,7 @@ var (
 		Fix: "Mend that rank's error. Unless the finding says so, the node and the fabric are not at fault.",
 	})
 	_ = Job.Add(jobCheck{Order: 30, Rules: check.Rules{RankFailed}, Run: (*view).ownErrors})
-	_ = Job.Add(jobCheck{Order: 31, Rules: check.Rules{RankFailed}, Run: (*view).signals})
+	_ = Job.Add(jobCheck{Order: 31, Rules: check.Rules{RankFailed, envcheck.Shm}, Run: (*view).signals})
 	_ = Job.Add(jobCheck{Order: 20, Rules: check.Rules{RankFailed, hostcheck.OOMKill}, Run: (*view).scheduler})
 )
 
@@ -106,9 +107,7 @@ func (v *view) signals() {
 		return lists.Filter(v.firstHand(joblog.Signalled), func(e *joblog.Event) bool { return slices.Contains(numbers, e.Number) })
 	}
 	if bus := with(sigBus); len(bus) > 0 {
-		v.claim(blame(RankFailed, ownError, probe.Likely, bus, "the job died because %s got SIGBUS.").
-			advise("That is most often a full /dev/shm. Start a container with --shm-size=1g or --ipc=host.").settle(anyHost(bus),
-			"df -h /dev/shm"))
+		v.claim(v.busError(bus))
 	}
 	if crashed := slices.Concat(with(sigSegv, sigIll, sigFloat), v.firstHand(joblog.HeapDamaged)); len(crashed) > 0 {
 		how := cmp.Or(signalNames[crashed[0].Number], "a damaged heap")
@@ -126,6 +125,17 @@ func (v *view) signals() {
 			"the job died when %s ended with an error, and the log lacks its reason.").
 			advise("Look at that rank's own output.")))
 	}
+}
+
+func (v *view) busError(events []*joblog.Event) *draft {
+	const small = 256 << 20
+	d := blame(RankFailed, ownError, probe.Likely, events, "the job died because %s got SIGBUS, most often a sign of a full /dev/shm.")
+	if listed := v.Of(joblog.SmallShm); len(listed) > 0 || slices.ContainsFunc(v.Launches, func(l joblog.Launch) bool {
+		return l.Job.Shape.ShmBytes > 0 && l.Job.Shape.ShmBytes <= small
+	}) {
+		d = blame(envcheck.Shm, ownError, probe.Likely, events, "the job died because %s got SIGBUS, and /dev/shm is small.").about("/dev/shm").cite(listed, nil)
+	}
+	return d.advise(moreShm).settle(anyHost(events), probeSettings)
 }
 
 // killedFirst tells a kill that began the failure from a launcher's that cleared up after it.

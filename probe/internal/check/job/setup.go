@@ -37,6 +37,8 @@ type reason struct {
 	next    string
 }
 
+const moreShm = "Start the container with --shm-size=1g or --ipc=host. In Kubernetes, mount an emptyDir of medium Memory at /dev/shm."
+
 func advice(text string, commands ...string) []string {
 	return append([]string{prose.Advice("%s", text)}, commands...)
 }
@@ -72,7 +74,7 @@ var reasons = []reason{
 			"ulimit -l unlimited"),
 		probeNode},
 	{joblog.ShmFull, envcheck.Shm, probe.Shown, "the job died because /dev/shm is too small for %s.", "/dev/shm",
-		advice("Start the container with --shm-size=1g or --ipc=host. In Kubernetes, mount an emptyDir of medium Memory at /dev/shm."), ""},
+		advice(moreShm), ""},
 	{joblog.ShmRemoved, envcheck.Shm, probe.Likely, "the job died because %s could not find its shared memory in /dev/shm.", "/dev/shm",
 		advice("Set RemoveIPC=no in /etc/systemd/logind.conf. Ranks of one node that run in different containers need " +
 			"--ipc=host."), probeSettings},

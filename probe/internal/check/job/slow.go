@@ -163,7 +163,7 @@ func (v *view) againstPorts(r run) {
 		ports, large = min(len(rails), max(len(r.GPUs)/len(r.Hosts), 1)), largeCollective
 	}
 	ceiling := float64(ports) * rails[0].RateGbps
-	carried := fmt.Sprintf("The %s of %g Gb/s that it can use give %s.", prose.Count(ports, "port"), rails[0].RateGbps,
+	carried := fmt.Sprintf("It can use %s of %g Gb/s, which is %s.", prose.Count(ports, "port"), rails[0].RateGbps,
 		prose.CopyRate(ceiling))
 	switch {
 	case r.Largest() < large:
@@ -177,6 +177,9 @@ func (v *view) againstPorts(r run) {
 		d := slowRun(joblog.Nobody, "the benchmark gives %.0f%% of what its ports can carry.", 100*r.gbps/ceiling).notef("%v",
 			r).notef("%s",
 			carried)
+		if len(v.Processes) > 0 && gpuDirectOf(v.Processes) != "" && !slices.ContainsFunc(v.Processes, func(p *joblog.Process) bool { return p.Direct }) {
+			d.notef("No channel of NCCL's uses GPUDirect RDMA.").settle("", probeGPUs)
+		}
 		v.claim(v.testFabric(d.advise("The test of the fabric tells a slow link from a job that stages its data through the host or TCP.")).
 			settle(d.nextOn, watchTraffic))
 	}

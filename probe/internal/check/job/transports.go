@@ -20,11 +20,12 @@ import (
 // The rules about which way the data took.
 var (
 	MixedTransports = check.Define(check.Rule{
-		Name:   "job.mixed-transports",
-		Title:  "some ranks use RDMA, and others TCP",
-		Checks: "Fails if ranks of one job chose different networks, or say that their peer did. The nodes on TCP are blamed.",
-		Why:    "A rank that finds no RDMA device takes TCP in silence, and cannot connect to those that found one. Both ends report it.",
-		Fix:    "Give those nodes' ranks their devices: the driver, an active port, and /dev/infiniband in a container.",
+		Name:  "job.mixed-transports",
+		Title: "some ranks use RDMA, and others TCP",
+		Checks: "Fails if ranks of one job chose different networks, or say that their peer did. The nodes on TCP are blamed. " +
+			"Warns if a job that did not finish has nodes with another plugin, or another number of ports.",
+		Why: "A rank that finds no RDMA device takes TCP in silence, and cannot connect to those that found one. Both ends report it.",
+		Fix: "Give those nodes' ranks their devices: the driver, an active port, and /dev/infiniband in a container.",
 	})
 	TCPFallback = check.Define(check.Rule{
 		Name:   "job.tcp-fallback",
@@ -34,7 +35,7 @@ var (
 		Fix:    "Give the ranks their devices and libibverbs, and remove NCCL_IB_DISABLE or a list of NICs that matches none.",
 	})
 	_ = Job.Add(jobCheck{Order: 15, Rules: check.Rules{MixedTransports}, Run: (*view).mixedTransports})
-	_ = Job.Add(jobCheck{Order: 85, Rules: check.Rules{TCPFallback}, Run: (*view).tcpFallback})
+	_ = Job.Add(jobCheck{Order: 85, Rules: check.Rules{TCPFallback, envcheck.HCASelection}, Run: (*view).tcpFallback})
 	_ = Job.Add(jobCheck{Order: 86, Rules: check.Rules{envcheck.HCASelection, pciecheck.PortsExceedLink}, Run: (*view).nicChoice})
 )
 
@@ -74,6 +75,8 @@ func (v *view) tcpFallback() {
 	var sign string
 	off, _ := v.setting(p.Host, "NCCL_IB_DISABLE")
 	switch list, listed := v.setting(p.Host, "NCCL_IB_HCA"); {
+	case listed && off != "1" && v.listMatchesNone(p, list):
+		return
 	case slices.ContainsFunc(node.Ports(node.Tree()), facts.Port.Active):
 		sign = "The node has an active RDMA port."
 	case len(v.Of(joblog.WrongProvider, joblog.CannotOpenNIC)) > 0:
@@ -92,6 +95,21 @@ func (v *view) tcpFallback() {
 	case !v.failed():
 		v.Report(d.severity(probe.Info).notef("Nothing shows that the nodes have an RDMA NIC.").Finding)
 	}
+}
+
+// listMatchesNone claims that a list of NICs is why a process found none, if its node has active ports that it does not name.
+func (v *view) listMatchesNone(p *joblog.Process, list string) bool {
+	node, names := v.nodeOf(p.Host), jobenv.ParseNameList(list)
+	active := lists.Filter(node.Ports(node.Tree()), facts.Port.Active)
+	if len(active) == 0 || names.Exclude || slices.ContainsFunc(active, func(port facts.Port) bool {
+		return slices.ContainsFunc(names.Entries, func(e jobenv.NameEntry) bool { return strings.HasPrefix(port.Device.Name, e.Name) })
+	}) {
+		return false
+	}
+	v.claim(propose(envcheck.HCASelection, degraded, probe.Shown, joblog.Nobody, "the job runs over TCP, because NCCL_IB_HCA=%s matches no active port.", list).
+		severity(probe.Warn).about("NCCL_IB_HCA").notef("%s uses the network Socket (%v)", p.Host, p.Place).
+		notef("Its active ports are %s.", prose.List(facts.PortNames(active))).advise("Name those of the fabric, or unset it."))
+	return true
 }
 
 func (v *view) nicChoice() {

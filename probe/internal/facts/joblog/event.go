@@ -52,6 +52,8 @@ const (
 	// Warning is a message of NCCL's that has no shape of its own.
 	Warning   Kind = "warning"
 	Traceback Kind = "traceback"
+	// SmallShm is a row of df that gives /dev/shm some megabytes.
+	SmallShm Kind = "small-shm"
 )
 
 // What befalls a connection.
@@ -123,7 +125,7 @@ func (k Kind) IsEcho() bool {
 // IsSurvivable reports whether jobs often go on after it.
 func (k Kind) IsSurvivable() bool {
 	return slices.Contains([]Kind{
-		Warning, Traceback, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
+		Warning, Traceback, SmallShm, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
 	}, k)
 }
 

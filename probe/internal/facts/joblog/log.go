@@ -100,6 +100,8 @@ type Process struct {
 	// NICs are those that it could use. Used has a bit for each that a channel goes through.
 	NICs []NIC  `json:"nics,omitempty"`
 	Used uint64 `json:"used,omitempty"`
+	// Direct is set if one of those channels uses GPUDirect RDMA.
+	Direct bool `json:"direct,omitempty"`
 	// SendsTo and ReceivesFrom hold the first two ranks at the far ends of those channels.
 	SendsTo      []int `json:"sends_to,omitempty"`
 	ReceivesFrom []int `json:"receives_from,omitempty"`

@@ -58,7 +58,8 @@ func (s *scanner) tryShapes(shapes []compiled, line []byte, at int) {
 	for _, c := range shapes {
 		groups := c.follows().FindSubmatch(rest)
 		// NCCL tells of each attempt that it is about to repeat.
-		if groups == nil || c.kind == joblog.NoConnection && bytes.Contains(rest, []byte("retrying")) {
+		if groups == nil || c.kind == joblog.NoConnection && bytes.Contains(rest, []byte("retrying")) ||
+			c.kind == joblog.SmallShm && !smallSize().Match(line[max(0, at-60):at]) {
 			continue
 		}
 		if s.warned = 0; !s.enough(by.Who, keyword, eventsEach) {
@@ -88,7 +89,7 @@ func (s *scanner) newEvent(kind joblog.Kind, library string, by speaker, line []
 		Kind: kind, Who: by.Who, Place: s.place, Clock: by.clock, Library: library,
 		Text: strings.ToValidUTF8(string(text[:min(len(text), longest)]), ""),
 	}
-	s.Events, s.origins[e] = append(s.Events, e), s.hear(by)
+	s.Events, s.origins[e] = append(s.Events, e), origin{s.hear(by), at}
 	s.note(library)
 	return e
 }
@@ -123,6 +124,7 @@ func fill(e *joblog.Event, field, value string) {
 }
 
 var (
+	smallSize    = pattern.New(`(?:shm|tmpfs)\s+(?:\d{1,3}M|65536)\s`)
 	request      = pattern.New(`(?:req_type=|\()(Send|Recv)\b`)
 	deviceBefore = pattern.New(`([a-z][\w.-]*):\d+ (?:Got )?$`)
 	deviceAfter  = pattern.New(`\bhca ([\w.-]+)|\bon ((?:mlx|rxe|roce|ib|bnxt|irdma)[\w.-]*)`)
@@ -161,7 +163,7 @@ func (s *scanner) refine(e *joblog.Event, before, message string) {
 			e.Kind, e.Number = joblog.Signalled, -e.Number
 		}
 	case joblog.Signalled:
-		word, _, _ := strings.Cut(message, " ")
+		word, _, _ := strings.Cut(strings.TrimSpace(message), " ")
 		e.Number = cmp.Or(e.Number, signals[word])
 	case joblog.TimeLimit, joblog.Cancelled:
 		var stamp speaker

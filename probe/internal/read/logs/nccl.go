@@ -94,6 +94,7 @@ func (p *process) channel(message []byte) {
 			nic = 10*nic + int(rest[i]-'0')
 		}
 		p.Used |= 1 << min(nic, 63)
+		p.Direct = p.Direct || bytes.Contains(rest, []byte("GDRDMA"))
 		p.notePeer(ends)
 	}
 }

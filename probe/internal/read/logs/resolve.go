@@ -11,6 +11,12 @@ import (
 // stream is the lines of one source that bear one launcher's label.
 type stream struct{ source, label string }
 
+// origin is the stream that an event came in, and its place within the line.
+type origin struct {
+	stream
+	column int
+}
+
 // voices is the one host, pid and rank that a stream has shown, if it has shown no other.
 type voices struct {
 	joblog.Who
@@ -62,9 +68,11 @@ func (d directory) add(who joblog.Who) {
 		d.byRank[who.Rank] = who
 	}
 	for _, key := range []joblog.Who{{Host: who.Host, PID: who.PID}, {PID: who.PID}} {
-		if known, listed := d.byPID[key]; who.PID != 0 && (!listed || known.Rank == joblog.NoRank && known.Host == who.Host) {
+		known, listed := d.byPID[key]
+		oneHost := known != joblog.Nobody && (known.Host == who.Host || known.Host == "" || who.Host == "")
+		if who.PID != 0 && (!listed || oneHost && known.Rank == joblog.NoRank && (who.Host != "" || known.Host == "")) {
 			d.byPID[key] = who
-		} else if listed && known.Host != who.Host {
+		} else if listed && !oneHost {
 			d.byPID[key] = joblog.Nobody
 		}
 	}
@@ -132,7 +140,7 @@ func (r *Reader) hostsByAddress() map[string]string {
 func (r *Reader) attribute(e *joblog.Event, d directory) {
 	// A scheduler or a launcher writes into a rank's stream, and speaks of others.
 	if speaksForItself := e.Library != "Slurm" && e.Library != "MPI" && e.Kind != joblog.Exited; speaksForItself {
-		own := r.streams[r.origins[e]].who()
+		own := r.streams[r.origins[e].stream].who()
 		if e.Rank == joblog.NoRank && (e.PID == 0 || e.PID == own.PID) && (e.Host == "" || e.Host == own.Host) &&
 			e.Kind != joblog.Signalled {
 			e.Rank = own.Rank
@@ -159,12 +167,18 @@ func (r *Reader) dropRepeats() {
 	}
 	key := func(e *joblog.Event) message { return message{e.Kind, e.Text[:min(len(e.Text), 24)]} }
 	vague := func(e *joblog.Event) bool { return e.Kind == joblog.Exception || e.Kind == joblog.Warning }
-	shaped, attributed := map[joblog.Place]bool{}, map[message]bool{}
+	// A line that has lost its breaks holds many messages, so it is taken in stretches.
+	type stretch struct {
+		joblog.Place
+		number int
+	}
+	stretchOf := func(e *joblog.Event, on int) stretch { return stretch{e.Place, r.origins[e].column/longLine + on} }
+	shaped, attributed := map[stretch]bool{}, map[message]bool{}
 	for _, e := range r.Events {
-		shaped[e.Place] = shaped[e.Place] || !vague(e) && e.Kind != joblog.Traceback && e.Kind != joblog.LibraryFailed
+		shaped[stretchOf(e, 0)] = shaped[stretchOf(e, 0)] || !vague(e) && e.Kind != joblog.Traceback && e.Kind != joblog.LibraryFailed
 		attributed[key(e)] = attributed[key(e)] || e.Host != ""
 	}
 	r.Events = slices.DeleteFunc(r.Events, func(e *joblog.Event) bool {
-		return vague(e) && shaped[e.Place] || e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
+		return vague(e) && (shaped[stretchOf(e, 0)] || shaped[stretchOf(e, 1)]) || e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
 	})
 }

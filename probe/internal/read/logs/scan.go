@@ -57,7 +57,7 @@ type Reader struct {
 	processes map[string]*process
 	counts    map[countKey]int
 	streams   map[stream]*voices
-	origins   map[*joblog.Event]stream
+	origins   map[*joblog.Event]origin
 	progress  map[progressKey]int
 }
 
@@ -65,7 +65,7 @@ type Reader struct {
 func NewReader() *Reader {
 	return &Reader{
 		processes: map[string]*process{}, counts: map[countKey]int{}, streams: map[stream]*voices{},
-		origins: map[*joblog.Event]stream{}, progress: map[progressKey]int{},
+		origins: map[*joblog.Event]origin{}, progress: map[progressKey]int{},
 	}
 }
 
@@ -220,6 +220,9 @@ func after(line []byte, at int) []byte {
 	rest := line[at:min(len(line), at+longest)]
 	if len(line) < longLine {
 		return rest
+	}
+	if next := bytes.Index(rest, []byte(" [rank")); next > 0 {
+		rest = rest[:next]
 	}
 	for _, mark := range []string{infoMark, warnMark} {
 		if next := bytes.Index(rest, []byte(mark)); next > 0 {

@@ -64,6 +64,7 @@ func TestPrefixesSayWhoWrote(t *testing.T) {
 		" 9%|█  | 9/100 [00:01<?, 3it/s]\r" + nccl:                                            {Host: "gpu7", PID: 41, Rank: joblog.NoRank},
 		"\x1b[36m(Worker pid=581, ip=10.0.0.3)\x1b[0m KeyError: 'a'":                          {Host: "10.0.0.3", PID: 581, Rank: joblog.NoRank},
 		"[proxy:0:1@n4.lab] unable to get host address for n1":                                {Host: "n4", Rank: joblog.NoRank},
+		"(Worker pid=9) ERROR 03-01 10:20:30 [worker.py:581] KeyError: 'a'":                   {PID: 9, Rank: joblog.NoRank},
 		"gpu-2: [rank3]: KeyError: 'a'":                                                       {Host: "gpu-2", Rank: 3},
 		"[1700000101.10] [n2:77:0] ib_mlx5_log.c:1 UCX  ERROR Transport retry count exceeded": {Host: "n2", PID: 77, Rank: joblog.NoRank},
 	} {

@@ -100,6 +100,7 @@ func (s *speaker) readPrefix(text []byte) int {
 	switch {
 	case len(word) == len(text):
 		return 0
+	case string(word) == "ERROR" || bytes.HasSuffix(word, []byte("]")) && sourceName.In(string(word[:max(bytes.IndexByte(word, ':'), 0)])):
 	case labels && isNumber(string(name)):
 		s.label += " " + string(name)
 	case labels && isHostName(string(name)) && bytes.ContainsAny(name, "0123456789-"):
@@ -134,6 +135,7 @@ func (s *speaker) readBrackets(text string, mpiTag bool) {
 	case strings.Contains(text, "pid="): // Ray's
 		found := rayProcess.First(text)
 		s.PID, s.Host, s.label = number(found[1]), cmp.Or(found[2], s.Host), s.label+" "+found[0]
+	case sourceName.In(first):
 	case isHostName(hydra): // such as [proxy:0:1@n2]
 		s.Host = shortHost(hydra)
 	case isHostName(first) && isNumber(strings.TrimSpace(pid)):
@@ -146,6 +148,8 @@ func (s *speaker) readBrackets(text string, mpiTag bool) {
 }
 
 var (
+	// sourceName is a file that a logger names, with its line, just as others name a host and a pid.
+	sourceName = pattern.New(`\.(py|cc?|cpp|cu|h|hpp|go|rs)$`)
 	groupName  = pattern.New(`PG (?:ID \d+ PG GUID )?([^ (]+)`)
 	rayProcess = pattern.New(`pid=(\d+)(?:, ip=([\d.]+))?`)
 )

@@ -87,7 +87,12 @@ func (s *scanner) exception(line []byte, at int) {
 	}
 	by.message = start
 	e := s.newEvent(joblog.Exception, "PyTorch", by, line, start)
-	if e.Detail = e.Text; ofTheLibraries.In(e.Text) {
+	// What follows the message on a line that has lost its breaks is not part of it.
+	const usualMessage = 100
+	if e.Detail = e.Text; len(line) > 4*longLine {
+		e.Detail = strings.ToValidUTF8(e.Text[:min(len(e.Text), usualMessage)], "")
+	}
+	if ofTheLibraries.In(e.Detail) {
 		e.Kind = joblog.LibraryFailed
 	}
 }
