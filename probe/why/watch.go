@@ -25,7 +25,7 @@ import (
 
 const (
 	// defaultPort is not that of the fleet test, which may be running beside.
-	defaultPort     = 18527
+	defaultPort     = 18528
 	defaultJoinWait = 5 * time.Second
 	defaultDuration = 2 * time.Second
 	// nodesInDetail bounds the nodes whose logs and health are fetched.

@@ -22,7 +22,7 @@ var capturedTickets = map[string][]string{
 	"container-lost-gpus":       {"fail gpu.no-access", "!reboot", "!drain"},
 	"dmabuf-unsupported":        {"fail job.known-bug", "NCCL_DMABUF_ENABLE=0"},
 	"driver-545-p2p":            {"fail job.known-bug", "545.23.08", "NCCL_P2P_DISABLE=1"},
-	"fabric-manager-restarted":  {"fail gpu.(fabric-manager|multicast) gpu17", "NCCL_NVLS_ENABLE=0"},
+	"fabric-manager-restarted":  {"fail gpu.multicast gpu17", "NCCL_NVLS_ENABLE=0"},
 	"gid-search-bug-macvlan":    {"fail job.known-bug", "NCCL_IB_GID_INDEX=7"},
 	"gid-zero-empty-in-pod":     {"fail env.gid-index pod-b", "NCCL_IB_GID_INDEX=17"},
 	"hybrid-launch-line":        {"warn bind.oversubscribed", "PE=32"},

@@ -86,7 +86,7 @@ var reasons = []reason{
 		advice("Load nvidia-peermem, and have NCCL use that:", "export NCCL_DMABUF_ENABLE=0"), probeGPUs},
 	{joblog.CannotRegisterGPU, gpucheck.Direct, probe.Likely, "the job died because the NIC of %s could not register GPU memory.", "",
 		advice("GPUDirect RDMA needs a peer-memory module, or dma-buf:", "modprobe nvidia-peermem"), probeGPUs},
-	{joblog.NoMulticast, gpucheck.FabricManager, probe.Likely,
+	{joblog.NoMulticast, gpucheck.Multicast, probe.Likely,
 		"the job died because %s could not set up NVLS multicast, as after Fabric Manager is restarted under running GPUs.", "",
 		gpucheck.MulticastFix(), probeGPUs},
 	{joblog.NoPeerAccess, gpucheck.PeerCopy, probe.Likely, "the job died because the GPU of %s could not get direct access to another.", "",
