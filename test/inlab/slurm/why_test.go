@@ -40,7 +40,7 @@ func startMPI(t *testing.T, l *lab.Lab, steps stepjob.Job, nodes, victim int, se
 	t.Helper()
 	steps.Order(t, "b")
 	j := mpiJob{lab: l, steps: steps, nodes: nodes}
-	j.Job = l.Node(1).Start(t, fmt.Sprintf("%s %s exec srun --mpi=pmix -l -J steps -w n[1-%d] -N %[3]d --cpu-bind=none --no-kill %s",
+	j.Job = l.Node(1).Start(t, fmt.Sprintf("%s %s exec srun --mpi=pmix -l -J steps -w n[1-%d] -N %[3]d --cpu-bind=none --no-kill --wait=0 %s",
 		overUCX, settings, nodes, steps.Command(victim, "/mnt/file")))
 	j.WaitOutput(t, "now b")
 	j.id = strings.TrimSpace(l.Node(1).MustRun(t, "squeue -h -n steps -t R -o %i"))
