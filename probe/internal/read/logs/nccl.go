@@ -15,6 +15,8 @@ import (
 // process is a Process, and what it takes to tell the GPUs of one apart.
 type process struct {
 	*joblog.Process
+	// key is its host and pid, as logged.
+	key string
 	// others are the further GPUs that the process drives, by their number in CUDA.
 	others map[string]*joblog.Process
 	// comm is the pointer of its largest communicator, as logged, and device that communicator's GPU.
@@ -29,13 +31,16 @@ func (s *scanner) processAt(line []byte, at int) *process {
 	if start == end {
 		return nil
 	}
-	p := s.processes[string(line[start:end])]
+	p := s.lastWriter
+	if p == nil || p.key != string(line[start:end]) {
+		p = s.processes[string(line[start:end])]
+	}
 	if p == nil && len(s.processes) < maxProcesses {
 		by := speaker{Who: joblog.Nobody}
 		by.readPrefixes(line, 0, start)
 		by.readNCCLPrefix(line, at)
-		p = &process{Process: &joblog.Process{Who: by.Who, Place: s.place}}
-		s.processes[string(line[start:end])], s.Processes = p, append(s.Processes, p.Process)
+		p = &process{Process: &joblog.Process{Who: by.Who, Place: s.place}, key: string(line[start:end])}
+		s.processes[p.key], s.Processes = p, append(s.Processes, p.Process)
 		s.hear(by)
 	}
 	if p != nil {
@@ -43,7 +48,7 @@ func (s *scanner) processAt(line []byte, at int) *process {
 			s.sawInfo = true
 			s.note("NCCL")
 		}
-		p.Last = s.place
+		p.Last, s.lastWriter = s.place, p
 	}
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -82,7 +83,8 @@ func (r *Reader) Note(source, kind string) {
 type scanner struct {
 	*Reader
 	place joblog.Place
-	hits  []hit
+	// lastWriter spares most lookups, since a process writes its lines in runs.
+	lastWriter *process
 	// noted holds the libraries whose lines have been seen. sawInfo spares NCCL's the lookup.
 	noted   map[string]bool
 	sawInfo bool
@@ -102,105 +104,49 @@ func (r *Reader) Scan(source string, text io.Reader, keep func(line []byte, isRe
 			e.Following = s.place.Line - e.Line
 		}
 	}()
-	lines := bufio.NewScanner(text)
-	buffer, _ := buffers.Get().(*[pieceBytes]byte)
-	defer buffers.Put(buffer)
-	lines.Buffer(buffer[:], pieceBytes)
-	lines.Split(wholeLines)
-	unbroken := 0
-	for lines.Scan() {
-		piece := lines.Bytes()
-		if unbroken += len(piece); isBreak(piece[len(piece)-1]) {
-			unbroken = 0
-		} else if unbroken > MaxLine {
-			return fmt.Errorf("line %d is longer than the limit of %d MiB", s.place.Line+1, MaxLine>>20)
-		}
-		s.scanLines(plain(piece), keep)
+	pieces := make(chan *piece, 2)
+	var err error
+	go func() {
+		defer close(pieces)
+		err = cut(text, pieces)
+	}()
+	for p := range pieces {
+		s.scanPiece(p, keep)
+		sparePieces.Put(p)
 	}
-	return lines.Err()
+	if errors.Is(err, bufio.ErrTooLong) {
+		return fmt.Errorf("line %d is longer than the limit of %d MiB", s.place.Line+1, MaxLine>>20)
+	}
+	return err
 }
 
-var buffers = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
-
-func isBreak(c byte) bool { return c == '\n' || c == '\r' }
-
-// wholeLines splits off as many lines as there are, or a full buffer's part of one.
-func wholeLines(data []byte, atEnd bool) (advance int, lines []byte, _ error) {
-	end := bytes.LastIndexByte(data, '\n') + 1
-	if end == 0 && len(data) == pieceBytes {
-		end = cmp.Or(bytes.LastIndexByte(data, '\r')+1, len(data))
-	}
-	if atEnd {
-		end = len(data)
-	}
-	if end == 0 {
-		return 0, nil, nil
-	}
-	return end, data[:end], nil
-}
-
-// plain takes out colours and other terminal codes, in place.
-func plain(text []byte) []byte {
-	const escape = 0x1b
-	kept := text[:0]
-	for {
-		at := bytes.IndexByte(text, escape)
-		if at < 0 && len(kept) == 0 {
-			return text
-		} else if at < 0 {
-			return append(kept, text...)
+func (s *scanner) scanPiece(p *piece, keep func([]byte, bool)) {
+	hits, lineStart, isRecord := p.hits, -1, false
+	for _, part := range p.parts {
+		if lineStart < 0 {
+			lineStart = int(part.start)
+			s.place.Line++
 		}
-		end := at + 1
-		if end < len(text) && text[end] == '[' {
-			end = len(text) - len(bytes.TrimLeft(text[end+1:], "0123456789;:?<=> "))
-			if end < len(text) && !isBreak(text[end]) {
-				end++
-			}
+		if part.hits > 0 {
+			isRecord = s.scanPart(p.text[part.start:part.end], hits[:part.hits]) || isRecord
+			hits = hits[part.hits:]
 		}
-		kept, text = append(kept, text[:at]...), text[end:]
+		if part.endsLine {
+			keep(p.text[lineStart:part.end], isRecord)
+			lineStart, isRecord = -1, false
+		}
 	}
 }
 
-func (s *scanner) scanLines(text []byte, keep func([]byte, bool)) {
-	returns := bytes.IndexByte(text, '\r') >= 0
-	for len(text) > 0 {
-		line := text
-		if end := bytes.IndexByte(text, '\n'); end >= 0 {
-			line = text[:end]
-		}
-		text = text[min(len(line)+1, len(text)):]
-		s.place.Line++
-		if !returns {
-			keep(line, s.scanLine(line))
-			continue
-		}
-		// A progress bar ends in a carriage return, and the next record follows on the same line.
-		line = bytes.TrimRight(line, "\r")
-		isRecord := false
-		for part := range bytes.SplitSeq(line, []byte("\r")) {
-			isRecord = s.scanLine(part) || isRecord
-		}
-		keep(line, isRecord)
-	}
-}
-
-// scanLine reports whether the line is one record of NCCL's, and nothing else.
-func (s *scanner) scanLine(line []byte) bool {
-	rules, words := index()
-	last := -1
-	if len(line) < longLine {
-		last = 0
-	}
-	if s.hits = words.find(s.hits[:0], line, last); len(s.hits) == 0 {
-		return false
-	}
-
+// scanPart reports whether the line is one record of NCCL's, and nothing else.
+func (s *scanner) scanPart(line []byte, hits []hit) bool {
+	rules, _ := index()
 	s.notePod(line)
-	for _, h := range s.hits {
+	for _, h := range hits {
 		rules[h.word].act(s, line, h.at)
 	}
 	s.endWarning(line)
-	return last == 0 && s.hits[len(s.hits)-1].word == 0
+	return len(line) < longLine && hits[len(hits)-1].word == 0
 }
 
 func (s *scanner) note(library string) {
