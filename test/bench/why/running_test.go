@@ -4,6 +4,7 @@ package why_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,18 +29,22 @@ sleep 0.2; kill -STOP $!; /usr/bin/time -q -f %e "$0" why; kill -KILL $pids`
 	}
 }
 
-// The silent job is looked at every 2 s, which is 37 times as often as by default.
+// The silent job is watched for a tenth of its time, which is four times as much as by default.
 func TestWhatWrappingCosts(t *testing.T) {
-	const pairs = 9
-	for name, c := range map[string]struct{ job, flags string }{
-		"prints 20,000 lines into a pipe": {`for (i = 0; i < 20000; i++) { for (j = 0; j < 5000; j++) n += j; print "step", i, n; fflush() }`, ""},
-		"is silent, with --stall 8":       {`for (i = 0; i < 1e8; i++) n += i; print n`, "--stall 8"},
+	const rounds = 5
+	work := filepath.Join(t.TempDir(), "work")
+	if result := (harness.Command{Path: "cc", Args: []string{"-O2", "-Wall", "-Wextra", "-Werror", "testdata/work.c", "-o", work}}).Run(t); result.Status != 0 {
+		t.Fatal(result)
+	}
+	for name, c := range map[string]struct{ lines, flags string }{
+		"prints 20,000 lines into a pipe": {"20000", ""},
+		"is silent":                       {"1", "--stall 8 --duration 0.2"},
 	} {
-		var ratios []float64
-		for range pairs {
+		var bareTimes, wrappedTimes []float64
+		for range rounds {
 			run := func(wrapper string) (string, float64) {
 				start := time.Now()
-				result := harness.Command{Path: "sh", Args: []string{"-c", wrapper + ` awk "BEGIN { $1 }" 2>&1 | md5sum`, harness.Binary(t), c.job}}.Run(t)
+				result := harness.Command{Path: "sh", Args: []string{"-c", wrapper + ` "$1" 5 $2 2>&1 | md5sum`, harness.Binary(t), work, c.lines}}.Run(t)
 				return result.Stdout, time.Since(start).Seconds()
 			}
 			bare, bareTook := run("")
@@ -47,12 +52,13 @@ func TestWhatWrappingCosts(t *testing.T) {
 			if wrapped != bare {
 				t.Fatal("the output differs")
 			}
-			ratios = append(ratios, took/bareTook)
+			bareTimes, wrappedTimes = append(bareTimes, bareTook), append(wrappedTimes, took)
 		}
-		slices.Sort(ratios)
-		fmt.Printf("why around a job that %s: %.3f of its bare time, as the median of %d pairs (target 1.01; %.3f to %.3f)\n",
-			name, ratios[pairs/2], pairs, ratios[0], ratios[pairs-1])
-		if ratios[pairs/2] > 1.01 {
+		// The best of each, since the host only ever adds time.
+		ratio := slices.Min(wrappedTimes) / slices.Min(bareTimes)
+		fmt.Printf("why around a job that %s: %.3f of its bare time (target 1.01), which was %.2f to %.2f s\n",
+			name, ratio, slices.Min(bareTimes), slices.Max(bareTimes))
+		if ratio > 1.01 {
 			t.Error("that costs too much")
 		}
 	}

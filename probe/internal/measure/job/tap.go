@@ -101,6 +101,9 @@ func openTerminal(size *unix.Winsize) (far, near *os.File, _ error) {
 // What the job has left running may keep the stream open. It is passed on until it pauses, or has written this much more.
 const lastPause, lastBytes = 200 * time.Millisecond, 4 << 20
 
+// Waking a reader for each line would slow the job, so after a short read its next lines may gather for a moment.
+const fewBytes, gathering = 1 << 10, 2 * time.Millisecond
+
 func (t *Tap) pass(to *os.File) {
 	defer close(t.passed)
 	defer to.Close()
@@ -118,6 +121,8 @@ func (t *Tap) pass(to *os.File) {
 		}
 		if t.ended.Load() {
 			late, reads = late+n, reads+1
+		} else if n < fewBytes {
+			time.Sleep(gathering)
 		}
 	}
 }
