@@ -135,7 +135,8 @@ func nameAddress(failures []*joblog.Event) {
 	} else {
 		from = commonest(lists.Filter(unnamed, func(e *joblog.Event) bool { return e.Peer != to[0].Peer }), host)
 	}
-	if len(from) == 0 || len(to) == 0 || len(from)+len(to) != len(unnamed) || slices.ContainsFunc(to, func(e *joblog.Event) bool { return e.Host == from[0].Host }) {
+	if len(from) == 0 || len(to) == 0 || len(from)+len(to) != len(unnamed) ||
+		slices.ContainsFunc(to, func(e *joblog.Event) bool { return e.Host == from[0].Host }) {
 		return
 	}
 	for address, i := to[0].Peer, 0; i < len(failures); i++ {
@@ -178,7 +179,8 @@ func (v *view) sharedEnd(failures []*joblog.Event) *draft {
 	d := propose(PathFailed, path, probe.Likely, joblog.Nobody,
 		"the job died because RDMA failed between %d pairs of nodes, which share no one end.", len(pairs))
 	if slices.ContainsFunc(failures, func(e *joblog.Event) bool { return isAddress(e.Peer) }) {
-		d.Summary = fmt.Sprintf("The job died because RDMA failed on %d connections, and the log does not say whose addresses those are.", len(pairs))
+		d.Summary = fmt.Sprintf("The job died because RDMA failed on %d connections, and the log does not say whose addresses those are.",
+			len(pairs))
 		return v.testFabric(v.askForMore(d.advise("Look the addresses up. A node that is in all of them is the one to test.")))
 	}
 	d.advise("Suspect what they do share: a switch, the traffic class, or rails that the job crosses and that have no route to each other.")

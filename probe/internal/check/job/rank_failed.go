@@ -133,7 +133,8 @@ func (v *view) busError(events []*joblog.Event) *draft {
 	if listed := v.Of(joblog.SmallShm); len(listed) > 0 || slices.ContainsFunc(v.Launches, func(l joblog.Launch) bool {
 		return l.Job.Shape.ShmBytes > 0 && l.Job.Shape.ShmBytes <= small
 	}) {
-		d = blame(envcheck.Shm, ownError, probe.Likely, events, "the job died because %s got SIGBUS, and /dev/shm is small.").about("/dev/shm").cite(listed, nil)
+		d = blame(envcheck.Shm, ownError, probe.Likely, events, "the job died because %s got SIGBUS, and /dev/shm is small.").
+			about("/dev/shm").cite(listed, nil)
 	}
 	return d.advise(moreShm).settle(anyHost(events), probeSettings)
 }

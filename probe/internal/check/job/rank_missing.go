@@ -65,7 +65,8 @@ func (v *view) behind() *draft {
 			notef("%v waits in number %d (%v)", capital(ahead.Who.String()), due, ahead.Place).advise(whatWasItDoing)
 	}
 	// PyTorch tells every rank of a timeout. One that was in no collective then is the one that the others wait for.
-	if told := lists.Filter(v.of(joblog.TimedOut), func(e *joblog.Event) bool { return e.Rank != joblog.NoRank }); len(waiting) == 1 && len(told) > 0 &&
+	told := lists.Filter(v.of(joblog.TimedOut), func(e *joblog.Event) bool { return e.Rank != joblog.NoRank })
+	if len(waiting) == 1 && len(told) > 0 &&
 		!waiting[v.Progress[0].Rank] && common(told).Is(v.Progress[0].Who) && v.Size != 1 && len(v.Calls) == 0 {
 		return absentee(probe.Likely, whoOf(told[:1]), "the job hung while %s was in no collective, and others timed out in one.").
 			cite(told[:1], nil).advise(whatWasItDoing).settle(anyHost(told), lookNow)

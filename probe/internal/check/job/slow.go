@@ -177,7 +177,8 @@ func (v *view) againstPorts(r run) {
 		d := slowRun(joblog.Nobody, "the benchmark gives %.0f%% of what its ports can carry.", 100*r.gbps/ceiling).notef("%v",
 			r).notef("%s",
 			carried)
-		if len(v.Processes) > 0 && gpuDirectOf(v.Processes) != "" && !slices.ContainsFunc(v.Processes, func(p *joblog.Process) bool { return p.Direct }) {
+		if len(v.Processes) > 0 && gpuDirectOf(v.Processes) != "" &&
+			!slices.ContainsFunc(v.Processes, func(p *joblog.Process) bool { return p.Direct }) {
 			d.notef("No channel of NCCL's uses GPUDirect RDMA.").settle("", probeGPUs)
 		}
 		v.claim(v.testFabric(d.advise("The test of the fabric tells a slow link from a job that stages its data through the host or TCP.")).

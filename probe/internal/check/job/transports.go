@@ -106,7 +106,8 @@ func (v *view) listMatchesNone(p *joblog.Process, list string) bool {
 	}) {
 		return false
 	}
-	v.claim(propose(envcheck.HCASelection, degraded, probe.Shown, joblog.Nobody, "the job runs over TCP, because NCCL_IB_HCA=%s matches no active port.", list).
+	v.claim(propose(envcheck.HCASelection, degraded, probe.Shown, joblog.Nobody,
+		"the job runs over TCP, because NCCL_IB_HCA=%s matches no active port.", list).
 		severity(probe.Warn).about("NCCL_IB_HCA").notef("%s uses the network Socket (%v)", p.Host, p.Place).
 		notef("Its active ports are %s.", prose.List(facts.PortNames(active))).advise("Name those of the fabric, or unset it."))
 	return true

@@ -81,20 +81,24 @@ func (v *view) unlikeNodes() {
 			about(lists.Map(odd, func(p *joblog.Process) string { return p.Host })...).notef("See %v and %v.", odd[0].Place, usual[0].Place)
 	}
 	for _, trait := range []func([]*joblog.Process) string{pluginOf, nicCountOf} {
-		if d := differs(MixedTransports, trait, "NCCL on %s has %s, and on %s %s. Nodes that differ so can hang."); d != nil && !v.finished {
-			v.claim(d.advise("Give every node the same plugin, and the same ports in NCCL_IB_HCA.").settle(d.Host, probeNode, probeSettings))
+		d := differs(MixedTransports, trait, "NCCL on %s has %s, and on %s %s. Nodes that differ so can hang.")
+		if d != nil && !v.finished {
+			v.claim(d.advise("Give every node the same plugin, and the same ports in NCCL_IB_HCA.").
+				settle(d.Host, probeNode, probeSettings))
 			break
 		}
 	}
 	if d := differs(gpucheck.Direct, gpuDirectOf, "%s %s, while %s %s."); d != nil {
-		v.claim(d.advise("Where it is not used, load nvidia-peermem, or see whether the NIC is far from the GPU.").settle(d.Host, probeGPUs))
+		v.claim(d.advise("Where it is not used, load nvidia-peermem, or see whether the NIC is far from the GPU.").
+			settle(d.Host, probeGPUs))
 	}
 }
 
 func (v *view) flaps() {
 	if down := v.Of(joblog.PortWentDown); len(down) > 0 && !v.failed() {
 		e := down[0]
-		v.claim(propose(rdmacheck.LinkFlap, degraded, probe.Likely, onHost(e.Host), "%s lost its link while the job ran.", portName(e.Host, e.Device)).
+		v.claim(propose(rdmacheck.LinkFlap, degraded, probe.Likely, onHost(e.Host),
+			"%s lost its link while the job ran.", portName(e.Host, e.Device)).
 			severity(probe.Warn).about(portSubject(e.Device)).cite(down, nil).
 			advise("A longer outage hangs or ends the job. Check the cable, and the switch port's log.").settle(e.Host, probeNode))
 	}

@@ -179,6 +179,7 @@ func (r *Reader) dropRepeats() {
 		attributed[key(e)] = attributed[key(e)] || e.Host != ""
 	}
 	r.Events = slices.DeleteFunc(r.Events, func(e *joblog.Event) bool {
-		return vague(e) && (shaped[stretchOf(e, 0)] || shaped[stretchOf(e, 1)]) || e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
+		return vague(e) && (shaped[stretchOf(e, 0)] || shaped[stretchOf(e, 1)]) ||
+			e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
 	})
 }
