@@ -116,7 +116,7 @@ func TestDeafPortHoldsUpNobody(t *testing.T) {
 func TestProtocolFilters(t *testing.T) {
 	packet := func(size, protocolAt int, protocol byte, port uint16) []byte {
 		header := make([]byte, size+2)
-		header[0], header[protocolAt] = byte(size/4), protocol
+		header[0], header[protocolAt], header[size] = byte(size/4), protocol, 0xc0 // the last is of the source port
 		return binary.BigEndian.AppendUint16(header, port)
 	}
 	for name, c := range map[string]struct {

@@ -31,7 +31,8 @@ func (v *view) linkLocalGID(failures []*joblog.Event) *draft {
 	d := propose(envcheck.GIDIndex, path, probe.Likely, joblog.Nobody, "the job died because NCCL uses a GID that crosses no router.")
 	switch {
 	case quoted && strings.HasPrefix(e.GIDs[0], "fe80:"):
-	case !quoted && len(listed) > 0 && slices.ContainsFunc(listed[0].GIDs, func(gid rdma.GID) bool { return gid.Index == index && !gid.Routable() }):
+	case !quoted && len(listed) > 0 &&
+		slices.ContainsFunc(listed[0].GIDs, func(gid rdma.GID) bool { return gid.Index == index && !gid.Routable() }):
 		d.notef("The GID at index %d of %s is link-local, or of RoCE v1.", index, listed[0].Name())
 	case !quoted && len(listed) == 0 && len(nics) > 0 && index == 0:
 		d.tier, d.confidence = degraded, probe.Possible
