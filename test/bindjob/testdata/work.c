@@ -81,7 +81,12 @@ static void do_pin(const char *list)
 
 static void do_eager(const char *helper)
 {
-	eager_start(strcmp(helper, "stays") == 0);
+	int stays = strcmp(helper, "stays") == 0;
+
+	eager_start(stays);
+	// In an emulated guest, starting and ending take a thread so long that a short life would count as busy.
+	if (stays)
+		sleep(3);
 }
 
 static void do_eager_in_rank(const char *rank)
