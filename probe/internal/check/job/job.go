@@ -38,6 +38,8 @@ const (
 	diedInSilence
 	path
 	mismatch
+	// outlived is a rank's error after which the log shows more work, which may only have been flushed late.
+	outlived
 	absent
 	unreached
 	hardware

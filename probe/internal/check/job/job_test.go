@@ -62,6 +62,7 @@ func TestARanksOwnErrorLeads(t *testing.T) {
 		"fail job.rank-failed rank 5", "likely n3", "GPU's own", "!application's")
 	flat := strings.ReplaceAll(eight.Start()+joblogs.Raise(5, "KeyError: 1")+eight.Start()+others, "\n", " ")
 	want(t, flat, "fail job.rank-failed rank 5", "shown n3", "KeyError")
+	want(t, joblogs.Raise(5, "OSError: [Errno 5] Input/output error: 'a'"), "fail job.rank-failed rank 5", "shown", "file system's", "!application's")
 	// Its peers then run out of retries, which is no fault of the path.
 	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
 }
@@ -70,6 +71,7 @@ func TestSignals(t *testing.T) {
 	const torchrun = "E0301 10:20:31.1 140 elastic/api.py:833] failed (exitcode: -9) local_rank: 2 (pid: 203) of binary: python\n" +
 		"  host      : n7.cluster\n  rank      : 10 (local_rank: 2)\n  exitcode  : -9 (pid: 203)\n"
 	want(t, torchrun, "fail job.rank-failed rank 10", "likely n7", "rank 10 on n7 got SIGKILL")
+	want(t, "= BAD TERMINATION OF ONE OF YOUR\n= RANK 5 PID 9 RUNNING AT n2\n= KILLED BY SIGNAL: 11 (Segm\n", "fail job.rank-failed rank 5", "shown n2")
 	const bus = "mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 7 (Bus error).\n"
 	want(t, bus+"tmpfs 252G 0 252G 0% /dev/shm\n", "fail job.rank-failed rank 3", "likely n2")
 	want(t, bus+"shm 64M 0 64M 0% /dev/shm\n", "fail env.shm rank 3,/dev/shm", "likely n2")
@@ -110,6 +112,8 @@ func TestCallsThatDiffer(t *testing.T) {
 	others := four.Start() + four.Each(joblogs.Timeout, 3)
 	want(t, others+joblogs.TimeoutIn(3, "BROADCAST", 1024), "fail job.collective-mismatch rank 3", "likely n4", "broadcast")
 	want(t, others+joblogs.TimeoutIn(3, "ALLREDUCE", 512), "fail job.collective-mismatch rank 3", "likely n4", "512")
+	inSubgroup := strings.Replace(joblogs.TimeoutIn(3, "BROADCAST", 1024), "Rank 3]", "Rank 0]", 1)
+	want(t, others+inSubgroup, "fail job.stalled", "possible")
 	ownSizes := four.Each(func(rank int) string { return joblogs.TimeoutIn(rank, "ALLTOALL_BASE", rank) })
 	want(t, four.Start()+ownSizes, "fail job.stalled", "possible", "All 4 ranks", "TORCH_FR_BUFFER_SIZE")
 }
@@ -122,6 +126,10 @@ func TestFailedConnectionsBlameTheEndThatTheyShare(t *testing.T) {
 	// With warnings alone, nothing says which host has which address.
 	want(t, four.Unreached(0, 2)+four.Unreached(1, 2)+four.Unreached(2, 0)+four.Unreached(2, 3), "fail job.path-failed mlx5_0:1", "likely n3")
 	want(t, four.Unreached(0, 1)+four.Unreached(2, 3)+four.Unreached(3, 0), "fail job.path-failed", "likely", "whose addresses", "NCCL_DEBUG=INFO")
+	want(t, strings.NewReplacer("<", "&lt;", ">", "&gt;").Replace(start+four.Unreached(1, 2)+four.Unreached(2, 3)), "fail job.path-failed mlx5_0:1", "likely n3")
+	want(t, strings.ReplaceAll(four.Unreached(1, 2), "10.0.0.3", "10.0.x.x"), "fail job.path-failed mlx5_0:1", "likely", "does not name the peer")
+	namesakes := strings.NewReplacer("n2:", "ubuntu:", "n3:", "ubuntu:").Replace(start + four.Unreached(1, 2))
+	want(t, namesakes, "fail job.path-failed 10.0.0.2,10.0.0.3,mlx5_0:1", "likely")
 	// A rank that has one peer need not name it.
 	unnamed := four.Warn(1, "NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129 (Send)")
 	want(t, start+unnamed+four.Unreached(2, 3)+echoes, "fail job.path-failed mlx5_0:1", "likely n3")
@@ -194,4 +202,48 @@ func TestBenchmarksAreHeldAgainstEachOtherAndThePorts(t *testing.T) {
 	const port = "CA 'mlx5_0'\nPort 1:\nState: Active\nPhysical state: LinkUp\nRate: 200\nBase lid: 4\nSM lid: 1\nLink layer: InfiniBand\n"
 	want(t, allReduce(6, "a", "b")+port, "warn job.slow", "likely", "24%")
 	checktest.Want(t, judge(t, allReduce(23, "a", "b")+port).Result)
+	slower := strings.NewReplacer("mlx5_0", "mlx5_1", "200", "25").Replace(port)
+	checktest.Want(t, judge(t, "RDMA_Write BW Test\nDevice : mlx5_1\n#bytes #iterations BW average[Gb/sec]\n 65536 5000 23.50 23.50 0.04\n"+port+slower).Result,
+		"warn rdma.rate-low mlx5_1:1")
+}
+
+func TestATableThatStopsShortIsNoPass(t *testing.T) {
+	const start = "# nThread 1 nGpus 1 minBytes 8 maxBytes 4096 step: 2(factor)\n"
+	row := func(size int) string { return fmt.Sprintf(" %d 2 float sum -1 90 1.00 1.00 0\n", size) }
+	checktest.Want(t, judge(t, start+row(8)+row(4096)).Result)
+	checktest.Want(t, judge(t, start+row(8)).Result, "unchecked job.stalled")
+	want(t, start+row(8)+"^C\n", "fail job.stalled", "possible", "interrupted")
+}
+
+func TestEachFormOfOSUsTablesIsCompared(t *testing.T) {
+	for form, rates := range map[string][2]int{
+		"# OSU MPI Multiple Bandwidth / Message Rate Test v5.8\n# Size MB/s Messages/s\n4194304 %d.00 25.00\n": {1000, 5000},
+		"# Size Bandwidth (MB/s)\n4194304 %d.00\n":                                                             {1000, 5000},
+		"[1,0]<stdout>:# OSU MPI Bandwidth Test v7\n[1,0]<stdout>:4194304 %d.00\n":                             {1000, 5000},
+		"# OSU MPI Allreduce Latency Test v7\n4194304 %d.00\n":                                                 {5000, 1000},
+	} {
+		run := func(hosts string, rails, rate int) string {
+			return fmt.Sprintf("mpirun -H %s -x UCX_MAX_RNDV_RAILS=%d osu\n"+form, hosts, rails, rate)
+		}
+		both := run("a,b", 1, rates[0]) + run("a,b", 4, rates[1])
+		want(t, both, "warn job.slow UCX_MAX_RNDV_RAILS", "likely", "20%")
+		want(t, strings.ReplaceAll(both, "\n", " "), "warn job.slow UCX_MAX_RNDV_RAILS", "likely", "20%")
+		checktest.Want(t, judge(t, run("a,b", 4, rates[0])+run("a,a", 4, rates[1])).Result)
+	}
+}
+
+func TestEachFormOfAnAffinityTestIsRead(t *testing.T) {
+	for _, line := range []string{"nname= n7  rnk= 1  list_cores= (0-3)", "[1] Cpus_allowed_list:\t0-3", "Rank 1 on n7: 0 1 2 3"} {
+		checktest.Want(t, judge(t, "process 0 binding: 11110000\nprocess 1 binding: 00001111\n"+line+"\n").Result, "warn bind.overridden rank 1")
+	}
+}
+
+func TestALaunchersNameForAHostIsThatHost(t *testing.T) {
+	var ray string
+	for line := range strings.Lines(four.StartOn(1, "IB") + four.Warn(1, "Call to ibv_reg_mr failed") + "Call to ibv_reg_mr failed\n") {
+		ray += "(Worker pid=1001, ip=192.168.0.9) " + line
+	}
+	want(t, ray, "fail rdma.memlock rank 1", "likely n2")
+	want(t, four.Warn(1, "Call to ibv_reg_mr failed")+"[rank1]: Call to ibv_reg_mr failed\n", "fail rdma.memlock rank 1", "likely n2")
+	want(t, "Mar 01 10:20:30 n4 python[7]: KeyError: 1\n", "fail job.rank-failed", "shown n4")
 }

@@ -39,7 +39,6 @@ type joinedRule struct {
 }
 
 func (v *view) kernelLogs() {
-
 	scenes := lists.Map(v.LogNodes, func(node *facts.Node) scene { return scene{v, node, v.hostOf(node)} })
 	joins := []func(scene){scene.oomKills, scene.faultsOfGPUs, scene.faultsOfNICs, scene.faultsOfPrograms, scene.driverOptions}
 	switch {
@@ -85,25 +84,30 @@ func (s scene) mayHost(who joblog.Who) bool {
 type timing int
 
 const (
-	atOtherTime timing = iota
+	onOtherDay timing = iota
+	atOtherTime
 	untimed
 	atFailure
 )
 
-// timingOf allows for a timeout that ran its course, and for a log in a zone that is whole hours away. Jobs log only the time of day.
+// timingOf allows for a timeout that ran its course, and for a log in a zone that is whole hours away.
 func (s scene) timingOf(moments ...kernlog.Moment) timing {
 	const longestTimeout, usualTimeout, skew = 32 * time.Minute, 11 * time.Minute, 2 * time.Minute
-	best, compared := atOtherTime, false
+	best, compared := onOtherDay, false
+	dated, hasDate := lists.Find(s.faults, func(e *joblog.Event) bool { return e.Day != 0 })
 	for _, at := range lists.Filter(moments, func(at kernlog.Moment) bool { return !at.Clock.IsZero() }) {
 		hour, minute, second := at.Clock.Clock()
 		logged := &joblog.Event{Clock: new(time.Duration(hour*3600+minute*60+second) * time.Second)}
 		for _, fault := range s.faults {
 			after, known := fault.Since(logged)
 			switch compared = compared || known; {
-			case known && -skew <= after && after <= longestTimeout:
+			case !known || hasDate && daysApart(cmp.Or(fault.Day, dated.Day), joblog.DayOf(at.Clock)) > 1:
+			case -skew <= after && after <= longestTimeout:
 				return atFailure
-			case known && (after+skew+24*time.Hour)%time.Hour <= usualTimeout+skew:
+			case (after+skew+24*time.Hour)%time.Hour <= usualTimeout+skew:
 				best = untimed
+			default:
+				best = max(best, atOtherTime)
 			}
 		}
 	}
@@ -111,6 +115,11 @@ func (s scene) timingOf(moments ...kernlog.Moment) timing {
 		return untimed
 	}
 	return best
+}
+
+func daysApart(a, b int) int {
+	const year = 366
+	return min((a-b+year)%year, (b-a+year)%year)
 }
 
 // withPID returns the job's process that a line names. A worker that a rank started counts as that rank.
@@ -128,11 +137,11 @@ func (s scene) withPID(victim kernlog.Process) (who joblog.Who, found bool) {
 	return joblog.Nobody, false
 }
 
-// victimOf returns the first of an event's processes that is the job's. One from an earlier boot only shares a number with it,
-// unless its time fits too.
+// victimOf returns the first of an event's processes that is the job's. Where the time does not fit, a process only shares a number
+// with one of an earlier boot, or with a rank that lived to complain of another.
 func (s scene) victimOf(e kernlog.Event) (victim kernlog.Process, who joblog.Who, found bool) {
 	for _, victim := range e.Processes {
-		if who, found := s.withPID(victim); found && (e.Ended == "" || s.timingOf(victim.At) != atOtherTime) {
+		if who, found := s.withPID(victim); found && (s.timingOf(victim.At) > atOtherTime || e.Ended == "" && s.spoke[identity(who)] == nil) {
 			return victim, who, true
 		}
 	}
@@ -141,7 +150,7 @@ func (s scene) victimOf(e kernlog.Event) (victim kernlog.Process, who joblog.Who
 
 // sureOfPID allows for a number that was used again.
 func (s scene) sureOfPID(victim kernlog.Process) probe.Confidence {
-	return sureIf(s.timingOf(victim.At) != atOtherTime)
+	return sureIf(s.timingOf(victim.At) > atOtherTime)
 }
 
 func (s scene) join(rule check.Rule, confidence probe.Confidence, who joblog.Who, format string, args ...any) *draft {
@@ -252,8 +261,9 @@ func sureIf(proven bool) probe.Confidence {
 
 // programFailed reports whether the job has an end of its own that no GPU explains, in any process but one.
 func (s scene) programFailed(except joblog.Who) bool {
-	own := s.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.OutOfHostMemory)
-	return slices.ContainsFunc(own, func(e *joblog.Event) bool { return !e.Is(except) })
+	own := s.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.OutOfHostMemory, joblog.NoInterface, joblog.DuplicateGPU,
+		joblog.BadSetting, joblog.CannotLock, joblog.ShmFull, joblog.OtherTransport, joblog.OtherVersion, joblog.OtherSize, joblog.PortTaken)
+	return slices.ContainsFunc(own, func(e *joblog.Event) bool { return !e.Is(except) && !e.WentOn })
 }
 
 // faultsOfPrograms takes an application's Xid only for a process of the job. When one rank dies, its peers may fault on its memory.
@@ -270,7 +280,9 @@ func (s scene) faultsOfPrograms() {
 		}); uses && s.fits(cause) {
 			who, found, confidence = user.Who, true, probe.Likely
 		}
-		if found && !s.programFailed(who) {
+		// A rank that is aborted for a peer's failure gets an Xid as it goes.
+		isEcho := s.spoke[identity(who)] != nil && !slices.ContainsFunc(s.ownWords(who), isCUDAError)
+		if found && !isEcho && !s.programFailed(who) {
 			s.claim(s.blameXid(incident, confidence, who).advise("%s", ofTheApplication))
 		}
 	}
@@ -300,6 +312,9 @@ func (s scene) faultsOfNICs() {
 		return s.host == "" || e.Host == s.host || e.Peer == s.host
 	})
 	if len(failures) == 0 {
+		return
+	}
+	if all := s.pathFailures(); len(all) > 0 && !s.mayHost(s.sharedEnd(all).who) {
 		return
 	}
 	fabric := s.node.Fabric(nil)

@@ -42,7 +42,8 @@ func (v *view) mismatch() {
 		number int
 	}
 	// A watchdog's line names no group, and with several groups equal numbers mean nothing.
-	oneGroup := len(lists.GroupBy(v.Progress, func(p joblog.Progress) string { return p.Group })) <= 1
+	oneGroup := len(lists.GroupBy(v.Progress, func(p joblog.Progress) string { return p.Group })) <= 1 &&
+		!slices.ContainsFunc(v.Calls, func(c joblog.Call) bool { return c.InSubgroup })
 	calls := lists.Filter(v.Calls, func(c joblog.Call) bool { return !unpaired.In(c.Op) && (c.Group != "" || oneGroup) })
 	slices.SortStableFunc(calls, func(a, b joblog.Call) int {
 		return cmp.Or(cmp.Compare(a.Line, 0)-cmp.Compare(b.Line, 0), a.Number-b.Number)

@@ -39,6 +39,9 @@ func (v *view) ownErrors() {
 	if len(errors) == 0 {
 		return
 	}
+	if last := lists.Filter(errors, func(e *joblog.Event) bool { return !e.WentOn }); len(last) > 0 {
+		errors = last
+	}
 	// Of a process's several errors, one that CUDA gave explains the rest. Otherwise the earliest leads.
 	lead := slices.MinFunc(errors, func(a, b *joblog.Event) int {
 		if a.Is(b.Who) || a.Who == b.Who {
@@ -48,21 +51,49 @@ func (v *view) ownErrors() {
 		return cmp.Compare(since, 0)
 	})
 	same := lists.Filter(errors, func(e *joblog.Event) bool { return e.Kind == lead.Kind && gist(e) == gist(lead) })
+	d := ownErrorOf(v.withWriter(same), lead)
+	if lead.WentOn {
+		if d.tier, d.confidence = outlived, probe.Likely; d.who.Rank == joblog.NoRank {
+			d.tier = unreached
+		}
+		d.notef("Steps are logged after it, so it may have been caught.")
+	}
+	v.claim(d)
+}
+
+// ofStorage finds the errors that a file system gives a sound program.
+var ofStorage = pattern.New(`Input/output error|Stale file handle|No space left|quota exceeded|Transport endpoint|Read-only file`)
+
+func ownErrorOf(same []*joblog.Event, lead *joblog.Event) *draft {
 	switch {
 	case lead.Kind == joblog.OutOfGPUMemory:
-		v.claim(blame(RankFailed, ownError, probe.Shown, same, "the job died because %s ran out of GPU memory.").
-			advise("%s", ofTheApplication).advise("Use a smaller batch or model, and see that no other process holds memory on that GPU."))
+		return blame(RankFailed, ownError, probe.Shown, same, "the job died because %s ran out of GPU memory.").
+			advise("%s", ofTheApplication).advise("Use a smaller batch or model, and see that no other process holds memory on that GPU.")
 	case lead.Kind == joblog.CUDAFailed && ofTheGPU.In(lead.Detail):
-		v.claim(blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).
-			advise("This error may be the GPU's own. Its node's kernel log says, by an Xid.").settle(anyHost(same), probeNode, probeGPUs))
+		return blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).
+			advise("This error may be the GPU's own. Its node's kernel log says, by an Xid.").settle(anyHost(same), probeNode, probeGPUs)
 	case lead.Kind == joblog.CUDAFailed:
-		v.claim(blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).
+		return blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).
 			advise("Such an error is nearly always the application's or its build's. This makes it show where it happens:").
-			run("export CUDA_LAUNCH_BLOCKING=1").settle(anyHost(same), probeGPUs))
-	default:
-		v.claim(blame(RankFailed, ownError, probe.Shown, same, "the job died because %s raised %s.", gist(lead)).advise("%s",
-			ofTheApplication))
+			run("export CUDA_LAUNCH_BLOCKING=1").settle(anyHost(same), probeGPUs)
 	}
+	d := blame(RankFailed, ownError, probe.Shown, same, "the job died because %s raised %s.", gist(lead))
+	if ofStorage.In(lead.Detail) {
+		return d.advise("The error is a file system's. Look at its space, its quota and its mount on that node; the fabric needs nothing.")
+	}
+	return d.advise("%s", ofTheApplication)
+}
+
+// withWriter gives a traceback that has no prefix the one rank that its launcher saw fail.
+func (v *view) withWriter(errors []*joblog.Event) []*joblog.Event {
+	exits := lists.Filter(v.of(joblog.Exited), func(e *joblog.Event) bool { return e.Number > 0 && e.Library == "PyTorch" })
+	who := common(exits)
+	if len(errors) > 1 || identity(errors[0].Who) != joblog.Nobody || who.Rank == joblog.NoRank {
+		return errors
+	}
+	named := *errors[0]
+	named.Who = who
+	return []*joblog.Event{&named}
 }
 
 // withoutSurvived drops the errors that a process caught, as it shows by raising another much later.
@@ -109,7 +140,8 @@ func (v *view) signals() {
 	if bus := with(sigBus); len(bus) > 0 {
 		v.claim(v.busError(bus))
 	}
-	if crashed := slices.Concat(with(sigSegv, sigIll, sigFloat), v.firstHand(joblog.HeapDamaged)); len(crashed) > 0 {
+	crashed := slices.DeleteFunc(slices.Concat(with(sigSegv, sigIll, sigFloat), v.firstHand(joblog.HeapDamaged)), v.afterPathFailed)
+	if len(crashed) > 0 {
 		how := cmp.Or(signalNames[crashed[0].Number], "a damaged heap")
 		v.claim(blame(RankFailed, ownError, probe.Shown, crashed, "the job died because %s crashed with %s.", how).
 			advise("The fault is in the program or a library that it loads. Its backtrace or core dump says which."))
@@ -139,6 +171,14 @@ func (v *view) busError(events []*joblog.Event) *draft {
 	return d.advise(moreShm).settle(anyHost(events), probeSettings)
 }
 
+// afterPathFailed reports whether, by the time of a crash, connections to some other host had failed. Ranks crash as they give up.
+func (v *view) afterPathFailed(crash *joblog.Event) bool {
+	return crash.Host != "" && slices.ContainsFunc(v.of(joblog.BadCompletion), func(e *joblog.Event) bool {
+		return e.Number == joblog.RetriesExceeded && e.Source == crash.Source && e.Line < crash.Line &&
+			e.Peer != crash.Host && slices.Contains(v.hosts, e.Peer)
+	})
+}
+
 // killedFirst tells a kill that began the failure from a launcher's that cleared up after it.
 func (v *view) killedFirst(kill *joblog.Event) bool {
 	if v.has(joblog.TimedOut, joblog.TimeLimit, joblog.Cancelled) {
@@ -165,7 +205,7 @@ func (v *view) scheduler() {
 			advise("The node crashed or hung, or its management network failed. Its kernel log says which.").settle(host, probeNode))
 	}
 	if limit := v.of(joblog.TimeLimit); len(limit) > 0 {
-		v.claim(propose(RankFailed, ended, probe.Shown, joblog.Nobody, "Slurm ended the job at its time limit.").cite(limit[:1], nil).
+		v.claim(propose(RankFailed, ended, probe.Shown, joblog.Nobody, "the scheduler ended the job at its time limit.").cite(limit[:1], nil).
 			advise("If it was still at work, ask for more time. If it had stood still, run `fabricprobe why` on its nodes next time."))
 	}
 	if cancelled := v.of(joblog.Cancelled); len(cancelled) > 0 && (cancelled[0].Detail != "" || !v.failedBefore(cancelled[0])) {

@@ -61,7 +61,7 @@ func (v *view) benchmarks() {
 	}
 	measured := lists.Filter(v.Benchmarks, func(b joblog.Benchmark) bool { return len(b.Rows) > 0 })
 	kind := func(b joblog.Benchmark) string {
-		return fmt.Sprint(b.Tool, b.Test, len(b.GPUs), max(len(b.Hosts), 1) == 1 && len(b.GPUs) > 0)
+		return fmt.Sprint(b.Tool, b.Test, len(b.GPUs), len(b.Hosts) == 1 || len(b.Hosts) == 0 && len(b.GPUs) > 0)
 	}
 	for _, like := range lists.GroupBy(measured, kind) {
 		size := slices.Min(lists.Map(like, joblog.Benchmark.Largest))
@@ -155,12 +155,19 @@ func compareHosts(slow, fast []run) *draft {
 // againstPorts holds a run between nodes against the rate of the ports that the input shows.
 func (v *view) againstPorts(r run) {
 	rails := v.rails(r)
-	if len(rails) == 0 || rails[0].RateGbps == 0 || r.Tool != joblog.Perftest && len(r.Hosts) < 2 {
+	if r.Device != "" {
+		node := v.nodeOf("")
+		rails = lists.Filter(node.Ports(node.Tree()), func(p facts.Port) bool { return p.Device.Name == r.Device && p.Active() })
+	}
+	if len(rails) == 0 || rails[0].RateGbps == 0 || r.Tool != joblog.Perftest && len(r.Hosts) < 2 || strings.Contains(r.Test, "Latency") {
 		return
 	}
 	ports, large := 1, int64(largeMessage/4)
 	if r.Tool == joblog.NCCLTests { // A GPU uses one NIC.
 		ports, large = min(len(rails), max(len(r.GPUs)/len(r.Hosts), 1)), largeCollective
+	}
+	if r.Test == "alltoall" || r.Test == "sendrecv" { // Their bus bandwidth is about that of one rank's own NIC.
+		rails, ports = rails[:1], 1
 	}
 	ceiling := float64(ports) * rails[0].RateGbps
 	carried := fmt.Sprintf("It can use %s of %g Gb/s, which is %s.", prose.Count(ports, "port"), rails[0].RateGbps,

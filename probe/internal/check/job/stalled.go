@@ -49,7 +49,8 @@ func (v *view) stalled() {
 		return
 	}
 	hung := len(waiting) > 0 || v.emptyTable() != nil && len(v.faults) == 0
-	ranBefore := slices.ContainsFunc(v.Progress, func(p joblog.Progress) bool { return p.Completed > 2 })
+	ranBefore := slices.ContainsFunc(v.Progress, func(p joblog.Progress) bool { return p.Completed > 2 }) ||
+		len(v.Benchmarks) > 0 && v.emptyTable() == nil
 	switch may, known := v.overPCIe(); {
 	case hung && may && !ranBefore && (v.oneNode() || known && len(v.hosts) < 2):
 		d := propose(pciecheck.ACSRedirect, suspected, probe.Possible, joblog.Nobody,

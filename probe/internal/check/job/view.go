@@ -52,11 +52,15 @@ func newView(pass *check.Pass) *view {
 	}
 	ranked := lists.Filter(v.Processes, func(p *joblog.Process) bool { return p.Size > 0 })
 	allLeft := len(ranked) > 0 && !slices.ContainsFunc(ranked, func(p *joblog.Process) bool { return p.Stage != joblog.Left })
-	tabled := len(v.Benchmarks) > 0 && !slices.ContainsFunc(v.Benchmarks, func(b joblog.Benchmark) bool { return len(b.Rows) == 0 })
+	tabled := len(v.Benchmarks) > 0 &&
+		!slices.ContainsFunc(v.Benchmarks, func(b joblog.Benchmark) bool { return len(b.Rows) == 0 || !b.Finished })
 	v.faults = lists.Filter(v.Events, func(e *joblog.Event) bool {
 		return !e.Kind.IsSurvivable() && (e.Kind != joblog.PeerClosed || !allLeft)
 	})
 	if !slices.ContainsFunc(v.faults, func(e *joblog.Event) bool { return !v.mayBeCaught(e, allLeft) }) {
+		if len(v.faults) > 0 {
+			v.Notef("The job seems to have gone on after an error: %s (%v)", quote(v.faults[0]), v.faults[0].Place)
+		}
 		v.faults = nil
 	}
 	v.finished = len(v.faults) == 0 && (allLeft || tabled || v.seen != nil && v.seen.suspicion == nil)
@@ -65,6 +69,11 @@ func newView(pass *check.Pass) *view {
 			v.spoke[key] = e
 		}
 	}
+	// Whoever went on after an error, and later complained of another, had caught the first.
+	v.faults = lists.Filter(v.faults, func(e *joblog.Event) bool {
+		later := v.spoke[identity(e.Who)]
+		return !e.WentOn || later == nil || later.Source == e.Source && later.Line < e.Line
+	})
 	return v
 }
 
@@ -73,8 +82,15 @@ func (v *view) mayBeCaught(e *joblog.Event, allLeft bool) bool {
 	const wentOn = 60
 	catchable := []joblog.Kind{joblog.Exception, joblog.OutOfGPUMemory, joblog.PortTaken, joblog.PeerClosed}
 	byProgram := slices.Contains(catchable, e.Kind) && e.Library != "NCCL"
+	if !byProgram || e.WentOn {
+		return byProgram
+	}
 	lastWords := slices.ContainsFunc(v.Processes, func(p *joblog.Process) bool { return p.Is(e.Who) && p.Stage != joblog.Left })
-	return byProgram && !lastWords && (allLeft && e.Rank == joblog.NoRank || e.Rank == joblog.NoRank && e.Following > wentOn)
+	// A program that leaves in a `finally` prints its traceback after that.
+	leftLater := allLeft && (e.Kind == joblog.PeerClosed || !slices.ContainsFunc(v.Processes, func(p *joblog.Process) bool {
+		return p.Stage == joblog.Left && (p.Last.Source != e.Source || p.Last.Line < e.Line)
+	}))
+	return !lastWords && e.Rank == joblog.NoRank && (leftLater || e.Following > wentOn)
 }
 
 // identity keeps what tells a process from the others.

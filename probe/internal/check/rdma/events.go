@@ -33,6 +33,7 @@ var (
 		Name:  "rdma.cable",
 		Title: "a cable or transceiver is unplugged, faulty or outside its limits",
 		Checks: "Warns if the kernel log has a fabric port's cable unplugged, in error or too hot, with no word since that it is back. " +
+			"Also if it came out five times or more. " +
 			"On Ethernet, warns if a transceiver's light or temperature is past its own alarm limits, and remarks if it is past its " +
 			"warning limits. With --since, warns if FEC has met blocks that it could not correct.",
 		Why: "The link drops or loses packets, and jobs end with completion status 12 at a random time.",
@@ -40,6 +41,9 @@ var (
 	})
 	_ = Health.Add(portCheck{Order: 10, Rules: check.Rules{Firmware, Cable}, Applies: judge.hasLog, Run: judge.logged})
 )
+
+// flapping is how often a cable must have come out for its being back to mean nothing.
+const flapping = 5
 
 const reseatCable = "Clean and reseat the cable at both ends, then replace it or the transceiver."
 
@@ -123,6 +127,7 @@ func (j judge) eventSeverity(e kernlog.Event) probe.Severity {
 		return ""
 	case e.Kind == kernlog.Unplugged && (uncabled || e.Ended == kernlog.Rebooted || e.Ended == kernlog.DriverLoaded):
 		return ""
+	case e.Kind == kernlog.Unplugged && e.Count >= flapping && !j.Node.KernelLog.OlderThan(e, time.Hour):
 	case e.Ended != "", offFabric, isHeat && j.Node.KernelLog.OlderThan(e, time.Hour):
 		return probe.Info
 	case wording.rule == Cable && !isHeat && j.Node.KernelLog.Age > 0 && slices.ContainsFunc(ports, facts.Port.Active):

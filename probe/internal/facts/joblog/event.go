@@ -13,12 +13,16 @@ type Event struct {
 	Place `json:"place"`
 	// Clock is the writer's time of day, or nil. The clocks of two hosts may differ.
 	Clock *time.Duration `json:"clock_ns,omitempty"`
+	// Day is the writer's date, as DayOf counts it, or 0.
+	Day int `json:"day,omitempty"`
 	// Text is the message, cut short.
 	Text string `json:"text"`
 	// Library is who wrote it: "NCCL", "UCX" and so on.
 	Library string `json:"library,omitempty"`
 	// Following counts the lines of its source that come after it.
 	Following int `json:"following,omitempty"`
+	// WentOn is set on a program's error after which the source shows further steps of work.
+	WentOn bool `json:"went_on,omitempty"`
 
 	// Peer is the other end's host, or its address if no process is known to have that.
 	Peer   string `json:"peer,omitempty"`
@@ -127,6 +131,12 @@ func (k Kind) IsSurvivable() bool {
 	return slices.Contains([]Kind{
 		Warning, Traceback, SmallShm, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
 	}, k)
+}
+
+// DayOf numbers a date within its year, which many logs leave out.
+func DayOf(date time.Time) int {
+	const leapYear = 2000
+	return time.Date(leapYear, date.Month(), date.Day(), 0, 0, 0, 0, time.UTC).YearDay()
 }
 
 // Time returns the clock as people write it, or "".

@@ -150,8 +150,10 @@ type Call struct {
 	Who
 	Place `json:"place"`
 	// Group is empty where the source does not name it.
-	Group  string `json:"group,omitempty"`
-	Number int    `json:"number"`
+	Group string `json:"group,omitempty"`
+	// InSubgroup is set if the caller has another rank in its group than in the job.
+	InSubgroup bool `json:"in_subgroup,omitempty"`
+	Number     int  `json:"number"`
 	// Op is in lower case, with no underscores. Size is the count of input elements, and perhaps their type.
 	Op   string `json:"op"`
 	Size string `json:"size,omitempty"`

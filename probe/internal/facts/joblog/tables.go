@@ -32,7 +32,7 @@ type Benchmark struct {
 	Device string   `json:"device,omitempty"`
 	// Rows go by size. For nccl-tests the rate is the bus bandwidth.
 	Rows []Row `json:"rows,omitempty"`
-	// Finished is set if the table has its last line, and Wrong if the tool found wrong results.
+	// Finished is set if the table has its last line or its largest size, and Wrong if the tool found wrong results.
 	Finished bool `json:"finished,omitempty"`
 	Wrong    bool `json:"wrong,omitempty"`
 	// Launch is the index of the launch line that stands before it, or -1.

@@ -28,6 +28,9 @@ type Log struct {
 	NVIDIAVersion string `json:"nvidia_version,omitempty"`
 	// Age is the node's uptime when the log was read from the kernel. It is 0 for a pasted log.
 	Age time.Duration `json:"age_ns,omitempty"`
+	// Booted and Loaded are the latest starts of the kernel and of NVIDIA's driver that a pasted log dates.
+	Booted Moment `json:"-"`
+	Loaded Moment `json:"-"`
 }
 
 // Kind is what happened.
@@ -148,6 +151,38 @@ func (m Moment) Since(earlier Moment) (_ time.Duration, known bool) {
 		return m.Uptime - earlier.Uptime, true
 	}
 	return 0, false
+}
+
+// Precedes reports whether both have clocks, and this one's is earlier. A log with no years may have run into the next.
+func (m Moment) Precedes(other Moment) bool {
+	const longestWithoutYears = 90 * 24 * time.Hour
+	after, known := Moment{Clock: other.Clock}.Since(m)
+	return known && after > 0 && (m.Clock.Year() != 0 || after < longestWithoutYears)
+}
+
+// Later returns the other moment, unless that has no clock or precedes this one.
+func (m Moment) Later(other Moment) Moment {
+	if other.Clock.IsZero() || other.Precedes(m) {
+		return m
+	}
+	return other
+}
+
+// IsOfGPUs reports whether a load of NVIDIA's driver ends the event.
+func (e *Event) IsOfGPUs() bool { return e.Kind == Xid || e.Kind == SXid || e.Kind == InitFailed }
+
+// EndByClock makes history of what came before the latest boot or load, wherever its lines stand: rotated logs come newest first.
+func (l *Log) EndByClock() {
+	l.Events = slices.Clone(l.Events)
+	for i := range l.Events {
+		switch e := &l.Events[i]; {
+		case e.Ended != "":
+		case e.Last.Precedes(l.Booted):
+			e.Ended = Rebooted
+		case e.Last.Precedes(l.Loaded) && e.IsOfGPUs():
+			e.Ended = DriverLoaded
+		}
+	}
 }
 
 // Of returns the events of those kinds.

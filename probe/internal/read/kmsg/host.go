@@ -83,7 +83,9 @@ func (h *host) record(line kernlog.Event) *kernlog.Event {
 	if event.Count == 0 || line.Fatal && !event.Fatal || line.Action != event.Action {
 		event.First, event.Detail, event.Fatal, event.Action = h.at, clip(line.Detail), line.Fatal, line.Action
 	}
-	event.Count, event.Last = event.Count+1, h.at
+	if event.Count++; !h.at.Precedes(event.Last) {
+		event.Last = h.at
+	}
 	return event
 }
 
@@ -131,7 +133,7 @@ func hit(event *kernlog.Event, process kernlog.Process) {
 func (h *host) end(ending kernlog.Ending, matches func(*kernlog.Event) bool) {
 	h.seen = nil
 	h.events = slices.DeleteFunc(h.events, func(e *kernlog.Event) bool {
-		if e.Ended != "" || !matches(e) {
+		if e.Ended != "" || !matches(e) || h.at.Precedes(e.Last) {
 			return false
 		}
 		delete(h.index, identify(e))
@@ -173,7 +175,8 @@ func (h *host) endSection() {
 func (h *host) finish() kernlog.Log {
 	h.endSection()
 	log, current := h.log, map[identity]bool{}
-	log.Read, log.Events = true, slices.Clone(log.Events)
+	log.Read = true
+	log.EndByClock()
 	for i := range log.Events {
 		event := &log.Events[i]
 		event.Driver, current[identify(event)] = cmp.Or(event.Driver, h.drivers[event.Device]), true

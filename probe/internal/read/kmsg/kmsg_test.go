@@ -41,10 +41,11 @@ const xid62 = "NVRM: Xid (PCI:0000:3b:00): 62, pid=41, name=python, 0000(0000)"
 
 func TestEveryPrefixGivesTheSameEvent(t *testing.T) {
 	for prefix, want := range map[string]string{
-		"":                               "|",
-		"[ 7613.977841] ":                "|7614 s after boot",
-		"<4>[ 7613.977841][ T1234] ":     "|7614 s after boot",
-		"kern  :warn  : [ 7613.977841] ": "|7614 s after boot",
+		"":                                      "|",
+		"Feb  2 16:24:18 n1 kern.warn kernel: ": "n1|at Feb 2 16:24:18",
+		"[ 7613.977841] ":                       "|7614 s after boot",
+		"<4>[ 7613.977841][ T1234] ":            "|7614 s after boot",
+		"kern  :warn  : [ 7613.977841] ":        "|7614 s after boot",
 		"kern  :warn  : 2025-02-02T16:24:18,123456+01:00 ": "|at Feb 2 16:24:18",
 		"> [ 7613.977841] ":                    "|7614 s after boot",
 		"4,812,7613977841,-,caller=T12;":       "|7614 s after boot",

@@ -38,6 +38,7 @@ func (h *host) interpret(text string) {
 		h.nvswitch(text)
 	case starts("Linux version "):
 		h.reboot()
+		h.log.Booted = h.log.Booted.Later(h.at)
 	case starts(resetMark):
 		h.gpuReset(strings.TrimSpace(text[len(resetMark):]))
 	case starts("DMAR: [DMA "):

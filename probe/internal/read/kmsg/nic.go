@@ -30,6 +30,8 @@ var nicMessages = []nicMessage{
 	{driver: "mlx5_core", mark: "leak of a command resource", kind: kernlog.NICFirmware},
 	{driver: "mlx5_core", mark: "Fatal error ", kind: kernlog.NICFirmware},
 	{driver: "mlx5_core", mark: "health recovery failed", kind: kernlog.NICFirmware},
+	{driver: "mlx5_core", mark: "pre-initializing state, aborting", kind: kernlog.NICFirmware},
+	{driver: "mlx5_core", mark: "in initializing state, aborting", kind: kernlog.NICFirmware},
 	{driver: "mlx5_core", mark: "High temperature on sensors", kind: kernlog.NICHot},
 	{driver: "mlx5_core", mark: "insufficient power on the PCIe slot", kind: kernlog.NICPower},
 	{driver: "mlx5_core", mark: "Cable plugged", ends: cableKinds, ending: kernlog.Recovered},

@@ -10,17 +10,13 @@ import (
 // resetMark starts the line that NVSentinel and our own fixes write after a reset, of which the driver logs nothing.
 const resetMark = "GPU reset executed:"
 
-func isOfGPUs(e *kernlog.Event) bool {
-	return e.Kind == kernlog.Xid || e.Kind == kernlog.SXid || e.Kind == kernlog.InitFailed
-}
-
 // gpuReset takes a GPU's address or UUID, or "all".
 func (h *host) gpuReset(name string) {
 	device := h.uuids[name]
 	if device == "" {
 		device = parseAddress(name)
 	}
-	h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return isOfGPUs(e) && (name == "all" || e.Device == device) })
+	h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return e.IsOfGPUs() && (name == "all" || e.Device == device) })
 }
 
 // The shapes of NVIDIA's lines are from its open kernel modules (kernel_rc.c, nv.c), and from public logs of drivers 340 to 580.
@@ -42,7 +38,11 @@ func (h *host) nvidia(text string) {
 	}
 	switch {
 	case strings.HasPrefix(text, "loading NVIDIA"):
-		h.end(kernlog.DriverLoaded, isOfGPUs)
+		h.end(kernlog.DriverLoaded, func(e *kernlog.Event) bool {
+			// dmesg never spans two boots, so an uptime that falls is that of another command's output.
+			return e.IsOfGPUs() && (!h.at.Clock.IsZero() || h.at.Uptime == 0 || h.at.Uptime >= e.Last.Uptime)
+		})
+		h.log.Loaded = h.log.Loaded.Later(h.at)
 		version, _ := lists.Find(strings.Fields(text), func(word string) bool { return word[0] <= '9' && strings.Contains(word, ".") })
 		if h.ending == "" || h.log.NVIDIAVersion == "" {
 			h.log.NVIDIAVersion = clip(version)
@@ -50,6 +50,8 @@ func (h *host) nvidia(text string) {
 	case strings.Contains(text, "fallen off the bus"):
 		offBus.Device = h.namedGPU
 		h.record(offBus)
+	case strings.HasPrefix(text, "BAR") && strings.Contains(text, " is 0M @ 0x0 "):
+		h.record(kernlog.Event{Kind: kernlog.InitFailed, Device: parseAddress(between(text, "(", ")")), Detail: text})
 	case strings.Contains(text, "RmInitAdapter failed"):
 		h.record(kernlog.Event{Kind: kernlog.InitFailed, Device: h.namedGPU, Detail: text})
 	case strings.HasPrefix(text, "GPU at ") && strings.Contains(text, ": GPU-"):
@@ -76,7 +78,7 @@ func (h *host) xid(text string) {
 	line.Detail, line.Fatal = strings.TrimLeft(rest, ", "), strings.Contains(rest, " Fatal")
 	if line.Code == kernlog.XidRecovery {
 		if line.Action, _ = leadingNumber(between(rest, " to 0x", " ")); line.Action == 0 {
-			h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return isOfGPUs(e) && e.Device == line.Device })
+			h.end(kernlog.WasReset, func(e *kernlog.Event) bool { return e.IsOfGPUs() && e.Device == line.Device })
 			return
 		}
 	}

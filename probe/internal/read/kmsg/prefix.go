@@ -32,6 +32,9 @@ func split(line string) (e entry, ok bool) {
 	}
 	if i := strings.Index(e.text[:min(len(e.text), maxPrefix)], " kernel: "); i >= 0 && isHeader(e.text[:i]) {
 		header := e.text[:i]
+		if at := strings.LastIndex(header, " kern."); at >= 0 { // the facility and level
+			header = header[:at]
+		}
 		last := strings.LastIndexByte(header, ' ')
 		e.host, e.at, e.text, e.stamped = header[last+1:], parseStamp(header[:max(last, 0)]), e.text[i+len(" kernel: "):], true
 		if !isHostName(e.host) {
@@ -39,7 +42,10 @@ func split(line string) (e entry, ok bool) {
 		}
 	} else if rest, found := strings.CutPrefix(e.text, "kernel: "); found {
 		e.text, e.stamped = rest, true
-	} else if first, rest, _ := strings.Cut(e.text, " "); strings.Contains(first, ",") && !parseClock(first).IsZero() {
+	} else if first, rest, _ := strings.Cut(e.text, " "); !parseClock(first).IsZero() {
+		if words := strings.SplitN(rest, " ", 3); len(words) == 3 && isHostName(words[0]) && strings.HasSuffix(words[1], "]:") {
+			return e, false
+		}
 		e.at.Clock, e.text, e.stamped = parseClock(first), rest, true // dmesg --time-format iso
 	} else if len(e.text) > len(time.Stamp) && !parseClock(e.text[:len(time.Stamp)]).IsZero() {
 		return e, false
@@ -88,7 +94,8 @@ func (e *entry) cutBrackets() {
 	at := parseBracket(inside)
 	// In another language, dmesg -T still shows its shape. Open MPI's time stamps are followed by "<stdout>".
 	localised := len(inside) > len("Mon Jan 2 15:04:05") && strings.Count(inside, ":") == 2 && len(strings.Fields(inside)) == 5
-	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." && !localised || strings.HasPrefix(rest[len(inside):], "]<") {
+	human := len(inside) == len("Mar 4 10:12") && inside[len("Mar 4 10")] == ':' && inside[0] > '9' // dmesg -H
+	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." && !localised && !human || strings.HasPrefix(rest[len(inside):], "]<") {
 		return
 	}
 	if name, isLabel := strings.CutSuffix(before, ": "); isLabel && isHostName(name) && !strings.Contains(name, ".log") && name != "dmesg" {

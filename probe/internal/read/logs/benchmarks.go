@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,23 +11,24 @@ import (
 )
 
 var (
-	benchmarkStart = pattern.New(`# nThread \d+|# Using devices|# OSU [\w -]*?(?:Test|Rate)|(?:RDMA_Write|RDMA_Read|` +
-		`Send) (?:Bidirectional )?BW Test|#bytes +#iterations`)
+	benchmarkStart = pattern.New(`# nThread \d+|# Using devices|# OSU [\w /-]*?(?:Test|Rate)|# Size +(?:Bi-)?Bandwidth \(MB/s\)|` +
+		`(?:RDMA_Write|RDMA_Read|Send) (?:Bidirectional )?BW Test|#bytes +#iterations`)
 	benchmarkRank = pattern.New(`Rank +\d+ (?:Group +\d+ )?(?:Pid +\d+ )?(?:on +(\S+) device +\d+|` +
 		`uses device +\d+) \[[\w:.]+\] ([\w -]*\w)`)
 	ncclRow = pattern.New(`\b(\d+)\s+\d+\s+(?:float\w*|half|double|b?f\w+|u?int\w*|char)\s+(?:[a-z]+\s+)?(?:-?\d+\s+)??` +
 		`([\d.]+(?:e\+\d+)?)\s+(\d+\.\d\d)\s+(\d+\.\d\d)\s`)
-	osuRow         = pattern.New(`(?:^|\s)(\d+)\s+(\d+\.\d\d)\b`)
+	osuRow         = pattern.New(`(?:^|[\s:])(\d+)\s+(\d+\.\d\d)\b`)
 	perftestRow    = pattern.New(`\s(\d+)\s+\d+\s+\d+\.\d+\s+(\d+\.\d+)\s+\d+\.\d+`)
 	perftestUnit   = pattern.New(`BW average\[(Gb|MB|MiB)/sec\]`)
 	perftestDevice = pattern.New(`Device\s+: ([\w.-]+)`)
 	collective     = pattern.New(`(all_reduce|all_gather|reduce_scatter|alltoall|broadcast|sendrecv|reduce)_perf`)
+	plannedSizes   = pattern.New(`maxBytes (\d+) step: (?:(\d+)\(factor)?`)
 	wrongResults   = pattern.New(`Out of bounds values : \d+ FAILED`)
 )
 
 func (t *table) readBenchmarks() {
 	const longest = 4 << 20
-	if !t.has("# nThread", "# Using devices", "# OSU", "#bytes", "busbw") {
+	if !t.has("# nThread", "# Using devices", "# OSU", "Bandwidth (MB/s)", "#bytes", "busbw") {
 		return
 	}
 	sections := benchmarkStart.Sections(t.text, longest)
@@ -45,7 +47,7 @@ func (t *table) readBenchmarks() {
 
 func opens(first, second string) bool {
 	return strings.HasPrefix(first, "# nThread") && second == "# Using devices" || strings.HasSuffix(first, "BW Test") &&
-		strings.HasPrefix(second, "#bytes")
+		strings.HasPrefix(second, "#bytes") || strings.HasPrefix(first, "# OSU") && strings.HasPrefix(second, "# Size")
 }
 
 func (t *table) addBenchmark(section pattern.Match) {
@@ -53,12 +55,17 @@ func (t *table) addBenchmark(section pattern.Match) {
 	switch text, title := t.text[section.Start:section.End], section.Groups[0]; {
 	case strings.HasPrefix(title, "# OSU"):
 		b.Tool, b.Test, b.Finished = joblog.OSU, strings.Clone(title[len("# OSU "):]), true
-		if strings.Contains(title, "Bandwidth") {
-			b.Rows = osuRows(text)
+		if isLatency := strings.Contains(title, "Latency"); isLatency || strings.Contains(title, "Bandwidth") {
+			b.Rows = osuRows(text, isLatency)
 		}
+	case strings.HasPrefix(title, "# Size"):
+		b.Tool, b.Test, b.Finished, b.Rows = joblog.OSU, "MPI Bandwidth Test", true, osuRows(text, false)
 	case strings.HasPrefix(title, "# "):
 		b.Test = strings.Clone(collective.First(t.text[max(0, section.Start-400):section.Start] + text[:min(len(text), 200)])[1])
-		readNCCLTests(&b, text)
+		if readNCCLTests(&b, text); !b.Finished && len(b.Rows) > 0 && strings.Contains(text, "^C") {
+			t.Events = append(t.Events, &joblog.Event{Kind: joblog.Waiting, Who: joblog.Nobody, Place: b.Place,
+				Text: fmt.Sprintf("the benchmark was interrupted after its row of %d bytes", b.Largest())})
+		}
 	default:
 		b.Tool, b.Device, b.Finished = joblog.Perftest, strings.Clone(perftestDevice.First(text)[1]), true
 		if strings.Contains(title, "Bidirectional") {
@@ -86,13 +93,18 @@ func (t *table) addBenchmark(section pattern.Match) {
 }
 
 // osuRows stops where the sizes do not go on growing, since whatever follows may hold numbers too.
-func osuRows(text string) (rows []joblog.Row) {
+// A latency becomes the rate at which a message of that size went.
+func osuRows(text string, isLatency bool) (rows []joblog.Row) {
 	for _, m := range osuRow.All(text[:min(len(text), 64<<10)]) {
 		size := int64(m.Int(1))
 		if len(rows) > 0 && size <= rows[len(rows)-1].Size {
 			break
 		}
-		rows = append(rows, joblog.Row{Size: size, Gbps: decimal(m.Groups[2]) * 8 / 1000})
+		megabytesEachSecond := decimal(m.Groups[2])
+		if isLatency {
+			megabytesEachSecond = float64(size) / max(megabytesEachSecond, 0.01)
+		}
+		rows = append(rows, joblog.Row{Size: size, Gbps: megabytesEachSecond * 8 / 1000})
 	}
 	return rows
 }
@@ -109,6 +121,9 @@ func readNCCLTests(b *joblog.Benchmark, text string) {
 	for _, row := range ncclRow.All(text) {
 		b.Rows = append(b.Rows, joblog.Row{Size: int64(row.Int(1)), Gbps: 8 * decimal(row.Groups[4])})
 	}
+	// People leave the last lines out of what they paste.
+	sizes := plannedSizes.First(text)
+	b.Finished = b.Finished || len(b.Rows) > 0 && b.Largest()*int64(max(number(sizes[2]), 2)) > int64(number(sizes[1]))
 }
 
 // decimal is 0 for what is no rate that hardware could have.

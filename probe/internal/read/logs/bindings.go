@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"cmp"
 	"math/big"
 	"slices"
 	"strings"
@@ -15,9 +16,9 @@ var (
 	openMPIMask = pattern.New(`(?:\[([\w.-]+):\d+\] )?MCW rank (\d+) bound to [^\n]*?: ((?:\[[B./]+\])+)`)
 	slurmMask   = pattern.New(`cpu[-_]bind\S* +- +(\S+), task +(\d+) +\d+ \[\d+\]: mask 0x([0-9a-f]+)`)
 	// ranOn is the line of xthi and its kin: a rank, and soon after it a word for CPUs and a list.
-	ranOn = pattern.New(`(?i)\b(?:rank|task|mpi|process|proc|pe)[ =:#\[]*(\d+)\b([^\n]{0,100}?)` +
-		`\b(?:affinity|cpus?(?:[_ -]?(?:list|set|allowed\w*|ids?))?|cores?|hwts?|running on|mask)[ =:(\[{]+(?:is |` +
-		`list[ =:]+)?(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)\b`)
+	ranOn = pattern.New(`(?im)(?:\b(?:rank|rnk|task|mpi|process|proc|pe)[ =:#\[]*|^\[(?:\d+,)?)(\d+)\b([^\n]{0,100}?)` +
+		`(?:(?:\b|_)(?:affinity|cpus?(?:[_ -]?(?:list|set|allowed\w*|ids?))?|cores?|hwts?|running on|mask)[\t =:(\[{]+(?:is |list[ =:]+)?` +
+		`(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)\b|\bon ([\w.-]+): +(\d[\d, -]*)$)`)
 	onHost = pattern.New(`(?i)\b(?:on|node|host)[ =:]+(?:node |host )?([a-z][\w-]*\w)`)
 )
 
@@ -46,10 +47,10 @@ func (t *table) readBindings() {
 		add(m, m.Groups[1], m.Int(2), joblog.Binding{Given: true, CPUs: marked(string(bits), '1')})
 	}
 	for _, m := range ranOn.All(t.text) {
-		cpus, err := affinity.ParseList(strings.ReplaceAll(m.Groups[3], " ", ""))
+		cpus, err := affinity.ParseList(strings.Join(strings.Fields(strings.ReplaceAll(m.Groups[3]+m.Groups[5], ",", " ")), ","))
 		if err == nil && !strings.Contains(m.Groups[2], "bound to") && !strings.Contains(m.Groups[2], "binding") &&
 			!strings.HasSuffix(m.Groups[0], "mask 0") {
-			add(m, onHost.First(m.Groups[2])[1], m.Int(1), joblog.Binding{CPUs: cpus})
+			add(m, cmp.Or(m.Groups[4], onHost.First(m.Groups[2])[1]), m.Int(1), joblog.Binding{CPUs: cpus})
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"strings"
+	"syscall"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/pattern"
@@ -86,7 +87,7 @@ func (s *scanner) newEvent(kind joblog.Kind, library string, by speaker, line []
 	}
 	text := bytes.TrimSpace(after(line, max(start, at-lead)))
 	e := &joblog.Event{
-		Kind: kind, Who: by.Who, Place: s.place, Clock: by.clock, Library: library,
+		Kind: kind, Who: by.Who, Place: s.place, Clock: by.clock, Day: by.day, Library: library,
 		Text: strings.ToValidUTF8(string(text[:min(len(text), longest)]), ""),
 	}
 	s.Events, s.origins[e] = append(s.Events, e), origin{s.hear(by), at}
@@ -103,7 +104,8 @@ func fill(e *joblog.Event, field, value string) {
 	switch {
 	case value == "":
 	case field == "peer":
-		e.Peer = shortHost(strings.TrimPrefix(value, "::ffff:"))
+		// The port follows in angle brackets, which HTML and JSON escape.
+		e.Peer = shortHost(strings.TrimPrefix(value[:strings.IndexAny(value+"&", `&\`)], "::ffff:"))
 	case field == "device":
 		e.Device = value
 	case field == "detail":
@@ -144,6 +146,9 @@ func (s *scanner) refine(e *joblog.Event, before, message string) {
 				e.Number = status
 			}
 		}
+		if e.Kind == joblog.QPRefused && e.Number != 0 {
+			e.Detail, e.Number = syscall.Errno(e.Number).Error(), 0
+		}
 		if e.Kind == joblog.BadCompletion {
 			e.Number = cmp.Or(e.Number, joblog.RetriesExceeded)
 		}
@@ -165,10 +170,18 @@ func (s *scanner) refine(e *joblog.Event, before, message string) {
 	case joblog.Signalled:
 		word, _, _ := strings.Cut(strings.TrimSpace(message), " ")
 		e.Number = cmp.Or(e.Number, signals[word])
+		if e.Library == "MPI" && s.terminated != joblog.Nobody {
+			e.Who, s.terminated = s.terminated, joblog.Nobody
+		}
+	case joblog.Lagging: // The writer names another.
+		e.Host, e.PID = "", 0
 	case joblog.TimeLimit, joblog.Cancelled:
 		var stamp speaker
 		stamp.readClock(message)
-		e.Clock = cmp.Or(stamp.clock, e.Clock)
+		e.Clock, s.requeued = cmp.Or(stamp.clock, e.Clock), e.Detail != ""
+	}
+	if e.Kind == joblog.OutOfGPUMemory {
+		s.watchAfter(e)
 	}
 }
 

@@ -21,7 +21,7 @@ var (
 	exported = pattern.New(`\bexport +(?:NCCL|UCX|OMP|OMPI)_\w+=(?:"[^"\n]*"|[^\s\x60;]*)`)
 	script   = pattern.New(`(?s)(?:#!/\S*(?: +|/)(?:ba|z)?sh|#SBATCH )[^\x60]*`)
 	// afterLaunch finds the output that follows a launch line which has lost its line break.
-	afterLaunch = pattern.New(` #+ |\S+:\d+:\d+ \[\d+\] |NCCL version`)
+	afterLaunch = pattern.New(` #+ |\S+:\d+:\d+ \[\d+\] |NCCL version|\S*<stdout>:`)
 	hostOption  = pattern.New(`\s(?:-H|--?hosts?|-w|--nodelist)[ =]+([\w.:,-]+)`)
 )
 
@@ -37,7 +37,7 @@ func (t *table) readLaunches() {
 			text = text[:whole.Start] + strings.Repeat(" ", whole.End-whole.Start) + text[whole.End:]
 		}
 	}
-	exports, lines := exported.All(text), launchLine.All(text)
+	exports, lines := exported.All(text), launchLines(text)
 	exportsBefore := func(offset int) (joined string) {
 		for _, export := range exports {
 			if export.Start < offset {
@@ -46,11 +46,8 @@ func (t *table) readLaunches() {
 		}
 		return joined
 	}
-	for _, m := range lines[:min(len(lines), maxLaunches)] {
+	for _, m := range lines {
 		line := m.Groups[0]
-		if end := afterLaunch().FindStringIndex(line); end != nil {
-			line = line[:end[0]]
-		}
 		// Prose that follows on the same line may leave a quote or a bracket open.
 		_ = t.addLaunch(m.Start, exportsBefore(m.Start)+line) ||
 			t.addLaunch(m.Start, exportsBefore(m.Start)+strings.NewReplacer(`'`, "", `"`, "", "(", " ", ")", " ").Replace(line))
@@ -58,6 +55,23 @@ func (t *table) readLaunches() {
 	if len(lines) == 0 && len(exports) > 0 {
 		t.addLaunch(exports[0].Start, exportsBefore(len(text)))
 	}
+}
+
+// launchLines goes on after the output that ends a launch line, since the next may stand on the same line.
+func launchLines(text string) (lines []pattern.Match) {
+	for from := 0; len(lines) < maxLaunches; {
+		at := launchLine().FindStringIndex(text[from:])
+		if at == nil {
+			break
+		}
+		start, line := from+at[0], text[from+at[0]:from+at[1]]
+		if end := afterLaunch().FindStringIndex(line); end != nil {
+			line = line[:max(end[0], 1)]
+		}
+		from = start + len(line)
+		lines = append(lines, pattern.Match{Start: start, End: from, Groups: []string{line}})
+	}
+	return lines
 }
 
 func (t *table) addLaunch(offset int, text string) bool {

@@ -42,6 +42,7 @@ func (s *scanner) processAt(line []byte, at int) *process {
 		p = &process{Process: &joblog.Process{Who: by.Who, Place: s.place}, key: string(line[start:end])}
 		s.processes[p.key], s.Processes = p, append(s.Processes, p.Process)
 		s.hear(by)
+		s.aftermath = aftermath{} // The steps that follow may be this one's.
 	}
 	if p != nil {
 		if p.Last.Source != s.place.Source || !s.sawInfo {
@@ -54,7 +55,7 @@ func (s *scanner) processAt(line []byte, at int) *process {
 }
 
 var (
-	bootstrap    = pattern.New(`(?:Using (?:\[0\])?|OOB )([\w.@-]+):([0-9a-f.:]+)[<%]`)
+	bootstrap    = pattern.New(`(?:Using (?:\[0\])?|OOB )([\w.@-]+):([0-9a-f.:]+)[<%&\\]`)
 	listedNIC    = pattern.New(`\[\d+\]([\w.-]+):(\d+)/(IB|RoCE)`)
 	setting      = pattern.New(`^(NCCL_\w+) set (?:by environment )?to (\S*)`)
 	communicator = pattern.New(`comm (0x[0-9a-f]+) rank (\d+) n[rR]anks (\d+) (?:cudaDev (\d+) (?:nvmlDev \d+ )?(?:busId ([0-9a-f]+))?)?` +
@@ -67,6 +68,9 @@ const infoLines = 256
 // info takes a line of NCCL_DEBUG=INFO. Most logs are little else, so the usual ones must cost next to nothing.
 func (s *scanner) info(line []byte, at int) {
 	s.endWarning(line)
+	if s.requeued && bytes.HasPrefix(line[at+len(infoMark):], []byte("Bootstrap")) {
+		s.startAfresh()
+	}
 	p, message := s.processAt(line, at), line[at+len(infoMark):]
 	if len(message) < len("comm 0x") || p == nil {
 		return
@@ -197,6 +201,9 @@ var versionNumber = pattern.New(`^[NR]CCL version (?:: )?(\d)\.(\d+)\.(\d+)`)
 
 func (s *scanner) version(line []byte, at int) {
 	const most = 8
+	if s.requeued && bytes.Contains(line[at:], []byte("+cuda")) { // PyTorch's errors name the release too, without that.
+		s.startAfresh()
+	}
 	text := line[at:min(len(line), at+len("NCCL version : 2.30.100"))]
 	if bytes.Equal(text, s.lastVersion) {
 		return

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"fabricprobe/internal/lists"
@@ -25,6 +26,10 @@ type voices struct {
 
 func (s *scanner) hear(by speaker) stream {
 	key := stream{s.place.Source, by.label}
+	if by.address != "" && len(s.named) < maxProcesses {
+		s.named[by.address] = by.Host
+	}
+	by.Host = cmp.Or(s.named[by.Host], by.Host)
 	if s.streams[key] == nil {
 		if len(s.streams) >= maxProcesses {
 			return key
@@ -96,6 +101,7 @@ func (d directory) complete(who joblog.Who) joblog.Who {
 
 // Finish joins what the sources say of each process, and returns the log.
 func (r *Reader) Finish() *joblog.Log {
+	r.tellNamesakesApart()
 	d := directory{map[int]joblog.Who{}, map[joblog.Who]joblog.Who{}, r.hostsByAddress()}
 	for _, p := range r.Processes {
 		d.add(p.Who)
@@ -103,6 +109,7 @@ func (r *Reader) Finish() *joblog.Log {
 	for _, v := range r.streams {
 		d.add(v.who())
 	}
+	r.joinCopies(d)
 	for _, e := range r.Events {
 		d.add(d.complete(e.Who))
 	}
@@ -122,24 +129,52 @@ func (r *Reader) Finish() *joblog.Log {
 	return &r.Log
 }
 
+// joinCopies finds a rank's pid where nothing else gives it: PyTorch repeats under the rank what NCCL wrote under the pid.
+func (r *Reader) joinCopies(d directory) {
+	for _, same := range lists.GroupBy(r.Events, func(e *joblog.Event) string { return e.Text }) {
+		writers := lists.AddNew(nil, lists.Map(same[:min(len(same), 2*eventsEach)], func(e *joblog.Event) joblog.Who { return e.Who })...)
+		if len(writers) != 2 || len(same) > 2*eventsEach {
+			continue
+		}
+		own, copied := d.complete(writers[0]), d.complete(writers[1])
+		if own.PID != 0 && own.Rank == joblog.NoRank && copied.PID == 0 && copied.Rank != joblog.NoRank && cmp.Or(copied.Host, own.Host) == own.Host {
+			own.Rank = copied.Rank
+			d.add(own)
+		}
+	}
+}
+
+// tellNamesakesApart calls machines by their addresses where several have one name, as fresh installations do.
+func (r *Reader) tellNamesakesApart() {
+	addressed, addresses := lists.Filter(r.Processes, func(p *joblog.Process) bool { return p.Address != "" }), map[joblog.Who]string{}
+	for _, same := range lists.GroupBy(addressed, func(p *joblog.Process) [2]string { return [2]string{p.Host, p.Interface} }) {
+		if slices.ContainsFunc(same, func(p *joblog.Process) bool { return p.Address != same[0].Address }) {
+			for _, p := range same {
+				addresses[joblog.Who{Host: p.Host, PID: p.PID}], p.Host = p.Address, p.Address
+			}
+		}
+	}
+	for _, e := range r.Events {
+		e.Host = cmp.Or(addresses[joblog.Who{Host: e.Host, PID: e.PID}], e.Host)
+	}
+}
+
 // hostsByAddress leaves out an address that several hosts have.
 func (r *Reader) hostsByAddress() map[string]string {
-	hosts, shared := map[string]string{}, []string{""}
-	for _, p := range r.Processes {
+	hosts, shared := maps.Clone(r.named), map[string]bool{}
+	for _, p := range lists.Filter(r.Processes, func(p *joblog.Process) bool { return p.Address != "" }) {
 		if known := hosts[p.Address]; known != "" && known != p.Host {
-			shared = lists.AddNew(shared, p.Address)
+			shared[p.Address] = true
 		}
 		hosts[p.Address] = p.Host
 	}
-	for _, address := range shared {
-		delete(hosts, address)
-	}
+	maps.DeleteFunc(hosts, func(address, _ string) bool { return shared[address] })
 	return hosts
 }
 
 func (r *Reader) attribute(e *joblog.Event, d directory) {
 	// A scheduler or a launcher writes into a rank's stream, and speaks of others.
-	if speaksForItself := e.Library != "Slurm" && e.Library != "MPI" && e.Kind != joblog.Exited; speaksForItself {
+	if e.Library != "Slurm" && e.Library != "MPI" && e.Kind != joblog.Exited && e.Kind != joblog.Lagging {
 		own := r.streams[r.origins[e].stream].who()
 		if e.Rank == joblog.NoRank && (e.PID == 0 || e.PID == own.PID) && (e.Host == "" || e.Host == own.Host) &&
 			e.Kind != joblog.Signalled {
@@ -173,13 +208,18 @@ func (r *Reader) dropRepeats() {
 		number int
 	}
 	stretchOf := func(e *joblog.Event, on int) stretch { return stretch{e.Place, r.origins[e].column/longLine + on} }
-	shaped, attributed := map[stretch]bool{}, map[message]bool{}
+	type onHost struct {
+		message
+		host string
+	}
+	shaped, attributed, byPID := map[stretch]bool{}, map[message]bool{}, map[onHost]bool{}
 	for _, e := range r.Events {
 		shaped[stretchOf(e, 0)] = shaped[stretchOf(e, 0)] || !vague(e) && e.Kind != joblog.Traceback && e.Kind != joblog.LibraryFailed
 		attributed[key(e)] = attributed[key(e)] || e.Host != ""
+		byPID[onHost{key(e), e.Host}] = byPID[onHost{key(e), e.Host}] || e.PID != 0
 	}
 	r.Events = slices.DeleteFunc(r.Events, func(e *joblog.Event) bool {
-		return vague(e) && (shaped[stretchOf(e, 0)] || shaped[stretchOf(e, 1)]) ||
-			e.Who == joblog.Nobody && attributed[key(e)] && e.Kind != joblog.Traceback
+		copied := e.Who == joblog.Nobody && attributed[key(e)] || e.PID == 0 && e.Rank == joblog.NoRank && byPID[onHost{key(e), e.Host}]
+		return vague(e) && (shaped[stretchOf(e, 0)] || shaped[stretchOf(e, 1)]) || copied && e.Kind != joblog.Traceback
 	})
 }

@@ -47,7 +47,8 @@ var index = sync.OnceValues(func() ([]rule, *keywords) {
 		{"WorkNCCL(", (*scanner).call}, {"ast enqueued ", (*scanner).progress},
 		{"Error: ", (*scanner).exception}, {"Exception: ", (*scanner).exception}, {"AssertionError", (*scanner).bareException},
 		{"KeyboardInterrupt", (*scanner).bareException}, {"StopIteration", (*scanner).bareException},
-		{"host      : ", (*scanner).failedHost}, {"rank      : ", (*scanner).failedRank},
+		{"host      : ", (*scanner).failedHost}, {"rank      : ", (*scanner).failedRank}, {" RUNNING AT ", (*scanner).terminatedRank},
+		{"Exception ignored ", (*scanner).ignoreNext}, {"-- Logging error --", (*scanner).ignoreNext}, {"in _run_finalizers", (*scanner).ignoreNext},
 	}, shapeRules())
 	return rules, newKeywords(lists.Map(rules, func(r rule) string { return r.keyword }))
 })
@@ -60,13 +61,15 @@ type Reader struct {
 	streams   map[stream]*voices
 	origins   map[*joblog.Event]origin
 	progress  map[progressKey]int
+	// named holds the hosts that a launcher calls by their addresses.
+	named map[string]string
 }
 
 // NewReader returns a reader that has read nothing.
 func NewReader() *Reader {
 	return &Reader{
 		processes: map[string]*process{}, counts: map[countKey]int{}, streams: map[stream]*voices{},
-		origins: map[*joblog.Event]origin{}, progress: map[progressKey]int{},
+		origins: map[*joblog.Event]origin{}, progress: map[progressKey]int{}, named: map[string]string{},
 	}
 }
 
@@ -92,16 +95,25 @@ type scanner struct {
 	warned      int
 	lastVersion []byte
 	// failed is the entry of torchrun's summary that is being read.
-	failed joblog.Who
+	// terminated is that of MPICH's.
+	failed, terminated joblog.Who
+	// before is the text of the piece, up to the line that is being read.
+	before     []byte
+	aftermath  aftermath
+	aftermaths int
+	// ignoreUntil is the last line at which an exception is one that Python has said it ignores.
+	ignoreUntil int
+	// requeued is set from Slurm's word of that until the job starts again.
+	requeued bool
 }
 
 // Scan reads a text to its end, or to an error, and gives each line to keep.
 func (r *Reader) Scan(source string, text io.Reader, keep func(line []byte, isRecord bool)) error {
-	s := &scanner{Reader: r, place: joblog.Place{Source: source}, noted: map[string]bool{}, failed: joblog.Nobody}
-	firstEvent := len(r.Events)
+	s := &scanner{Reader: r, place: joblog.Place{Source: source}, noted: map[string]bool{},
+		failed: joblog.Nobody, terminated: joblog.Nobody}
 	defer func() {
-		for _, e := range r.Events[firstEvent:] {
-			e.Following = s.place.Line - e.Line
+		for i := len(r.Events) - 1; i >= 0 && r.Events[i].Source == source; i-- {
+			r.Events[i].Following = s.place.Line - r.Events[i].Line
 		}
 	}()
 	pieces := make(chan *piece, 2)
@@ -128,8 +140,11 @@ func (s *scanner) scanPiece(p *piece, keep func([]byte, bool)) {
 			s.place.Line++
 		}
 		if part.hits > 0 {
+			s.before = p.text[:part.start]
 			isRecord = s.scanPart(p.text[part.start:part.end], hits[:part.hits]) || isRecord
 			hits = hits[part.hits:]
+		} else if s.aftermath.linesLeft > 0 {
+			s.aftermath.see(p.text[part.start:part.end])
 		}
 		if part.endsLine {
 			keep(p.text[lineStart:part.end], isRecord)

@@ -20,7 +20,12 @@ type speaker struct {
 	// group is PyTorch's process group. global is set once the rank is known to count over the whole job.
 	group  string
 	global bool
-	clock  *time.Duration
+	// inSubgroup is set if it has another rank in that group than in the job.
+	inSubgroup bool
+	// address is what the launcher calls a host that has since given its name.
+	address string
+	clock   *time.Duration
+	day     int
 	// message is where the text after the prefixes starts.
 	message int
 }
@@ -95,6 +100,9 @@ func (s *speaker) readPrefix(text []byte) int {
 		}
 		return end + 1
 	}
+	if length := s.readSyslogPrefix(text); length > 0 {
+		return length
+	}
 	word, _, _ := bytes.Cut(text, []byte(" "))
 	name, labels := bytes.CutSuffix(word, []byte(":"))
 	switch {
@@ -107,10 +115,26 @@ func (s *speaker) readPrefix(text []byte) int {
 		s.Host, s.label = shortHost(string(name)), s.label+" "+string(name)
 	case bytes.HasPrefix(text, []byte("stdout ")) || bytes.HasPrefix(text, []byte("stderr ")): // a container runtime's file
 		return min(len("stdout F"), len(text))
+	case s.readDate(string(word)) && !bytes.Contains(word, []byte(":")):
 	case !s.readClock(string(word)) && !isNumber(strings.ReplaceAll(strings.TrimLeft(string(word), "PEWI"), "-", "")):
 		return 0
 	}
 	return len(word)
+}
+
+var syslogPrefix = pattern.New(`^([A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d)\S* ([\w.-]+) [\w./-]+\[(\d+)\]: `)
+
+// readSyslogPrefix takes the journal's "Mar 01 10:20:30 n1 python[41]: ".
+func (s *speaker) readSyslogPrefix(text []byte) int {
+	if len(text) < len(time.Stamp) || text[len("Mar 01 10")] != ':' {
+		return 0
+	}
+	found := syslogPrefix.First(string(text))
+	if stamp, err := time.Parse(time.Stamp, found[1]); err == nil {
+		s.readClock(found[1])
+		s.Host, s.label, s.day = shortHost(found[2]), s.label+" "+found[2]+" "+found[3], joblog.DayOf(stamp)
+	}
+	return len(found[0])
 }
 
 func (s *speaker) readBrackets(text string, mpiTag bool) {
@@ -129,6 +153,7 @@ func (s *speaker) readBrackets(text string, mpiTag bool) {
 		if s.group = groupName.First(text)[1]; !s.global {
 			s.Rank = number(inGroup)
 		}
+		s.inSubgroup = s.Rank != number(inGroup)
 	case strings.HasPrefix(text, "pod/"):
 		s.Host, _, _ = strings.Cut(text[len("pod/"):], "/")
 		s.label += " " + s.Host
@@ -143,6 +168,7 @@ func (s *speaker) readBrackets(text string, mpiTag bool) {
 	case strings.HasPrefix(text, "default"): // torchrun's local rank
 		s.label += " " + text
 	default:
+		s.readDate(text)
 		s.readClock(text)
 	}
 }
@@ -166,6 +192,9 @@ func (s *speaker) readNCCLPrefix(line []byte, mark int) {
 	}
 	// A pod on the host's network logs the node's name, and is known to its user by its own.
 	if s.PID = number(string(pid)); !strings.Contains(string(line[:min(start, len("[pod/"))]), "[pod/") {
+		if start-s.message < len("[2025-03-01 18:10:50.000000] ") && isAddress(s.Host) {
+			s.address = s.Host
+		}
 		s.Host = shortHost(string(host))
 	}
 	if stamp := bytes.TrimRight(line[max(0, start-len("18:10:50.000000] ")):start], " "); bytes.HasSuffix(stamp, []byte("]")) {
@@ -199,11 +228,28 @@ func processBefore(line []byte, mark int) (start, end int) {
 	return start, end
 }
 
+// readDate takes the date that a text starts with: ISO's, or the E0301 or E301 of PyTorch's loggers.
+func (s *speaker) readDate(text string) bool {
+	word, _, _ := strings.Cut(text, " ")
+	layout := time.DateOnly
+	switch {
+	case len(word) >= len("E301") && strings.Contains("EWIF", word[:1]) && isNumber(word[1:]):
+		layout, word = "0102", ("0" + word[1:])[len(word)-len("0301"):]
+	case len(word) < len(layout) || word[len("2025")] != '-':
+		return false
+	}
+	date, err := time.Parse(layout, word[:len(layout)])
+	if err == nil {
+		s.day = joblog.DayOf(date)
+	}
+	return err == nil
+}
+
 // readClock takes a time of day from a time stamp, or from seconds since 1970 as UTC.
 func (s *speaker) readClock(text string) bool {
 	const day = 24 * 60 * 60
 	if seconds, _, _ := strings.Cut(text, "."); len(seconds) == 10 && isNumber(seconds) && seconds != text {
-		s.clock = new(time.Duration(number(seconds)%day) * time.Second)
+		s.clock, s.day = new(time.Duration(number(seconds)%day)*time.Second), joblog.DayOf(time.Unix(int64(number(seconds)), 0).UTC())
 		return true
 	}
 	colon := strings.IndexByte(text, ':')
@@ -230,12 +276,20 @@ func isHostName(text string) bool {
 	return text != "" && text[0] != '-' && !isNumber(text) && !strings.Contains(text, " ") && !strings.HasSuffix(text, "Error")
 }
 
-// shortHost cuts a name at its first dot, as NCCL does. An address stays whole.
+func isAddress(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return err == nil
+}
+
+// shortHost cuts a name at its first dot, as NCCL does. An address stays whole, and one that was blanked out is no name at all.
 func shortHost(name string) string {
-	if _, err := netip.ParseAddr(name); err == nil {
+	short, _, dotted := strings.Cut(name, ".")
+	switch {
+	case !dotted || isAddress(name):
 		return name
+	case strings.Trim(short, "0123456789xX*") == "":
+		return ""
 	}
-	short, _, _ := strings.Cut(name, ".")
 	return short
 }
 

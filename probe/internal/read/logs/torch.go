@@ -17,7 +17,7 @@ var (
 		`BrokenPipe|` +
 		`Connection\w*|EOF|Timeout|Ray\w+|Actor\w+|Engine\w+|Cancelled)(Error|Exception)\b|NCCL|Socket Timeout|[gG]loo|` +
 		`Connection (reset|closed)|` +
-		`Broken pipe|Engine core init|Worker failed|DataLoader worker .* exited`)
+		`Broken pipe|Engine core init|Worker failed|DataLoader worker .* (exited|by signal: Terminated)`)
 )
 
 // torchLines bounds the lines of one rank that give its progress.
@@ -32,6 +32,7 @@ func (s *scanner) call(line []byte, at int) {
 	if fields := workFields.First(string(after(line, at))); fields[0] != "" {
 		s.Calls = append(s.Calls, joblog.Call{
 			Who: by.Who, Place: s.place, Number: number(fields[1]), Op: opName(fields[2]), Size: strings.Clone(fields[3] + fields[4]),
+			InSubgroup: by.inSubgroup,
 		})
 	}
 }
@@ -82,6 +83,10 @@ func (s *scanner) exception(line []byte, at int) {
 	if by.message != start && len(line) < longLine {
 		return
 	}
+	if s.place.Line <= s.ignoreUntil {
+		s.ignoreUntil = 0
+		return
+	}
 	if s.enough(by.Who, "exception", 2*eventsEach) {
 		return
 	}
@@ -92,8 +97,13 @@ func (s *scanner) exception(line []byte, at int) {
 	if e.Detail = e.Text; len(line) > 4*longLine {
 		e.Detail = strings.ToValidUTF8(e.Text[:min(len(e.Text), usualMessage)], "")
 	}
-	if ofTheLibraries.In(e.Detail) {
+	switch {
+	case ofTheLibraries.In(e.Detail):
 		e.Kind = joblog.LibraryFailed
+	case strings.HasPrefix(e.Detail, "KeyboardInterrupt"): // That is how people end a hang.
+		e.Kind = joblog.Waiting
+	default:
+		s.watchAfter(e)
 	}
 }
 
@@ -113,5 +123,15 @@ func (s *scanner) failedHost(line []byte, at int) {
 func (s *scanner) failedRank(line []byte, at int) {
 	if words := strings.Fields(string(after(line, at))); len(words) > 2 && isNumber(words[2]) {
 		s.failed.Rank = number(words[2])
+	}
+}
+
+var hydraRank = pattern.New(`(?:RANK (\d+) )?PID (\d+) RUNNING AT (\S+)`)
+
+func (s *scanner) terminatedRank(line []byte, at int) {
+	if found := hydraRank.First(string(after(line, max(0, at-len("RANK 1000000 PID 10000000"))))); found[0] != "" {
+		if s.terminated = (joblog.Who{Host: shortHost(found[3]), PID: number(found[2]), Rank: joblog.NoRank}); found[1] != "" {
+			s.terminated.Rank = number(found[1])
+		}
 	}
 }

@@ -39,6 +39,11 @@ func Parse(text string) facts.NVIDIA {
 			nvidia.Listed, nvidia.GPUs = true, append(nvidia.GPUs, counted)
 		}
 	}
+	for _, troubled := range parseTroubles(text) {
+		if nvidia.GPU(pcie.Address(troubled.Address)) == nil && len(nvidia.GPUs) < facts.MaxGPUs {
+			nvidia.Listed, nvidia.Partial, nvidia.GPUs = true, true, append(nvidia.GPUs, troubled)
+		}
+	}
 	return nvidia
 }
 
@@ -58,10 +63,15 @@ func parseQuery(text string) (nvidia facts.NVIDIA) {
 				blocks = append(blocks, &block{address: address, values: map[string]string{}})
 			}
 			heading, inside = "", true
-		case len(blocks) > 1 && (strings.HasPrefix(line, "______") || strings.HasPrefix(line, "```")): // Other output follows.
+		case current.address != "" && (strings.HasPrefix(line, "______") || strings.HasPrefix(line, "```")): // Other output follows.
 			inside = false
 		case !inside:
 		case isValue:
+			// What grep leaves of several GPUs has no headings, so a value that comes again is the next one's.
+			if current.address == "" && current.values[heading+"/"+name] != "" && len(blocks) <= facts.MaxGPUs {
+				current = &block{values: map[string]string{}}
+				blocks = append(blocks, current)
+			}
 			current.set(heading, name, value)
 		case line == "Volatile" || line == "Aggregate":
 			heading, span = line, line
@@ -72,9 +82,8 @@ func parseQuery(text string) (nvidia facts.NVIDIA) {
 		}
 	}
 	head := blocks[0]
-	if blocks = blocks[1:]; len(blocks) == 0 && !reflect.ValueOf(head.health()).IsZero() {
-		blocks = []*block{head}
-	}
+	headed := slices.ContainsFunc(blocks, func(b *block) bool { return b.address != "" })
+	blocks = lists.Filter(blocks, func(b *block) bool { return b.address != "" || !headed && !reflect.ValueOf(b.health()).IsZero() })
 	nvidia.Listed, nvidia.Driver = len(blocks) > 0, gpuinfo.Driver{Version: head.text("Driver Version"), CUDA: head.text("CUDA Version")}
 	for i, b := range blocks {
 		nvidia.GPUs = append(nvidia.GPUs, b.gpu(i))

@@ -15,7 +15,7 @@ import (
 var (
 	_ = add(format{name: "nvidia-smi -q", provides: facts.PartNVIDIA | facts.PartHost, parse: parseQueries, order: -1, marks: []string{
 		"NVSMI LOG", "Attached GPUs", "ECC Errors", "Remapped Rows", "HW Slowdown", "GPU Recovery Action", "Replay Errors: ",
-		"Effective BER: ",
+		"Effective BER: ", "device handle for GPU", "Volatile Uncorr. ECC",
 	}})
 	_ = add(format{name: "/proc/driver/nvidia/params", marks: []string{"RegistryDwords: "}, provides: facts.PartHost, parse: parseParams})
 )
