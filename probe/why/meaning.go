@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/pattern"
+	envcheck "fabricprobe/probe/internal/check/env"
+	gpucheck "fabricprobe/probe/internal/check/gpu"
 	jobcheck "fabricprobe/probe/internal/check/job"
 	pciecheck "fabricprobe/probe/internal/check/pcie"
+	rdmacheck "fabricprobe/probe/internal/check/rdma"
 	"fabricprobe/probe/internal/facts/joblog"
 	"fabricprobe/probe/internal/facts/kernlog"
 	"fabricprobe/probe/internal/read/evidence"
@@ -25,7 +29,30 @@ type Meaning struct {
 
 var code = pattern.New(`(?i)^(?:(vendor)?[ _]?(?:err(?:or)?|code|status|syndrome)?[ =:]*)(0x[0-9a-f]+|\d+)$`)
 
-// Look says what a completion status means, by its number or name, or a vendor code of mlx5's, an Xid, or one line of a log.
+// errnoCauses is what each error number means when a verbs call returns it.
+var errnoCauses = map[syscall.Errno]Meaning{
+	syscall.ENOMEM:      {Text: "From ibv_reg_mr or ibv_create_cq, the limit on locked memory is too low.", Rule: rdmacheck.Memlock.Name},
+	syscall.EFAULT:      {Text: "From ibv_reg_mr, the NIC cannot register GPU memory.", Rule: gpucheck.Direct.Name},
+	syscall.ENODEV:      {Text: "From ibv_modify_qp, the GID has no interface here.", Rule: envcheck.GIDIndex.Name},
+	syscall.EINVAL:      {Text: "From ibv_modify_qp, the GID is wrong, or one end is InfiniBand and the other RoCE.", Rule: envcheck.GIDIndex.Name},
+	syscall.ENODATA:     {Text: "From ibv_modify_qp, the GID's slot is empty.", Rule: envcheck.GIDIndex.Name},
+	syscall.ENETUNREACH: {Text: "From ibv_modify_qp, there is no route to the peer's address.", Rule: jobcheck.PathFailed.Name},
+	syscall.ETIMEDOUT:   {Text: "From ibv_modify_qp, the peer's address does not answer ARP.", Rule: jobcheck.PathFailed.Name},
+}
+
+const seeWarning = " The NCCL WARN line before it says more: set NCCL_DEBUG=INFO, and give the log to `fabricprobe why`."
+
+var ncclResults = map[string]string{
+	"ncclUnhandledCudaError": "A call into CUDA failed." + seeWarning,
+	"ncclSystemError":        "A system call failed: a socket, shared memory or verbs." + seeWarning,
+	"ncclInternalError":      "NCCL met what it did not expect, often ranks that differ." + seeWarning,
+	"ncclInvalidArgument":    "The program passed NCCL a wrong value." + seeWarning,
+	"ncclInvalidUsage":       "The program or a setting uses NCCL wrongly." + seeWarning,
+	"ncclRemoteError":        "A peer has gone, or the network has failed. The cause is seldom on the rank that says so." + seeWarning,
+}
+
+// Look says what a completion status means, by its number or name, or a vendor code of mlx5's, an error number, a result of NCCL's,
+// an Xid, or one line of a log.
 func Look(ctx context.Context, text string) (meanings []Meaning) {
 	text = strings.TrimSpace(text)
 	parts := code.First(text)
@@ -36,7 +63,16 @@ func Look(ctx context.Context, text string) (meanings []Meaning) {
 			meanings = append(meanings, ofStatus(status))
 		}
 	}
+	if cause, known := errnoCauses[syscall.Errno(number)]; known && parts[1] == "" && !strings.Contains(strings.ToLower(text), "status") {
+		meanings = append(meanings, Meaning{fmt.Sprintf("Error number %d: %v", number, syscall.Errno(number)), cause.Text, cause.Rule})
+	}
+	if cause, known := ncclResults[text]; known {
+		meanings = append(meanings, Meaning{Title: text, Text: cause})
+	}
 	meanings = append(meanings, xidsIn(text)...)
+	if strings.HasPrefix(text, "NCCL INFO ") || strings.HasPrefix(text, "NCCL WARN ") {
+		text = "host:1:1 [0] " + text
+	}
 	found, err := evidence.ReadStream(ctx, "the line", strings.NewReader(text))
 	if len(meanings) > 0 || err != nil {
 		return meanings

@@ -80,6 +80,7 @@ func TestExplainTakesAStatusACodeOrALine(t *testing.T) {
 	t.Parallel()
 	for text, phrase := range map[string]string{
 		"12": "IBV_WC_RETRY_EXC_ERR", "ibv_wc_loc_prot_err": "status 4", "vendor err 129": "status 12", "0x81": "status 12",
+		"110": "ibv_modify_qp", "ncclSystemError": "system call", "NCCL WARN Cuda failure 2 out of memory": "GPU memory",
 		"n1:7:8 [0] NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory": "rdma.memlock",
 		"n1:7:8 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so":                  "no fault",
 	} {
