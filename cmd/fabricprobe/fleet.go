@@ -70,10 +70,14 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&o.TrafficClass, "tclass", 0, "the traffic class `N`")
 	flags.Var(indexFlag{&o.PKeyIndex}, "pkey-index", "the pkey index to test with")
 	f.testFlags.add(cmd, pair.Reach, pair.Bandwidth)
+	addPerftestFlags(cmd, onePortFlags)
 }
 
 func (f *fleetFlags) run(a *app, cmd *cobra.Command) (err error) {
 	if err := (notBlank{"coordinator", "token-file", "like", "save", "topology", "baseline", "gpu", "launch"}).check(cmd); err != nil {
+		return err
+	}
+	if err := refusePerftestFlags(cmd.Flags(), onePortFlags); err != nil {
 		return err
 	}
 	if err := f.resolve(cmd); err != nil {

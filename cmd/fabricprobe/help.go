@@ -20,9 +20,9 @@ var commandGroups = []struct {
 	title    string
 	commands []string
 }{
+	{"A job", []string{"why", "env", "traffic", "bind"}},
 	{"One node", []string{"node", "topo", "gpu", "monitor"}},
 	{"Between nodes", []string{"pair", "serve", "fleet", "diff"}},
-	{"A job", []string{"env", "traffic", "bind"}},
 	{"Other", []string{"report", "explain", "version", "completion"}},
 }
 

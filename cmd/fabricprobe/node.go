@@ -8,16 +8,17 @@ import (
 
 func init() { commands = append(commands, newNodeCommand) }
 
-const sourceHelp = "A source is a snapshot, a folder or tar archive that holds sys/ (such as a sosreport), or the\n" +
-	"output of lspci -vvv or -xxxx. It is recognised by its content, and - is standard input."
+const sourceHelp = "A source is a snapshot, a folder or tar archive that holds sys/ (such as a sosreport), a kernel\n" +
+	"log, nvidia-bug-report.log, or the output of lspci -vvv, nvidia-smi, ibstat and the like. It is\n" +
+	"recognised by its content, and - is standard input."
 
 func newNodeCommand(a *app) *cobra.Command {
 	var options node.Options
 	cmd := &cobra.Command{
 		Use:   "node",
 		Short: "Say whether a node is fit for a GPU job, and what to change if not",
-		Long: "Reads PCIe links and ACS, RDMA ports, addresses and limits, and judges them. It changes nothing\n" +
-			"and sends no traffic. Run it as root, or ACS cannot be read.\n\n" + sourceHelp,
+		Long: "Reads PCIe links and ACS, RDMA ports, addresses, limits, the GPUs' health and the kernel log, and\n" +
+			"judges them. It changes nothing and sends no traffic. ACS and the log take root.\n\n" + sourceHelp,
 		Example: "  sudo fabricprobe node\n" +
 			"  sudo fabricprobe node --save %h.json\n" +
 			"  sudo fabricprobe node --since last.json --save last.json\n" +

@@ -62,9 +62,14 @@ var perftestFlags = []perftestFlag{
 	{"use_rocm", "", true, "only NVIDIA GPUs can be tested; --memory host tests the fabric alone"},
 }
 
-func addPerftestFlags(cmd *cobra.Command) {
+const useFabric = "fleet tests the fabric ports of every node, and --fabric names them, as in mlx5_0:1"
+
+// onePortFlags are those that pair has and fleet lacks.
+var onePortFlags = []perftestFlag{{"ib-dev", "d", true, useFabric}, {"ib-port", "i", true, useFabric}}
+
+func addPerftestFlags(cmd *cobra.Command, list []perftestFlag) {
 	flags := cmd.Flags()
-	for _, flag := range perftestFlags {
+	for _, flag := range list {
 		if flag.takesValue {
 			flags.StringP(flag.name, flag.short, "", "")
 		} else {
@@ -77,12 +82,20 @@ func addPerftestFlags(cmd *cobra.Command) {
 	})
 }
 
-// translatePerftest sets our flags from perftest's, and refuses those that would mean something else here.
-func (f *testFlags) translatePerftest(flags *pflag.FlagSet) error {
-	for _, flag := range perftestFlags {
+// refusePerftestFlags refuses those that would mean something else here.
+func refusePerftestFlags(flags *pflag.FlagSet, list []perftestFlag) error {
+	for _, flag := range list {
 		if flags.Changed(flag.name) && flag.instead != "" {
 			return fmt.Errorf("%s is perftest's; %s", flag.spelling(), flag.instead)
 		}
+	}
+	return nil
+}
+
+// translatePerftest sets our flags from perftest's.
+func (f *testFlags) translatePerftest(flags *pflag.FlagSet) error {
+	if err := refusePerftestFlags(flags, perftestFlags); err != nil {
+		return err
 	}
 	value := func(name string) string { return flags.Lookup(name).Value.String() }
 	o := &f.options

@@ -54,7 +54,7 @@ func (f *testFlags) add(cmd *cobra.Command, byDefault ...pair.Test) {
 	flags.BoolVar(&o.FromEnv, "from-env", false, "test with a job's NCCL settings: NICs, GID, traffic class, SL, pkey and QPs")
 	flags.StringVar(&o.Launch, "launch", "", "with --from-env, take them from the launch line or job script in `TEXT`")
 	flags.StringVar(&o.NCCLVersion, "nccl-version", "", "with --from-env, assume the NCCL release `VERSION`")
-	addPerftestFlags(cmd)
+	addPerftestFlags(cmd, perftestFlags)
 }
 
 // resolve turns the flags into options.

@@ -130,12 +130,13 @@ func TestTheTestFlagsReachEveryPair(t *testing.T) {
 func TestLoadFlagsThatCannotWork(t *testing.T) {
 	t.Parallel()
 	for phrase, flags := range map[string][]string{
-		"want one of pairs":  {"--pattern", "star"},
-		"--passive sends no": {"--passive", "--pattern", "ring"},
-		"cannot go with":     {"--soak", "1h", "-D", "2"},
-		"--topology: open":   {"--topology", "/no/such/file"},
-		"no topology.conf":   {"--topology", os.DevNull},
-		"--baseline":         {"--baseline", os.DevNull},
+		"want one of pairs":   {"--pattern", "star"},
+		"--fabric names them": {"--ib-dev", "mlx5_0"},
+		"--passive sends no":  {"--passive", "--pattern", "ring"},
+		"cannot go with":      {"--soak", "1h", "-D", "2"},
+		"--topology: open":    {"--topology", "/no/such/file"},
+		"no topology.conf":    {"--topology", os.DevNull},
+		"--baseline":          {"--baseline", os.DevNull},
 	} {
 		r := newRig(t, 1, 1).start(flags...)
 		wantPhrases(t, r.ranks[0].result(), "status 2", phrase)

@@ -118,6 +118,8 @@ func (b *builder) portLink(active, fabric bool, gbps *float64, detail string) Ce
 		return cell(linkRate(*gbps) + detail)
 	case active && b.onPage():
 		return cell(detail)
+	case active:
+		return cell("up" + detail)
 	}
 	return Cell{Text: "down", Tone: Bad, PageTone: when(!fabric, Faint), Hint: strings.TrimSpace(detail)}
 }
