@@ -34,7 +34,7 @@ var errnoCauses = map[syscall.Errno]Meaning{
 	syscall.ENOMEM:      {Text: "From ibv_reg_mr or ibv_create_cq, the limit on locked memory is too low.", Rule: rdmacheck.Memlock.Name},
 	syscall.EFAULT:      {Text: "From ibv_reg_mr, the NIC cannot register GPU memory.", Rule: gpucheck.Direct.Name},
 	syscall.ENODEV:      {Text: "From ibv_modify_qp, the GID has no interface here.", Rule: envcheck.GIDIndex.Name},
-	syscall.EINVAL:      {Text: "From ibv_modify_qp, the GID is wrong, or one end is InfiniBand and the other RoCE.", Rule: envcheck.GIDIndex.Name},
+	syscall.EINVAL:      {Text: "From ibv_modify_qp, the GID is wrong, or only one end is InfiniBand.", Rule: envcheck.GIDIndex.Name},
 	syscall.ENODATA:     {Text: "From ibv_modify_qp, the GID's slot is empty.", Rule: envcheck.GIDIndex.Name},
 	syscall.ENETUNREACH: {Text: "From ibv_modify_qp, there is no route to the peer's address.", Rule: jobcheck.PathFailed.Name},
 	syscall.ETIMEDOUT:   {Text: "From ibv_modify_qp, the peer's address does not answer ARP.", Rule: jobcheck.PathFailed.Name},

@@ -144,7 +144,8 @@ func fillKernelLog(to, from *Node) {
 		return identity{e.Kind, e.Device, e.Code, e.Ended != ""}
 	})
 	to.KernelLog.Events = to.KernelLog.Events[:min(len(to.KernelLog.Events), kernlog.MaxEvents)]
-	to.KernelLog.Booted, to.KernelLog.Loaded = to.KernelLog.Booted.Later(from.KernelLog.Booted), to.KernelLog.Loaded.Later(from.KernelLog.Loaded)
+	to.KernelLog.Booted = to.KernelLog.Booted.Later(from.KernelLog.Booted)
+	to.KernelLog.Loaded = to.KernelLog.Loaded.Later(from.KernelLog.Loaded)
 	to.KernelLog.EndByClock()
 }
 

@@ -141,7 +141,8 @@ func (s scene) withPID(victim kernlog.Process) (who joblog.Who, found bool) {
 // with one of an earlier boot, or with a rank that lived to complain of another.
 func (s scene) victimOf(e kernlog.Event) (victim kernlog.Process, who joblog.Who, found bool) {
 	for _, victim := range e.Processes {
-		if who, found := s.withPID(victim); found && (s.timingOf(victim.At) > atOtherTime || e.Ended == "" && s.spoke[identity(who)] == nil) {
+		who, found := s.withPID(victim)
+		if found && (s.timingOf(victim.At) > atOtherTime || e.Ended == "" && s.spoke[identity(who)] == nil) {
 			return victim, who, true
 		}
 	}
@@ -262,7 +263,8 @@ func sureIf(proven bool) probe.Confidence {
 // programFailed reports whether the job has an end of its own that no GPU explains, in any process but one.
 func (s scene) programFailed(except joblog.Who) bool {
 	own := s.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.OutOfHostMemory, joblog.NoInterface, joblog.DuplicateGPU,
-		joblog.BadSetting, joblog.CannotLock, joblog.ShmFull, joblog.OtherTransport, joblog.OtherVersion, joblog.OtherSize, joblog.PortTaken)
+		joblog.BadSetting, joblog.CannotLock, joblog.ShmFull,
+		joblog.OtherTransport, joblog.OtherVersion, joblog.OtherSize, joblog.PortTaken)
 	return slices.ContainsFunc(own, func(e *joblog.Event) bool { return !e.Is(except) && !e.WentOn })
 }
 

@@ -205,7 +205,8 @@ func (v *view) scheduler() {
 			advise("The node crashed or hung, or its management network failed. Its kernel log says which.").settle(host, probeNode))
 	}
 	if limit := v.of(joblog.TimeLimit); len(limit) > 0 {
-		v.claim(propose(RankFailed, ended, probe.Shown, joblog.Nobody, "the scheduler ended the job at its time limit.").cite(limit[:1], nil).
+		v.claim(propose(RankFailed, ended, probe.Shown, joblog.Nobody, "the scheduler ended the job at its time limit.").
+			cite(limit[:1], nil).
 			advise("If it was still at work, ask for more time. If it had stood still, run `fabricprobe why` on its nodes next time."))
 	}
 	if cancelled := v.of(joblog.Cancelled); len(cancelled) > 0 && (cancelled[0].Detail != "" || !v.failedBefore(cancelled[0])) {

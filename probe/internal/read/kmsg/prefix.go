@@ -95,7 +95,8 @@ func (e *entry) cutBrackets() {
 	// In another language, dmesg -T still shows its shape. Open MPI's time stamps are followed by "<stdout>".
 	localised := len(inside) > len("Mon Jan 2 15:04:05") && strings.Count(inside, ":") == 2 && len(strings.Fields(inside)) == 5
 	human := len(inside) == len("Mar 4 10:12") && inside[len("Mar 4 10")] == ':' && inside[0] > '9' // dmesg -H
-	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." && !localised && !human || strings.HasPrefix(rest[len(inside):], "]<") {
+	if at == (kernlog.Moment{}) && strings.Trim(inside, " 0") != "." && !localised && !human ||
+		strings.HasPrefix(rest[len(inside):], "]<") {
 		return
 	}
 	if name, isLabel := strings.CutSuffix(before, ": "); isLabel && isHostName(name) && !strings.Contains(name, ".log") && name != "dmesg" {

@@ -137,7 +137,8 @@ func (r *Reader) joinCopies(d directory) {
 			continue
 		}
 		own, copied := d.complete(writers[0]), d.complete(writers[1])
-		if own.PID != 0 && own.Rank == joblog.NoRank && copied.PID == 0 && copied.Rank != joblog.NoRank && cmp.Or(copied.Host, own.Host) == own.Host {
+		if own.PID != 0 && own.Rank == joblog.NoRank && copied.PID == 0 && copied.Rank != joblog.NoRank &&
+			cmp.Or(copied.Host, own.Host) == own.Host {
 			own.Rank = copied.Rank
 			d.add(own)
 		}

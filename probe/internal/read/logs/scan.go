@@ -48,7 +48,8 @@ var index = sync.OnceValues(func() ([]rule, *keywords) {
 		{"Error: ", (*scanner).exception}, {"Exception: ", (*scanner).exception}, {"AssertionError", (*scanner).bareException},
 		{"KeyboardInterrupt", (*scanner).bareException}, {"StopIteration", (*scanner).bareException},
 		{"host      : ", (*scanner).failedHost}, {"rank      : ", (*scanner).failedRank}, {" RUNNING AT ", (*scanner).terminatedRank},
-		{"Exception ignored ", (*scanner).ignoreNext}, {"-- Logging error --", (*scanner).ignoreNext}, {"in _run_finalizers", (*scanner).ignoreNext},
+		{"Exception ignored ", (*scanner).ignoreNext}, {"-- Logging error --", (*scanner).ignoreNext},
+		{"in _run_finalizers", (*scanner).ignoreNext},
 	}, shapeRules())
 	return rules, newKeywords(lists.Map(rules, func(r rule) string { return r.keyword }))
 })

@@ -233,7 +233,7 @@ func (s *speaker) readDate(text string) bool {
 	word, _, _ := strings.Cut(text, " ")
 	layout := time.DateOnly
 	switch {
-	case len(word) >= len("E301") && strings.Contains("EWIF", word[:1]) && isNumber(word[1:]):
+	case len(word) >= len("E301") && strings.ContainsAny(word[:1], "EWIF") && isNumber(word[1:]):
 		layout, word = "0102", ("0" + word[1:])[len(word)-len("0301"):]
 	case len(word) < len(layout) || word[len("2025")] != '-':
 		return false

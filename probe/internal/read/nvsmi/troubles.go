@@ -9,7 +9,8 @@ import (
 )
 
 var (
-	noHandle = pattern.New(`Unable to determine the device handle for GPU ?(?:\d+: )?([[:xdigit:]]{4,8}:[[:xdigit:]:.]{7}): (GPU is lost|Unknown Error)`)
+	noHandle = pattern.New(`Unable to determine the device handle for GPU ?` +
+		`(?:\d+: )?([[:xdigit:]]{4,8}:[[:xdigit:]:.]{7}): (GPU is lost|Unknown Error)`)
 	// The last cell of a GPU's first row is its count of uncorrectable errors since the last reset.
 	troubledRow = pattern.New(`\| +(\d+) [^|]*\| +([[:xdigit:]]{4,8}:[[:xdigit:]:.]{7}) [^|]*\| +(ERR!|[1-9]\d*) \|`)
 )
@@ -27,7 +28,8 @@ func parseTroubles(text string) (gpus []gpuinfo.GPU) {
 	}
 	for _, m := range troubledRow.All(text) {
 		if count, err := strconv.ParseUint(m.Groups[3], 10, 64); err == nil {
-			add(m.Groups[2], gpuinfo.GPU{Index: m.Int(1), Health: gpuinfo.Health{ECC: &gpuinfo.ECC{Uncorrected: count, UncorrectedEver: count}}})
+			ecc := &gpuinfo.ECC{Uncorrected: count, UncorrectedEver: count}
+			add(m.Groups[2], gpuinfo.GPU{Index: m.Int(1), Health: gpuinfo.Health{ECC: ecc}})
 		} else {
 			add(m.Groups[2], gpuinfo.GPU{Index: m.Int(1), Failure: "nvidia-smi shows ERR! for it"})
 		}

@@ -16,7 +16,8 @@ var (
 	quoteMarks = pattern.New(`(?m)^(?:> ?)+`)
 	prompt     = pattern.New(`[\w.-]+@([a-zA-Z0-9][\w-]*)[\w.-]*(?::[^\s$#]*| [^\s\]]*\])? ?[$#%] `)
 	// firstLine finds the start of a listing behind the name that pdsh or clush gives each line.
-	firstLine = pattern.New(`(?m)^([\w.-]+): (?:=+NVSMI LOG|CA '|hca_id:|Infiniband device|DEV\s+PORT|\w+ port \d+ ==>|1: lo:|\s*GPU0\s+GPU1|GPU 0: )`)
+	firstLine = pattern.New(`(?m)^([\w.-]+): (?:=+NVSMI LOG|CA '|hca_id:|Infiniband device|DEV\s+PORT|` +
+		`\w+ port \d+ ==>|1: lo:|\s*GPU0\s+GPU1|GPU 0: )`)
 )
 
 // Tidy undoes what happens to a tool's output on its way through terminals, mail and web pages. It keeps line numbers.
