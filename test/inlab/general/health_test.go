@@ -49,7 +49,7 @@ func cgroupLimits(t *testing.T, l *lab.Lab) {
 	// The job's log is made up, and the kernel's is real. Their times must fit.
 	job := joblogs.Job{Ranks: 2, PerNode: 1}
 	log := strings.ReplaceAll(job.Start(), "n2:1001:", "n2:"+pid+":") +
-		strings.ReplaceAll(joblogs.Timeout(0), "10:30:30", strings.TrimSpace(guest.MustRun(t, "date +%T")))
+		strings.ReplaceAll(joblogs.Timeout(0), "301 10:30:30", strings.TrimSpace(guest.MustRun(t, "date '+%-m%d %T'")))
 	for _, evidence := range []string{guest.MustRun(t, "dmesg"), guest.MustRun(t, "cat /tmp/killed.json")} {
 		path := filepath.Join(t.TempDir(), "evidence")
 		if err := os.WriteFile(path, []byte(evidence), 0o600); err != nil {
