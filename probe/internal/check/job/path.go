@@ -46,8 +46,9 @@ func (v *view) pathFailures() (failures []*joblog.Event) {
 		if failure.Peer == "" && e.Kind != joblog.Undelivered {
 			failure.Peer = v.onlyPeer(e)
 		}
+		// UCX gives a rail's address, which no other line ties to a host.
 		if own := slices.Index(v.hosts, e.Host); len(v.hosts) == 2 && own >= 0 &&
-			(failure.Peer == "" || v.allRanksSeen() && !slices.Contains(v.hosts, e.Peer)) {
+			(failure.Peer == "" || (v.allRanksSeen() || e.Library == "UCX") && !slices.Contains(v.hosts, e.Peer)) {
 			failure.Peer = v.hosts[1-own]
 		}
 		failures = append(failures, &failure)

@@ -3,6 +3,7 @@ package logs
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -182,6 +183,22 @@ func (s *scanner) refine(e *joblog.Event, before, message string) {
 	}
 	if e.Kind == joblog.OutOfGPUMemory {
 		s.watchAfter(e)
+	}
+}
+
+const mappedGID = " dgid=::ffff:"
+
+var farGID = pattern.New(mappedGID + `([\d.]+)`)
+
+// farEnd reads the line in which UCX describes the connection that has just failed.
+func (s *scanner) farEnd(line []byte, at int) {
+	const interleaved = 64
+	by := speakerAt(line, at)
+	for _, e := range slices.Backward(s.Events[max(0, len(s.Events)-interleaved):]) {
+		if e.Kind == joblog.BadCompletion && e.Who == by.Who && e.Source == s.place.Source {
+			e.Peer = cmp.Or(e.Peer, strings.Clone(farGID.First(string(after(line, at)))[1]))
+			return
+		}
 	}
 }
 

@@ -49,7 +49,7 @@ var index = sync.OnceValues(func() ([]rule, *keywords) {
 		{"KeyboardInterrupt", (*scanner).bareException}, {"StopIteration", (*scanner).bareException},
 		{"host      : ", (*scanner).failedHost}, {"rank      : ", (*scanner).failedRank}, {" RUNNING AT ", (*scanner).terminatedRank},
 		{"Exception ignored ", (*scanner).ignoreNext}, {"-- Logging error --", (*scanner).ignoreNext},
-		{"in _run_finalizers", (*scanner).ignoreNext},
+		{"in _run_finalizers", (*scanner).ignoreNext}, {mappedGID, (*scanner).farEnd},
 	}, shapeRules())
 	return rules, newKeywords(lists.Map(rules, func(r rule) string { return r.keyword }))
 })

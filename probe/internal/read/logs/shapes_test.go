@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -65,6 +66,8 @@ func TestPrefixesSayWhoWrote(t *testing.T) {
 		"\x1b[36m(Worker pid=581, ip=10.0.0.3)\x1b[0m KeyError: 'a'":                          {Host: "10.0.0.3", PID: 581, Rank: joblog.NoRank},
 		"[proxy:0:1@n4.lab] unable to get host address for n1":                                {Host: "n4", Rank: joblog.NoRank},
 		"(Worker pid=9) ERROR 03-01 10:20:30 [worker.py:581] KeyError: 'a'":                   {PID: 9, Rank: joblog.NoRank},
+		"slurmstepd-n1: error: *** STEP 4.0 ON n1 CANCELLED AT 2025-03-01T03:45:54 ***":       {Host: "n1", Rank: joblog.NoRank},
+		"python3.10: KeyError: 'a'":                                                           joblog.Nobody,
 		"gpu-2: [rank3]: KeyError: 'a'":                                                       {Host: "gpu-2", Rank: 3},
 		"[1700000101.10] [n2:77:0] ib_mlx5_log.c:1 UCX  ERROR Transport retry count exceeded": {Host: "n2", PID: 77, Rank: joblog.NoRank},
 	} {
@@ -111,4 +114,13 @@ func FuzzDump(f *testing.F) {
 			t.Errorf("%v, and yet %v", err, r.Read)
 		}
 	})
+}
+
+func TestUCXNamesThePeerOnALaterLine(t *testing.T) {
+	const failed = "[n%d:656  :0:656] rc_verbs_iface.c:121  send completion with error: transport retry counter exceeded [qpn 0x1b]\n"
+	const far = "[n%d:656  :0:656] rc_verbs_iface.c:121  [rqpn 0x1b dlid=0 sl=0 port=1 dgid=::ffff:10.0.0.%d sgid_index=1]\n"
+	events := scan(t, fmt.Sprintf(failed+failed+far+far, 1, 2, 1, 3, 2, 4)).Events
+	if got := lists.Map(events, func(e *joblog.Event) string { return e.Host + " " + e.Peer }); fmt.Sprint(got) != "[n1 10.0.0.3 n2 10.0.0.4]" {
+		t.Errorf("got %q", got)
+	}
 }

@@ -111,6 +111,8 @@ func (s *speaker) readPrefix(text []byte) int {
 	case string(word) == "ERROR" || bytes.HasSuffix(word, []byte("]")) && sourceName.In(string(word[:max(bytes.IndexByte(word, ':'), 0)])):
 	case labels && isNumber(string(name)):
 		s.label += " " + string(name)
+	case labels && programName.In(string(name)):
+		s.Host = cmp.Or(shortHost(programName.First(string(name))[1]), s.Host)
 	case labels && isHostName(string(name)) && bytes.ContainsAny(name, "0123456789-"):
 		s.Host, s.label = shortHost(string(name)), s.label+" "+string(name)
 	case bytes.HasPrefix(text, []byte("stdout ")) || bytes.HasPrefix(text, []byte("stderr ")): // a container runtime's file
@@ -121,6 +123,9 @@ func (s *speaker) readPrefix(text []byte) int {
 	}
 	return len(word)
 }
+
+// programName finds those that start their messages as pdsh starts a host's. Slurm's daemons may add their node's name.
+var programName = pattern.New(`^(?:slurm(?:step)?d-([\w.-]+)|python[\d.]+|nvidia-(?:smi|container-cli))$`)
 
 var syslogPrefix = pattern.New(`^([A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d)\S* ([\w.-]+) [\w./-]+\[(\d+)\]: `)
 
