@@ -3,6 +3,7 @@ package pcie_test
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -204,6 +205,14 @@ func TestVFsAndVirtualChipsetsInLspciOutput(t *testing.T) {
 	m.Root("0000:00:02.0", -1, machine.RootQEMU).Add("0000:01:00.0", machine.H100)
 	if !parse(t, lspci(t, m.Hex(), "-vvv")).Emulated || parse(t, lspci(t, sample().Hex(), "-vvv")).Emulated {
 		t.Error("a guest is not told from bare metal")
+	}
+}
+
+func TestARevisionOfAllOnesIsADeviceThatHasLeft(t *testing.T) {
+	const gpu = " 3D controller: NVIDIA Corporation Device 2330 (rev %s)\n\tFlags: fast devsel\n\n"
+	functions := parse(t, fmt.Sprintf("19:00.0"+gpu+"1a:00.0"+gpu, "a1", "ff")).Functions
+	if len(functions) != 2 || functions[0].Unresponsive || !functions[1].Unresponsive {
+		t.Errorf("got %+v", functions)
 	}
 }
 

@@ -81,7 +81,9 @@ func (e *entry) parseTitle(title string) {
 		e.Class = classNames[strings.ToLower(class)]
 	}
 	device, _, _ = strings.Cut(device, " (prog-if ")
-	device, _, _ = strings.Cut(device, " (rev ")
+	device, revision, _ := strings.Cut(device, " (rev ")
+	// The IDs are the kernel's, from boot, and the revision is read now.
+	e.Unresponsive = strings.HasPrefix(revision, "ff)")
 	e.Vendor, e.Device, e.Name = parseDevice(device)
 	e.Name = strings.Clone(strings.ToValidUTF8(e.Name[:min(len(e.Name), maxNameBytes)], ""))
 	e.VF = strings.Contains(device, "Virtual Function")

@@ -27,7 +27,8 @@ var (
 		Name:  "gpu.driver",
 		Title: "the NVIDIA driver does not work",
 		Checks: "Fails if NVML or CUDA cannot start on a node with NVIDIA GPUs: the kernel module is not loaded, or its version is not " +
-			"the libraries'. A missing library, as in a container, leaves the GPUs unchecked instead.",
+			"the libraries'. A missing library, as in a container, leaves the GPUs unchecked instead. " +
+			"Without NVML's word, warns if the kernel log shows a program with libraries of another version.",
 		Why: "No CUDA program starts. A version mismatch follows a driver upgrade without a reboot, while jobs that were running go on.",
 		Fix: "Load the module, or reboot after an upgrade. After a kernel upgrade, build the module again.",
 	})
@@ -118,9 +119,11 @@ func driverMismatch(node *facts.Node, detail string, subjects []string) check.Fi
 	if version := node.Host.Versions["nvidia"]; version != "" {
 		finding = finding.WithEvidence("The loaded module is version " + version + ".")
 	}
-	return finding.WithFix("# Reboot, so that the upgraded module is loaded. " +
-		"In a container, use the host's driver libraries and not the image's.")
+	return finding.WithFix(matchVersions)
 }
+
+const matchVersions = "# Reboot, so that the upgraded module is loaded. " +
+	"In a container, use the host's driver libraries and not the image's."
 
 func (j *judge) missing() {
 	var unplaced []string // what NVML said of GPUs that it could not even name

@@ -63,13 +63,20 @@ func TestXids(t *testing.T) {
 		{name: "the reset was done", plants: []plant{logged(xid(1, 95, "Uncontained"), xid(1, 154, toReset)), needsNothing}, want: list("info gpu.xid " + gpus(1))},
 		{name: "NVML has not caught up", plants: []plant{logged(xid(1, 119, "Timeout")), needsNothing}, want: list("fail gpu.xid " + gpus(1))},
 		{name: "the count was cleared", plants: []plant{logged(xid(1, 48, "DBE")), healthOf(gpuinfo.Health{ECC: &gpuinfo.ECC{UncorrectedEver: 1}})}, want: list("info gpu.xid " + gpus(1))},
+		{name: "one container's libraries", plants: []plant{logged(mismatch)}},
 		{name: "no root", plants: []plant{func(n *facts.Node) { n.KernelLog.Unread = "needs root" }}, want: list("unchecked gpu.xid")},
 	})
 	bare := &facts.Node{KernelLog: kernlog.Log{Unread: "needs root"}}
 	expect(t, check.Run(factsOf(bare), gpucheck.Cards), nil, nil)
 	bare.KernelLog = checktest.Log("NVRM: GPU 0000:01:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
 	expect(t, check.Run(factsOf(bare), gpucheck.Cards), list("fail gpu.missing 0000:01:00.0"), nil)
+	bare.KernelLog = checktest.Log(mismatch)
+	expect(t, check.Run(factsOf(bare), gpucheck.Cards), list("warn gpu.driver"), nil)
+	bare.KernelLog = checktest.Log(mismatch, "NVRM: loading NVIDIA UNIX 550.1")
+	expect(t, check.Run(factsOf(bare), gpucheck.Cards), nil, nil)
 }
+
+const mismatch = "NVRM: API mismatch: the client has the version 550.1, but"
 
 func TestHealthFromNVML(t *testing.T) {
 	slowed := func(reasons ...gpuinfo.Slowdown) []plant {

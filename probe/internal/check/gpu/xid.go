@@ -26,7 +26,7 @@ var (
 		Fix: "For a fault of the GPU, drain the node and reset the GPU or reboot; if it comes back, have the card repaired. For an " +
 			"application's Xid, debug the program and leave the node in service.",
 	})
-	_ = Cards.Add(gpuCheck{Order: 5, Rules: check.Rules{Xid, Missing}, Needs: needKernelLog, Run: (*judge).xids})
+	_ = Cards.Add(gpuCheck{Order: 5, Rules: check.Rules{Xid, Missing, Driver}, Needs: needKernelLog, Run: (*judge).xids})
 )
 
 // A source that never set out to hold the log leaves nothing unchecked, and `gpu` needs no root.
@@ -58,6 +58,13 @@ func (j *judge) xids() {
 		explained := slices.ContainsFunc(incidents, func(i kernlog.Incident) bool { return i.Cause.Device == event.Device })
 		if !j.Listed && !explained && event.Ended == "" {
 			j.addMissing("The driver cannot start "+j.name(string(event.Device))+".", []string{event.Evidence()}, subjectsOf(event)...)
+		}
+	}
+	// Where NVML was asked, it has the last word: the program may have been one container's.
+	for _, event := range j.Node.KernelLog.Of(kernlog.OtherLibraries) {
+		if !j.Listed && j.Trouble == "" && event.Ended == "" {
+			j.Report(Driver.Finding(probe.Warn, "A program's NVIDIA libraries differ in version from the loaded kernel module.").
+				WithEvidence(event.Evidence()).WithFix(matchVersions))
 		}
 	}
 }

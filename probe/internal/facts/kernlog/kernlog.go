@@ -42,6 +42,8 @@ const (
 	SXid Kind = "sxid" // Code is its number.
 	// InitFailed is a GPU that the driver could not start.
 	InitFailed Kind = "gpu-init-failed"
+	// OtherLibraries is a program whose NVIDIA libraries are of another version than the module.
+	OtherLibraries Kind = "gpu-other-libraries"
 
 	NICFirmware Kind = "nic-firmware"
 	NICHot      Kind = "nic-hot"
@@ -169,7 +171,9 @@ func (m Moment) Later(other Moment) Moment {
 }
 
 // IsOfGPUs reports whether a load of NVIDIA's driver ends the event.
-func (e *Event) IsOfGPUs() bool { return e.Kind == Xid || e.Kind == SXid || e.Kind == InitFailed }
+func (e *Event) IsOfGPUs() bool {
+	return e.Kind == Xid || e.Kind == SXid || e.Kind == InitFailed || e.Kind == OtherLibraries
+}
 
 // EndByClock makes history of what came before the latest boot or load, wherever its lines stand: rotated logs come newest first.
 func (l *Log) EndByClock() {

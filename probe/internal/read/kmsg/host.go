@@ -50,8 +50,10 @@ type host struct {
 	namedGPU  pcie.Address
 	lastAER   *kernlog.Event
 	announced bool
-	oomCgroup string
-	inCgroup  bool
+	// firmwareAER is the device whose error the firmware has handed over, until a name says how grave that is.
+	firmwareAER pcie.Address
+	oomCgroup   string
+	inCgroup    bool
 }
 
 // take reports whether the message is of a known kind.

@@ -92,6 +92,10 @@ func TestMessages(t *testing.T) {
 		{port + "AER: Uncorrected (Fatal) error received: 0000:18:00.0", nic + "PCIe Bus Error: severity=Uncorrected (Fatal), type=Transaction Layer", nic + "   [14] CmpltTO                (First)", "aer-uncorrected 0000:18:00.0 x1 CmpltTO fatal"},
 		{port + "AER: Multiple Correctable error message received from 0000:18:00.0", "aer-corrected 0000:18:00.0 x1"},
 		{port + "AER: PCIe Bus Error: severity=Corrected, type=Physical Layer", port + "AER:    [ 0] RxErr", "aer-corrected 0000:00:01.0 x1 RxErr"},
+		{nic + "AER: aer_status: 0x00000041, aer_mask: 0x00002000", nic + "   [ 0] RxErr (First)", nic + "   [ 6] BadTLP", "aer-corrected 0000:18:00.0 x1 RxErr,BadTLP"},
+		{nic + "aer_status: 0x00004000, aer_mask: 0x00000000", nic + "   [14] CmpltTO", "aer-uncorrected 0000:18:00.0 x1 CmpltTO"},
+		{nic + "print_health_info:431:(pid 0): Health issue observed, High temperature, severity(3) ERROR:", "nic-hot 0000:18:00.0 x1"},
+		{nic + "print_health_info:423:(pid 0): PCI slot is unavailable", "nic-firmware 0000:18:00.0 x1"},
 		{"DMAR: [DMA Write NO_PASID] Request device [0x3b:0x00.0] fault addr 0x1000 [fault reason 0x05] PTE Write access is not set", "iommu-fault 0000:3b:00.0 x1"},
 		{"nvidia 0000:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x000f address=0xd0139068 flags=0x0020]", "AMD-Vi: Event logged [IO_PAGE_FAULT device=41:00.0 domain=0x000f]", "iommu-fault 0000:41:00.0 x2"},
 

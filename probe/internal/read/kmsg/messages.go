@@ -1,7 +1,6 @@
 package kmsg
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -128,33 +127,4 @@ func (h *host) device(driver string, device pcie.Address, words string) {
 	if driver != "pci" && (driver != "pcieport" || h.lastAER != nil) {
 		remember(&h.drivers, device, driver)
 	}
-}
-
-// aer reads the lines of pci/pcie/aer.c, in which Linux 6.8 changed "Corrected" to "Correctable".
-func (h *host) aer(device pcie.Address, words string) bool {
-	const maxErrors = 8
-	line := kernlog.Event{Kind: kernlog.AERCorrected, Device: device, Detail: words, Fatal: strings.Contains(words, "(Fatal)")}
-	if strings.Contains(words, "Uncorrect") {
-		line.Kind = kernlog.AERUncorrected
-	}
-	switch {
-	case strings.HasPrefix(words, "PCIe Bus Error: severity="):
-		if announced := h.lastAER; announced != nil && announced.Device == device && announced.Kind == line.Kind && h.announced {
-			announced.Count--
-		}
-		h.lastAER, h.announced = h.record(line), false
-	case strings.Contains(words, " error received: ") || strings.Contains(words, " error message received from "):
-		// The port logs this first, of the device that sent it.
-		if line.Device = parseAddress(words[strings.LastIndexByte(words, ' ')+1:]); line.Device != "" {
-			h.lastAER, h.announced = h.record(line), true
-		}
-	case strings.HasPrefix(words, "[") && strings.Index(words, "] ") == len("[14") && h.lastAER != nil && h.lastAER.Device == device:
-		name := strings.TrimSpace(strings.TrimSuffix(words[len("[14] "):], "(First)"))
-		if errors := &h.lastAER.Errors; len(*errors) < maxErrors && !slices.Contains(*errors, name) {
-			*errors = append(*errors, clip(name))
-		}
-	default:
-		return false
-	}
-	return true
 }

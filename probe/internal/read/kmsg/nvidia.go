@@ -54,6 +54,8 @@ func (h *host) nvidia(text string) {
 		h.record(kernlog.Event{Kind: kernlog.InitFailed, Device: parseAddress(between(text, "(", ")")), Detail: text})
 	case strings.Contains(text, "RmInitAdapter failed"):
 		h.record(kernlog.Event{Kind: kernlog.InitFailed, Device: h.namedGPU, Detail: text})
+	case strings.HasPrefix(text, "API mismatch: "):
+		h.record(kernlog.Event{Kind: kernlog.OtherLibraries, Detail: strings.TrimSuffix(text, ", but")})
 	case strings.HasPrefix(text, "GPU at ") && strings.Contains(text, ": GPU-"):
 		remember(&h.uuids, "GPU-"+between(text, ": GPU-", " "), h.namedGPU)
 	}

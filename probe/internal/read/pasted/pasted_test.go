@@ -76,9 +76,10 @@ func TestListingsGoToTheirMachines(t *testing.T) {
 	for text, want := range map[string][]string{
 		ibstat + matrix:          {""},
 		ibstat + matrix + ibstat: {"", ""},
-		"root@a1:~# ibstat\n" + ibstat + "[me@b2 ~]$ ibstat\n" + ibstat: {"a1", "b2"},
-		labelled("n1") + labelled("n2"):                                 {"n1", "n2"},
-		"The link is UP and GPU0 is fine.":                              nil,
+		"me@head:~$ clush -b ibstat\n" + above("a1") + ibstat + above("b2") + ibstat: {"a1", "b2"},
+		"root@a1:~# ibstat\n" + ibstat + "[me@b2 ~]$ ibstat\n" + ibstat:              {"a1", "b2"},
+		labelled("n1") + labelled("n2"):                                              {"n1", "n2"},
+		"The link is UP and GPU0 is fine.":                                           nil,
 	} {
 		if got := lists.Map(nodes(t, text), func(n *facts.Node) string { return n.Name }); !slices.Equal(got, want) {
 			t.Errorf("%q gives the nodes %q, want %q", text, got, want)
@@ -97,3 +98,5 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func above(host string) string { return "---------------\n" + host + "\n---------------\n" }

@@ -1,6 +1,7 @@
 package pasted
 
 import (
+	"slices"
 	"strings"
 
 	"fabricprobe/internal/lists"
@@ -15,6 +16,8 @@ var (
 		"\u2018", "'", "\u2019", "'", "\u201c", `"`, "\u201d", `"`, "&lt;", "<", "&gt;", ">", "&quot;", `"`, "&#39;", "'", `\_`, "_")
 	quoteMarks = pattern.New(`(?m)^(?:> ?)+`)
 	prompt     = pattern.New(`[\w.-]+@([a-zA-Z0-9][\w-]*)[\w.-]*(?::[^\s$#]*| [^\s\]]*\])? ?[$#%] `)
+	// banner is what clush -b and dshbak put above one host's output. Above that of several, it names none.
+	banner = pattern.New(`(?m)^-{15,}\n(?:([a-zA-Z][\w-]*)[\w.-]*|\S+[\],]\S*(?: \(\d+\))?)\n-{15,}$`)
 	// firstLine finds the start of a listing behind the name that pdsh or clush gives each line.
 	firstLine = pattern.New(`(?m)^([\w.-]+): (?:=+NVSMI LOG|CA '|hca_id:|Infiniband device|DEV\s+PORT|` +
 		`\w+ port \d+ ==>|1: lo:|\s*GPU0\s+GPU1|GPU 0: )`)
@@ -57,17 +60,24 @@ func byHost(text string) (parts []part) {
 	return parts
 }
 
-// hostAt goes by the last shell prompt before an offset.
+// hostAt goes by the last shell prompt or banner before an offset.
 func (p part) hostAt(offset int) string {
 	const reach = 16 << 10
 	before := p.text[max(0, offset-reach):offset]
-	if p.host != "" || !strings.Contains(before, "@") {
+	if p.host != "" {
 		return p.host
 	}
-	if prompts := prompt.All(before); len(prompts) > 0 {
-		return strings.Clone(prompts[len(prompts)-1].Groups[1])
+	var marks []pattern.Match
+	if strings.Contains(before, "@") {
+		marks = prompt.All(before)
 	}
-	return ""
+	if strings.Contains(before, "-\n") {
+		marks = append(marks, banner.All(before)...)
+	}
+	if len(marks) == 0 {
+		return ""
+	}
+	return strings.Clone(slices.MaxFunc(marks, func(a, b pattern.Match) int { return a.Start - b.Start }).Groups[1])
 }
 
 // runs splits matches into listings. A key that comes a second time starts the next.
