@@ -44,7 +44,7 @@ func describeEnv(s *jobenv.Settings) probe.EnvGroup {
 	slices.SortStableFunc(group.Settings, func(a, b probe.EnvSetting) int { return strings.Compare(a.Name, b.Name) })
 	for _, port := range s.Ports {
 		entry := probe.EnvPort{
-			Device: port.Device.Name, Port: port.Number, Fabric: slices.Contains(s.Fabric.Ports, port), Active: port.Active(),
+			Device: port.Device.Name, Port: port.Number, Fabric: slices.Contains(s.Fabric.Ports, port), Active: port.MayBeActive(),
 			LinkLayer: port.LinkLayer, NCCL: describeChoice(s.Node, s.NCCLPorts, port), UCX: describeChoice(s.Node, s.UCXPorts, port),
 			RateGbps: ifKnown(port.LinkUp(), port.RateGbps),
 		}

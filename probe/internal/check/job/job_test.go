@@ -67,6 +67,22 @@ func TestARanksOwnErrorLeads(t *testing.T) {
 	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
 }
 
+func TestALibfabricErrorBlamesThePathUnlessARankDied(t *testing.T) {
+	failed := four.Start() + four.Warn(1, "NET/OFI Request 0x7f completed with error. RC: 103. Error: 4126 (Unresponsive receiver)")
+	want(t, failed, "fail job.path-failed rank 1", "likely n2", "libfabric")
+	want(t, failed+joblogs.Raise(2, "KeyError: 1"), "fail job.rank-failed rank 2", "shown n3")
+}
+
+func TestAMissingDriverIsNotTheProgramsFault(t *testing.T) {
+	want(t, joblogs.Raise(2, "RuntimeError: Found no NVIDIA driver on your system."), "fail gpu.driver rank 2", "likely", "!application's")
+	want(t, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n", "warn gpu.driver", "likely")
+}
+
+func TestTwoLinesOfOneKillCountOneRank(t *testing.T) {
+	want(t, "slurmstepd-n7: error: Detected 1 oom_kill event in StepId=8.0.\nsrun: error: n7: task 13: Out Of Memory\n",
+		"fail host.oom-kill rank 13", "shown n7", "because rank 13 on n7")
+}
+
 func TestSignals(t *testing.T) {
 	const torchrun = "E0301 10:20:31.1 140 elastic/api.py:833] failed (exitcode: -9) local_rank: 2 (pid: 203) of binary: python\n" +
 		"  host      : n7.cluster\n  rank      : 10 (local_rank: 2)\n  exitcode  : -9 (pid: 203)\n"

@@ -39,6 +39,9 @@ type reason struct {
 
 const moreShm = "Start the container with --shm-size=1g or --ipc=host. In Kubernetes, mount an emptyDir of medium Memory at /dev/shm."
 
+const reachDriver = "See that the job was given a node with GPUs, and its container those GPUs. If so, the node's nvidia module is " +
+	"not loaded, as after an upgrade of the kernel."
+
 func advice(text string, commands ...string) []string {
 	return append([]string{prose.Advice("%s", text)}, commands...)
 }
@@ -52,6 +55,8 @@ var reasons = []reason{
 		"the job died because %s has an NVIDIA library that does not fit the node's driver.", "",
 		advice("After an upgrade of the driver, load the new module. In a container, use a CUDA release that the node's driver " +
 			"supports."), ""},
+	{joblog.NoDriver, gpucheck.Driver, probe.Likely, "the job died because %s finds no NVIDIA driver.", "", advice(reachDriver), probeNode},
+	{joblog.SMIFailed, gpucheck.Driver, probe.Likely, "%.0sNVIDIA's driver does not answer nvidia-smi.", "", advice(reachDriver), probeNode},
 	{joblog.NoFabricManager, gpucheck.FabricManager, probe.Likely,
 		"the job died because CUDA could not start for %s: the NVLink fabric is not ready.", "",
 		advice("Its version must be the driver's:", "systemctl enable --now nvidia-fabricmanager"), probeNode},

@@ -164,6 +164,12 @@ func name(events []*joblog.Event) string {
 
 func nameAll(all []joblog.Who) string {
 	all = lists.Filter(all, func(who joblog.Who) bool { return identity(who) != joblog.Nobody || len(all) == 1 || who.Host != "" })
+	// A line that gives only its host is of a process that another line names there.
+	named := map[string]bool{}
+	for _, who := range all {
+		named[who.Host] = named[who.Host] || identity(who) != joblog.Nobody
+	}
+	all = lists.Filter(all, func(who joblog.Who) bool { return identity(who) != joblog.Nobody || !named[who.Host] })
 	distinct := lists.GroupBy(all, func(who joblog.Who) joblog.Who { return cmp.Or(identity(who), who) })
 	hosts := slices.DeleteFunc(lists.Map(lists.GroupBy(all, func(who joblog.Who) string { return who.Host }),
 		func(same []joblog.Who) string { return same[0].Host }), func(host string) bool { return host == "" })

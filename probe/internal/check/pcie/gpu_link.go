@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"fabricprobe/cuda/gpuinfo"
+	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/pcie"
 	"fabricprobe/probe"
@@ -16,7 +17,9 @@ import (
 var (
 	UnderLoad = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedGPURun}, View: check.Plain, NamesHost: true}
 	Replays   = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedNode}, View: check.Plain, NamesHost: true}
+	Widths    = &check.Group[*check.Pass]{Needs: []check.Need{check.NeedNode}, View: check.Plain, NamesHost: true}
 
+	_ = Widths.Add(check.Check[*check.Pass]{Rules: check.Rules{LinkDegraded}, Run: narrowerThanItsLike})
 	_ = UnderLoad.Add(check.Check[*check.Pass]{Rules: check.Rules{LinkDegraded}, Run: linksUnderLoad})
 	_ = Replays.Add(check.Check[*check.Pass]{Rules: check.Rules{Errors}, Needs: []check.Need{check.Given(sameBoot)}, Run: replaysSince})
 	_ = Replays.Add(check.Check[*check.Pass]{Rules: check.Rules{Errors}, Needs: []check.Need{check.NeedGPURun}, Run: replaysUnderLoad})
@@ -46,6 +49,23 @@ func linksUnderLoad(p *check.Pass) {
 		}
 		finding.Position = i
 		p.Report(finding)
+	}
+}
+
+// narrowerThanItsLike is for a source without the bus, such as nvidia-smi -q. Its other GPUs stand in for the slot.
+func narrowerThanItsLike(p *check.Pass) {
+	gpus, tree := p.Node.NVIDIA.GPUs, p.Fabric.Tree()
+	for _, gpu := range gpus {
+		if function := tree.Function(pcie.Address(gpu.Address)); function != nil && function.Link != nil || gpu.Link.Width == 0 {
+			continue
+		}
+		wider, found := lists.Find(gpus, func(other gpuinfo.GPU) bool { return other.Model == gpu.Model && other.Link.Width > gpu.Link.Width })
+		if found {
+			summary := fmt.Sprintf("The link of %s has %d lanes, where a GPU like it has %d.",
+				facts.GPUName(tree, gpu.Address), gpu.Link.Width, wider.Link.Width)
+			p.Report(LinkDegraded.Finding(probe.Warn, summary, gpu.Address).
+				WithFix("# Either its slot is narrower, or the card needs reseating. This tells which:", "sudo fabricprobe node"))
+		}
 	}
 }
 

@@ -56,3 +56,14 @@ func TestTheLinkUnderLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestWithoutTheBusAGPUIsHeldAgainstItsLike(t *testing.T) {
+	for width, want := range map[int][]string{16: nil, 0: nil, 4: {"warn pcie.link-degraded 0000:3b:00.0"}} {
+		node := &facts.Node{NVIDIA: facts.NVIDIA{Listed: true, GPUs: []gpuinfo.GPU{
+			{Address: "0000:1a:00.0", Model: "A100", Link: gpuinfo.Link{Width: 16}},
+			{Address: "0000:3b:00.0", Model: "A100", Link: gpuinfo.Link{Width: width}},
+			{Address: "0000:5c:00.0", Model: "T400", Link: gpuinfo.Link{Width: 1}},
+		}}}
+		expect(t, check.Run(&check.Facts{Node: node, Fabric: node.Fabric(nil)}, pciecheck.Widths), want...)
+	}
+}

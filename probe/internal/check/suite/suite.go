@@ -17,7 +17,8 @@ var Tree = check.Suite{pciecheck.Tree, gpucheck.Placement}
 
 // Node is every check of one node. Its facts may be this machine's, a file's or a peer's.
 var Node = check.Suite{
-	Tree, nodecheck.Reads, verbscheck.Survey, rdmacheck.Ports, gpucheck.Cards, pciecheck.Replays, rdmacheck.Growth,
+	Tree, nodecheck.Reads, verbscheck.Survey, rdmacheck.Ports, gpucheck.Cards, pciecheck.Replays, pciecheck.Widths,
+	rdmacheck.Growth,
 	rdmacheck.Health, pciecheck.Logged, hostcheck.Events, hostcheck.Jobs, gpucheck.Listed,
 }
 

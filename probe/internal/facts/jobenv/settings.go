@@ -157,5 +157,5 @@ type Choice struct {
 // usable reports whether NCCL and UCX could take a port: it is active, of a link layer that they
 // know, and the job may open it.
 func (s *Settings) usable(p facts.Port) bool {
-	return p.Active() && (p.IsEthernet() || p.IsInfiniBand()) && !s.Node.Blocked(p.Device.Name)
+	return p.MayBeActive() && (p.IsEthernet() || p.IsInfiniBand()) && !s.Node.Blocked(p.Device.Name)
 }

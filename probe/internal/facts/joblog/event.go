@@ -71,6 +71,8 @@ const (
 	OtherLinkLayer Kind = "other-link-layer"
 	OtherVersion   Kind = "other-version"
 	OtherSize      Kind = "other-size"
+	// OFIFailed is a transfer over libfabric, as on EFA and Slingshot.
+	OFIFailed Kind = "ofi-failed"
 	// Undelivered is seen from outside, of a job that is running.
 	Undelivered Kind = "undelivered"
 	// Unanswering and Lagging are what NCCL's RAS says of a rank.
@@ -98,6 +100,8 @@ const (
 	NoFabricManager   Kind = "no-fabric-manager"
 	NoPeerAccess      Kind = "no-peer-access"
 	DriverMismatch    Kind = "driver-mismatch"
+	NoDriver          Kind = "no-driver"
+	SMIFailed         Kind = "smi-failed"
 	GPUsWithdrawn     Kind = "gpus-withdrawn"
 	NoIBGDA           Kind = "no-ibgda"
 	BadSetting        Kind = "bad-setting"
@@ -130,6 +134,7 @@ func (k Kind) IsEcho() bool {
 func (k Kind) IsSurvivable() bool {
 	return slices.Contains([]Kind{
 		Warning, Traceback, SmallShm, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
+		SMIFailed,
 	}, k)
 }
 

@@ -77,6 +77,9 @@ func (g GID) Routable() bool { return g.Type == GIDRoCEv2 && !g.Address.IsLinkLo
 // Active reports whether the port can carry traffic.
 func (p Port) Active() bool { return p.State == StateActive || p.State == "ACTIVE_DEFER" }
 
+// MayBeActive also holds for a port whose state the source leaves out, as show_gids does.
+func (p Port) MayBeActive() bool { return p.Active() || p.State == "" }
+
 // LinkUp reports whether the physical link has trained, so that the rate is real.
 func (p Port) LinkUp() bool { return p.Active() || p.PhysState == "LinkUp" }
 

@@ -30,7 +30,7 @@ func (d *Device) String() string { return fmt.Sprintf("%s (%s)", d.Label, d.Addr
 
 // Down reports whether the NIC is known to have no active port.
 func (d *Device) Down() bool {
-	return len(d.Ports) > 0 && !slices.ContainsFunc(d.Ports, func(p facts.Port) bool { return p.Active() || p.State == "" })
+	return len(d.Ports) > 0 && !slices.ContainsFunc(d.Ports, facts.Port.MayBeActive)
 }
 
 // Layout is a node's GPUs and NICs, each by address.

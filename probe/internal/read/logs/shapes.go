@@ -18,7 +18,7 @@ type library struct {
 }
 
 var libraries = []library{
-	{"NCCL", "NCCL 2.4 to 2.30: init.cc, misc/socket.cc, misc/ibvwrap.cc, misc/shmutils.cc, transport/; nccl-tests: common.h", []shape{
+	{"NCCL", "NCCL 2.4 to 2.30: init.cc, misc/socket.cc, misc/ibvwrap.cc, misc/shmutils.cc, transport/; nccl-tests; aws-ofi-nccl", []shape{
 		{joblog.BadCompletion, "Got completion ", `(?:from peer (?P<peer>[^\s<]*)\S* )?with (?:error |status=(?:\w+\()?)(?P<number>\d+)`},
 		{joblog.QPRefused, "Call to ibv_modify_qp failed with ",
 			`(?:error |\d+ )(?P<detail>[A-Z][a-z ]*[a-z])(?:.{0,30}on dev (?P<device>[\w.-]+))?`},
@@ -32,6 +32,7 @@ var libraries = []library{
 		{joblog.PortWentDown, "Got async ", `(?:error )?event ?: port error`},
 		{joblog.PortWentDown, "non-fatal async event", `[^:]{0,20}: port error`},
 		{joblog.DeviceFatal, "async fatal event", `[^:]{0,40}: (?P<detail>[\w ]+)`},
+		{joblog.OFIFailed, "completed with error. RC: ", `(?P<number>\d+)`},
 		{joblog.PeerClosed, "Connection closed by remote peer", ` ?(?P<peer>[^\s<]*)`},
 		{joblog.NoConnection, "onnect to ", `(?P<peer>[^\s<]+)<\d+> (?:failed|returned) ?:? (?P<detail>[A-Z][a-z ]*[a-z])`},
 		{joblog.NoConnection, "connect returned ", `(?P<detail>[A-Z][a-z ]*[a-z])`},
@@ -88,7 +89,7 @@ var libraries = []library{
 		{joblog.PeerClosed, "recvValue failed", ""},
 		{joblog.PeerClosed, "Connection closed by peer", ` ?\[?(?P<peer>[\w.-]*)`},
 		{joblog.PeerClosed, "Connection reset by ", `(?:remote )?peer`},
-		{joblog.NotAllJoined, "clients joined", ""},
+		{joblog.NotAllJoined, "waiting for clients", ""},
 		{joblog.NotAllJoined, "ncclUniqueId from [", ""},
 		{joblog.NotAllJoined, "Timed out initializing process group", ""},
 		{joblog.NotAllJoined, "RendezvousTimeoutError", ""},
@@ -207,6 +208,8 @@ var libraries = []library{
 		{joblog.GPUsWithdrawn, "Failed to initialize NVML: Unknown Error", ""},
 		{joblog.DriverMismatch, "Driver/library version mismatch", ""},
 		{joblog.DriverMismatch, "CUDA driver version is insufficient", ""},
+		{joblog.NoDriver, "RuntimeError: Found no NVIDIA driver", ""},
+		{joblog.SMIFailed, "NVIDIA-SMI has failed because", ""},
 		{joblog.NoFabricManager, "system not yet initialized", ""},
 		{joblog.HeapDamaged, "free(): invalid ", ""},
 		{joblog.HeapDamaged, "double free or corruption", ""},
