@@ -63,6 +63,7 @@ func TestARanksOwnErrorLeads(t *testing.T) {
 	flat := strings.ReplaceAll(eight.Start()+joblogs.Raise(5, "KeyError: 1")+eight.Start()+others, "\n", " ")
 	want(t, flat, "fail job.rank-failed rank 5", "shown n3", "KeyError")
 	want(t, joblogs.Raise(5, "OSError: [Errno 5] Input/output error: 'a'"), "fail job.rank-failed rank 5", "shown", "file system's", "!application's")
+	want(t, joblogs.Raise(5, "requests.exceptions.ConnectionError: HTTPSConnectionPool(host='a', port=443)"), "fail job.rank-failed rank 5", "shown")
 	// Its peers then run out of retries, which is no fault of the path.
 	want(t, eight.Start()+eight.Unreached(3, 5)+eight.Unreached(6, 5)+joblogs.Raise(5, "ValueError: nan"), "fail job.rank-failed rank 5", "shown n3")
 }
@@ -76,6 +77,21 @@ func TestALibfabricErrorBlamesThePathUnlessARankDied(t *testing.T) {
 func TestAMissingDriverIsNotTheProgramsFault(t *testing.T) {
 	want(t, joblogs.Raise(2, "RuntimeError: Found no NVIDIA driver on your system."), "fail gpu.driver rank 2", "likely", "!application's")
 	want(t, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n", "warn gpu.driver", "likely")
+}
+
+func TestAnExceptionThatMayBeTheNodesDoesNotClearIt(t *testing.T) {
+	for exception, phrase := range map[string]string{
+		"RuntimeError: DataLoader worker (pid 55) is killed by signal: Killed.":                   "host memory",
+		"ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.": "host memory",
+		"RuntimeError: Triton Error [CUDA]: uncorrectable NVLink error detected":                  "GPU's own",
+		"jaxlib.XlaRuntimeError: INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE: uncorrectable ECC error": "GPU's own",
+		"cupy.CUDARuntimeError: cudaErrorECCUncorrectable: uncorrectable ECC error":               "GPU's own",
+		"RuntimeError: No CUDA GPUs are available":                                                "CUDA_VISIBLE_DEVICES",
+		"RuntimeError: CUDA unknown error - this may be due to an incorrectly set up":             "CUDA_VISIBLE_DEVICES",
+		"RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable":             "GPU's own",
+	} {
+		want(t, four.Start()+joblogs.Raise(2, exception), "fail job.rank-failed rank 2", "likely n3", phrase, "!application's")
+	}
 }
 
 func TestTwoLinesOfOneKillCountOneRank(t *testing.T) {

@@ -32,7 +32,8 @@ var (
 const ofTheApplication = "The fault is the application's: the node and the fabric need nothing."
 
 // ofTheGPU finds the errors of CUDA that a sound program on a sound GPU never gets.
-var ofTheGPU = pattern.New(`(?i)ECC|NVLink|unspecified launch failure|unknown error|busy or unavailable|no CUDA-capable|hardware`)
+var ofTheGPU = pattern.New(`(?i)ECC|NVLink|unspecified launch failure|unknown error|busy or unavailable|no CUDA-capable|hardware|` +
+	`GPU is lost|GPU Hang`)
 
 func (v *view) ownErrors() {
 	errors := withoutSurvived(v.firstHand(joblog.Exception, joblog.OutOfGPUMemory, joblog.CUDAFailed))
@@ -64,11 +65,17 @@ func (v *view) ownErrors() {
 // ofStorage finds the errors that a file system gives a sound program.
 var ofStorage = pattern.New(`Input/output error|Stale file handle|No space left|quota exceeded|Transport endpoint|Read-only file`)
 
+// ofHostMemory finds the errors that only pass on a kill: of a data loader's worker, or by Ray.
+var ofHostMemory = pattern.New(`is killed by signal: Killed|node running low on memory`)
+
 func ownErrorOf(same []*joblog.Event, lead *joblog.Event) *draft {
 	switch {
 	case lead.Kind == joblog.OutOfGPUMemory:
 		return blame(RankFailed, ownError, probe.Shown, same, "the job died because %s ran out of GPU memory.").
 			advise("%s", ofTheApplication).advise("Use a smaller batch or model, and see that no other process holds memory on that GPU.")
+	case lead.Kind == joblog.Exception && ofHostMemory.In(lead.Text):
+		return blame(RankFailed, ownError, probe.Likely, same, "the job died because a worker of %s was killed, as for want of host memory.").
+			run(hostcheck.OOMFix(true)...).settle(anyHost(same), probeNode)
 	case lead.Kind == joblog.CUDAFailed && ofTheGPU.In(lead.Detail):
 		return blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).
 			advise("This error may be the GPU's own. Its node's kernel log says, by an Xid.").settle(anyHost(same), probeNode, probeGPUs)

@@ -39,6 +39,8 @@ type reason struct {
 
 const moreShm = "Start the container with --shm-size=1g or --ipc=host. In Kubernetes, mount an emptyDir of medium Memory at /dev/shm."
 
+const moreFiles = "ulimit -n $(ulimit -Hn)"
+
 const reachDriver = "See that the job was given a node with GPUs, and its container those GPUs. If so, the node's nvidia module is " +
 	"not loaded, as after an upgrade of the kernel."
 
@@ -60,6 +62,12 @@ var reasons = []reason{
 	{joblog.NoFabricManager, gpucheck.FabricManager, probe.Likely,
 		"the job died because CUDA could not start for %s: the NVLink fabric is not ready.", "",
 		advice("Its version must be the driver's:", "systemctl enable --now nvidia-fabricmanager"), probeNode},
+	{joblog.NoGPUs, RankFailed, probe.Likely, "the job died because CUDA could not start on any GPU for %s.", "",
+		advice("See that the job was given GPUs, and look at CUDA_VISIBLE_DEVICES. If those are right, the fault is the node's."), probeNode},
+	{joblog.NoGlooInterface, Bootstrap, probe.Shown, "the job died because Gloo was given an interface that %s does not have.",
+		"GLOO_SOCKET_IFNAME", advice("Set it to an interface that every node has, with an address."), ""},
+	{joblog.TooManyFiles, RankFailed, probe.Shown, "the job died because %s may open too few files for its sockets.", "",
+		advice("Raise the limit in the job's shell:", moreFiles), ""},
 	{joblog.DuplicateGPU, DuplicateGPU, probe.Shown, "the job died because %s took a GPU that another rank has.", "",
 		advice(ofTheApplication + " Select the device by LOCAL_RANK before the first collective, and start no more ranks on a node than " +
 			"it has GPUs."), ""},

@@ -18,6 +18,8 @@ var (
 		`Connection\w*|EOF|Timeout|Ray\w+|Actor\w+|Engine\w+|Cancelled)(Error|Exception)\b|NCCL|Socket Timeout|[gG]loo|` +
 		`Connection (reset|closed)|` +
 		`Broken pipe|Engine core init|Worker failed|DataLoader worker .* (exited|by signal: Terminated)`)
+	// ofAGPU finds those that pass on a GPU's error in other words than PyTorch's "CUDA error: ".
+	ofAGPU = pattern.New(`(?:CUDA driver error|HIP error|cuDNN error|Error \[CUDA\]|\bCUDA_ERROR_\w+|\bcudaError\w+): ([\w -]+)`)
 )
 
 // torchLines bounds the lines of one rank that give its progress.
@@ -97,11 +99,14 @@ func (s *scanner) exception(line []byte, at int) {
 	if e.Detail = e.Text; len(line) > 4*longLine {
 		e.Detail = strings.ToValidUTF8(e.Text[:min(len(e.Text), usualMessage)], "")
 	}
-	switch {
-	case ofTheLibraries.In(e.Detail):
+	switch fault := ofAGPU.First(e.Detail)[1]; {
+	case ofTheLibraries.In(e.Detail) && !strings.Contains(e.Detail, "ConnectionPool("): // A web server is no peer.
 		e.Kind = joblog.LibraryFailed
 	case strings.HasPrefix(e.Detail, "KeyboardInterrupt"): // That is how people end a hang.
 		e.Kind = joblog.Waiting
+	case fault != "":
+		e.Kind, e.Detail = kindOfCUDAFailure(fault, ""), fault
+		s.watchAfter(e)
 	default:
 		s.watchAfter(e)
 	}
