@@ -94,6 +94,14 @@ func TestAnExceptionThatMayBeTheNodesDoesNotClearIt(t *testing.T) {
 	}
 }
 
+func TestAMissingLibraryIsTheCauseOnlyOfAnUnexplainedEnd(t *testing.T) {
+	const missing = "tool: error while loading shared libraries: libx.so.2: cannot open shared object file\n"
+	want(t, missing+"srun: error: n1: task 0: Exited with exit code 127\n", "fail job.rank-failed", "likely n1", "could not be loaded")
+	want(t, missing+four.Start()+joblogs.Raise(2, "KeyError: 1"), "fail job.rank-failed rank 2", "shown n3")
+	want(t, missing+four.Start()+four.Each(joblogs.Timeout, 2), "fail job.rank-missing rank 2", "likely n3")
+	checktest.Want(t, judge(t, missing+four.Start()+four.End()).Result)
+}
+
 func TestTwoLinesOfOneKillCountOneRank(t *testing.T) {
 	want(t, "slurmstepd-n7: error: Detected 1 oom_kill event in StepId=8.0.\nsrun: error: n7: task 13: Out Of Memory\n",
 		"fail host.oom-kill rank 13", "shown n7", "because rank 13 on n7")

@@ -1,6 +1,8 @@
 package jobcheck
 
 import (
+	"slices"
+
 	"fabricprobe/internal/lists"
 	"fabricprobe/internal/prose"
 	"fabricprobe/probe"
@@ -22,7 +24,7 @@ var (
 		Fix:    "Select the device by LOCAL_RANK before the first collective, and start no more ranks on a node than it shows GPUs.",
 	})
 	_ = Job.Add(jobCheck{Order: 10, Run: (*view).setUp,
-		Rules: lists.AddNew(nil, lists.Map(reasons, func(r reason) check.Rule { return r.rule })...)})
+		Rules: lists.AddNew(nil, lists.Map(slices.Concat(reasons, lastResorts), func(r reason) check.Rule { return r.rule })...)})
 )
 
 // reason is what one kind of event proves by itself.
@@ -102,6 +104,15 @@ var reasons = []reason{
 	{joblog.NoMulticast, gpucheck.Multicast, probe.Likely,
 		"the job died because %s could not set up NVLS multicast, as after Fabric Manager is restarted under running GPUs.", "",
 		gpucheck.MulticastFix(), probeGPUs},
+	{joblog.NVLinkUnusable, gpucheck.NVLinkDown, probe.Likely, "the job died because the GPUs of %s cannot use their NVLinks.", "",
+		advice("A link is down, or the NVLink fabric is not ready. The node's own checks tell which."), probeNode},
+	{joblog.NoIMEX, gpucheck.FabricManager, probe.Likely, "the job died because %s cannot use NVLink between nodes.", "NCCL_MNNVL_ENABLE",
+		advice("The node needs nvidia-imex, and the job a channel in /dev/nvidia-caps-imex-channels. To use the network meanwhile:",
+			"export NCCL_MNNVL_ENABLE=0"), probeNode},
+	{joblog.CannotBind, Bootstrap, probe.Shown, "%.0sthe job did not start, because srun was asked to bind to CPUs that the step lacks.", "",
+		advice("A job that is submitted from within another inherits its binding. Before srun:", "unset ${!SLURM_CPU_BIND@}"), ""},
+	{joblog.NotLaunched, Bootstrap, probe.Likely, "the job did not start, because Slurm could not launch %s.", "",
+		advice("That node's slurmd log says why. An expired credential means that its clock is wrong. Meanwhile, --exclude it."), probeNode},
 	{joblog.NoPeerAccess, gpucheck.PeerCopy, probe.Likely, "the job died because the GPU of %s could not get direct access to another.", "",
 		advice("Give each rank all of the node's GPUs to see. Meanwhile, at some cost in speed:", "export NCCL_P2P_DISABLE=1"), probeGPUs},
 	{joblog.BadSetting, envcheck.BadValue, probe.Shown, "the job died because a setting of %s has a value that its library cannot use.", "",
@@ -115,6 +126,7 @@ var reasons = []reason{
 		"the verbs library of %s does not match the node's driver, and so finds no RDMA device.", "",
 		advice("Install the provider that matches the host's kernel module. Rebuild a UCX or HPC-X that was made for other " +
 			"verbs."), probeNode},
+	{joblog.NoRDMADevice, rdmacheck.NoAccess, probe.Likely, "%.0slibibverbs finds no RDMA device.", "", advice(giveDevices), probeNode},
 	{joblog.CannotOpenNIC, rdmacheck.NoAccess, probe.Likely, "%s cannot open an RDMA device.", "", advice(giveDevices), probeNode},
 	{joblog.UnknownDevice, envcheck.HCASelection, probe.Shown, "UCX_NET_DEVICES names a device that %s does not have.", jobenv.UCXDevices,
 		advice("Name active ports exactly, as in mlx5_0:1, or unset it."), probeSettings},
@@ -124,7 +136,33 @@ var reasons = []reason{
 		advice("Unset UCX_TLS and UCX_NET_DEVICES, and see that every node has its RDMA devices."), probeSettings},
 }
 
+// lastResorts are what a healthy job's helpers also say. They count where a job failed, and no rank gave a reason.
+var lastResorts = []reason{
+	{joblog.CannotExecute, RankFailed, probe.Likely, "the job died because a program or library of %s could not be loaded.", "",
+		advice("Every node needs it, on the PATH or LD_LIBRARY_PATH that the launcher passes on. The fabric needs nothing."), probeSettings},
+	{joblog.CannotReadPeer, RankFailed, probe.Likely, "the job died because %s may not read the memory of the ranks beside it.", "",
+		advice("Give the container the capability SYS_PTRACE, or do without cross-memory attach:",
+			"export UCX_TLS=^cma OMPI_MCA_btl_vader_single_copy_mechanism=none"), probeSettings},
+}
+
+func (r reason) draft(t tier, events []*joblog.Event) *draft {
+	d := blame(r.rule, t, r.confidence, events, r.summary).about(r.subject).run(r.fix...)
+	if r.next != "" {
+		d.settle(anyHost(events), r.next)
+	}
+	return d
+}
+
 func (v *view) setUp() {
+	early := outlived
+	if v.seen != nil || v.has(joblog.TimedOut, joblog.WatchdogStuck) { // Its ranks did start.
+		early = suspected
+	}
+	for _, r := range lastResorts {
+		if events := v.Of(r.kind); len(events) > 0 && v.failed() {
+			v.claim(r.draft(early, v.placed(events)))
+		}
+	}
 	for _, r := range reasons {
 		events := v.of(r.kind)
 		if r.kind.IsSurvivable() {
@@ -133,13 +171,10 @@ func (v *view) setUp() {
 		if len(events) == 0 {
 			continue
 		}
-		d := blame(r.rule, setUp, r.confidence, v.placed(events), r.summary).about(r.subject).run(r.fix...)
+		d := r.draft(setUp, v.placed(events))
 		// What a job can live with is the cause only if it then finds no way to its peers.
 		if r.kind.IsSurvivable() && !v.has(joblog.NoTransport) {
 			d.tier, d.Severity = degraded, probe.Warn
-		}
-		if r.next != "" {
-			d.settle(anyHost(events), r.next)
 		}
 		v.claim(d)
 	}

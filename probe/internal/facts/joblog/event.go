@@ -104,6 +104,11 @@ const (
 	NoGPUs            Kind = "no-gpus"
 	NoGlooInterface   Kind = "no-gloo-interface"
 	TooManyFiles      Kind = "too-many-files"
+	NVLinkUnusable    Kind = "nvlink-unusable"
+	NoIMEX            Kind = "no-imex"
+	NoRDMADevice      Kind = "no-rdma-device"
+	CannotExecute     Kind = "cannot-execute"
+	CannotReadPeer    Kind = "cannot-read-peer"
 	SMIFailed         Kind = "smi-failed"
 	GPUsWithdrawn     Kind = "gpus-withdrawn"
 	NoIBGDA           Kind = "no-ibgda"
@@ -125,6 +130,8 @@ const (
 	OutOfHostMemory Kind = "out-of-host-memory"
 	TimeLimit       Kind = "time-limit"
 	Cancelled       Kind = "cancelled"
+	NotLaunched     Kind = "not-launched"
+	CannotBind      Kind = "cannot-bind"
 	NodeLost        Kind = "node-lost"
 )
 
@@ -137,7 +144,7 @@ func (k Kind) IsEcho() bool {
 func (k Kind) IsSurvivable() bool {
 	return slices.Contains([]Kind{
 		Warning, Traceback, SmallShm, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
-		SMIFailed,
+		SMIFailed, NoRDMADevice, CannotExecute, CannotReadPeer,
 	}, k)
 }
 
