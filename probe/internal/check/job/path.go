@@ -82,7 +82,8 @@ func (v *view) paths() {
 	if failed := v.of(joblog.OFIFailed); len(failed) > 0 {
 		v.claim(blame(PathFailed, path, probe.Likely, failed, "the job died because libfabric could not carry a transfer of %s.").
 			advise("See that the peer's rank had not died first. On EFA, the security group must allow all traffic to and from itself.").
-			advise("`fabricprobe pair` cannot test EFA or Slingshot: run nccl-tests between these nodes.").settle(anyHost(failed), probeNode))
+			advise("`fabricprobe pair` cannot test EFA or Slingshot: run nccl-tests between these nodes.").
+			settle(anyHost(failed), probeNode))
 	}
 	failures := v.pathFailures()
 	if down := slices.Concat(v.Of(joblog.PortWentDown), v.of(joblog.DeviceFatal)); len(down) > 0 && v.failed() {

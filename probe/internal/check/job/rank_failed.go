@@ -74,7 +74,8 @@ func ownErrorOf(same []*joblog.Event, lead *joblog.Event) *draft {
 		return blame(RankFailed, ownError, probe.Shown, same, "the job died because %s ran out of GPU memory.").
 			advise("%s", ofTheApplication).advise("Use a smaller batch or model, and see that no other process holds memory on that GPU.")
 	case lead.Kind == joblog.Exception && ofHostMemory.In(lead.Text):
-		return blame(RankFailed, ownError, probe.Likely, same, "the job died because a worker of %s was killed, as for want of host memory.").
+		return blame(RankFailed, ownError, probe.Likely, same,
+			"the job died because a worker of %s was killed, as for want of host memory.").
 			run(hostcheck.OOMFix(true)...).settle(anyHost(same), probeNode)
 	case lead.Kind == joblog.CUDAFailed && ofTheGPU.In(lead.Detail):
 		return blame(RankFailed, ownError, probe.Likely, same, "the job died because %s got a CUDA error: %s.", lead.Detail).

@@ -59,8 +59,8 @@ func narrowerThanItsLike(p *check.Pass) {
 		if function := tree.Function(pcie.Address(gpu.Address)); function != nil && function.Link != nil || gpu.Link.Width == 0 {
 			continue
 		}
-		wider, found := lists.Find(gpus, func(other gpuinfo.GPU) bool { return other.Model == gpu.Model && other.Link.Width > gpu.Link.Width })
-		if found {
+		isWider := func(other gpuinfo.GPU) bool { return other.Model == gpu.Model && other.Link.Width > gpu.Link.Width }
+		if wider, found := lists.Find(gpus, isWider); found {
 			summary := fmt.Sprintf("The link of %s has %d lanes, where a GPU like it has %d.",
 				facts.GPUName(tree, gpu.Address), gpu.Link.Width, wider.Link.Width)
 			p.Report(LinkDegraded.Finding(probe.Warn, summary, gpu.Address).
