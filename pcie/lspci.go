@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -310,10 +309,7 @@ var (
 
 // plainText undoes what happens to a command's output on its way through terminals and tickets.
 func plainText(data []byte) string {
-	var decoded strings.Builder
-	decoded.Grow(len(data))
-	_, _ = io.Copy(&decoded, decode.Text(bytes.NewReader(data))) // neither end can fail
-	text := decoded.String()
+	text := decode.String(data)
 	if strings.Contains(text, "\x1b") {
 		text = terminalCodes().ReplaceAllString(text, "")
 	}

@@ -15,9 +15,15 @@ var ErrTooLarge = errors.New("the text is too large")
 
 // Text drops a byte order mark, and converts the UTF-16 that one announces, as PowerShell's > writes.
 // Other bytes pass as they are.
-func Text(from io.Reader) io.Reader {
-	return transform.NewReader(from, unicode.BOMOverride(transform.Nop))
+func Text(from io.Reader) io.Reader { return transform.NewReader(from, decoder()) }
+
+// String is Text for bytes that are at hand. It copies them once, and keeps no hold on them.
+func String(data []byte) string {
+	text, _, _ := transform.String(decoder(), string(data)) // What is not valid is replaced.
+	return text
 }
+
+func decoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
 
 // ReadAll reads all the text of a stream. size is the stream's length, or 0 if that is unknown.
 // It serves to refuse at once, and to allocate once.

@@ -1,6 +1,7 @@
 package pasted
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 
@@ -12,11 +13,13 @@ import (
 
 // A listing of lspci has a first function, registers or hex.
 var _ = add(format{name: "lspci", marks: []string{".0 ", ".1 ", ".0\t", "Capabilities: ", "00: "},
-	provides: facts.PartPCI | facts.PartHost, parse: parseLspci,
-	order: -2})
+	provides: lspciParts, parse: parseLspci, order: -2})
+
+const lspciParts = facts.PartPCI | facts.PartHost
 
 var (
 	pciAddress = pattern.New(`[[:xdigit:]]{2}:[[:xdigit:]]{2}\.[0-7]\b`)
+	dumpTitle  = pattern.New(`^([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] `)
 	plainTitle = pattern.New(`\b((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]) [\w -]*?(?:controller|bridge|Bridge|peripheral|` +
 		`accelerators|device)` +
 		`(?: \[[0-9a-f]{4}\])?: `)
@@ -40,7 +43,27 @@ func parseLspci(text string) ([]listing, error) {
 	}
 	node := BusFacts(inventory)
 	node.Origin = facts.Lspci
-	return []listing{{pciAddress().FindStringIndex(text + "00:00.0")[0], node}}, nil
+	return []listing{{append(pciAddress().FindStringIndex(text), 0)[0], node}}, nil
+}
+
+// ReadDump reads a text that is lspci's hex and nothing else, and returns nil for any other. Such a text is large, and this spares it
+// the search for other tools' output.
+func ReadDump(name string, text []byte) []Sheet {
+	const rowLength = len(" 00") * 16
+	for line := range bytes.Lines(text) {
+		offset, rest, _ := bytes.Cut(bytes.TrimSpace(line), []byte(":"))
+		isRow := len(offset) <= len("ff0") && len(rest) == rowLength && rest[0] == ' '
+		if !isRow && len(offset) > 0 && !dumpTitle().Match(line) {
+			return nil
+		}
+	}
+	inventory, err := pcie.ParseLspci(text)
+	if err != nil {
+		return nil
+	}
+	node, source := BusFacts(inventory), facts.Source{Name: name, Format: "lspci output", Line: 1}
+	node.Origin = facts.Lspci
+	return []Sheet{{source, "lspci", node.From(source, lspciParts)}}
 }
 
 // namesAlone reads plain lspci, which says what the functions are, and neither where they sit nor how they are set.

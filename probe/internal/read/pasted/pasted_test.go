@@ -2,6 +2,7 @@ package pasted_test
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"fabricprobe/internal/lists"
 	"fabricprobe/probe/internal/facts"
 	"fabricprobe/probe/internal/read/pasted"
+	"fabricprobe/test/machine"
 )
 
 const (
@@ -100,3 +102,16 @@ func FuzzRead(f *testing.F) {
 }
 
 func above(host string) string { return "---------------\n" + host + "\n---------------\n" }
+
+func TestADumpAloneReadsAsItDoesInAPaste(t *testing.T) {
+	m := machine.New("n1")
+	m.AddHGX(0)
+	dump := m.Hex()
+	general, err := pasted.Read("a", dump)
+	if quick := pasted.ReadDump("a", []byte(dump)); err != nil || len(quick) != 1 || !reflect.DeepEqual(quick, general) {
+		t.Errorf("the two ways differ: %v", err)
+	}
+	if pasted.ReadDump("a", []byte(dump+ibstat)) != nil {
+		t.Error("what follows the dump would be lost")
+	}
+}

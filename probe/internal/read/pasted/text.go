@@ -28,7 +28,8 @@ func Tidy(text string) string {
 	if strings.Contains(text, "\x1b") {
 		text = terminalCodes().ReplaceAllString(text, "")
 	}
-	if strings.ContainsAny(text, "\r&\\\u00a0\u202f\u200b\ufeff\u2018\u2019\u201c\u201d") {
+	// The first bytes of the substitutes are much quicker to look for than their runes.
+	if slices.ContainsFunc([]byte("\r&\\\xc2\xe2\xef"), func(b byte) bool { return strings.IndexByte(text, b) >= 0 }) {
 		text = substitutes.Replace(text)
 	}
 	if strings.HasPrefix(text, ">") || strings.Contains(text, "\n>") {

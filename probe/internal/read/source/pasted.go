@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 
 	"fabricprobe/internal/decode"
 	"fabricprobe/internal/formats"
@@ -32,25 +33,28 @@ func readKernelLog(_ context.Context, file formats.File) (*facts.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return oneNode(file.Name, others, sieve)
+	return oneNode(file.Name, string(others), sieve)
 }
 
 // maxBesideLog bounds the other text in a file that starts as a kernel log, which in a syslog is every other program's.
 const maxBesideLog = 16 << 20
 
 func readPasted(_ context.Context, file formats.File) (*facts.Node, error) {
+	if dump := pasted.ReadDump(file.Name, file.Text); dump != nil {
+		return pasted.Nodes(dump)[0], nil
+	}
 	sieve := pasted.NewSieve(file.Name)
 	for line := range bytes.Lines(file.Text) {
 		sieve.Take(line)
 	}
-	return oneNode(file.Name, file.Text, sieve)
+	return oneNode(file.Name, string(file.Text), sieve)
 }
 
-func oneNode(name string, text []byte, sieve *pasted.Sieve) (*facts.Node, error) {
-	sheets, err := pasted.Read(name, string(text))
+func oneNode(name, text string, sieve *pasted.Sieve) (*facts.Node, error) {
+	sheets, err := pasted.Read(name, text)
 	sheets = append(sheets, sieve.Sheets()...)
 	switch nodes := pasted.Nodes(sheets); {
-	case err != nil && (len(nodes) == 0 || !bytes.Contains(text, []byte("NVIDIA bug report"))):
+	case err != nil && (len(nodes) == 0 || !strings.Contains(text, "NVIDIA bug report")):
 		return nil, err
 	case len(nodes) == 0:
 		return nil, formats.ErrOtherFormat
