@@ -35,18 +35,21 @@ tests = $(GO_TEST) $(1) | $(call tally,$(2))
 packages = $(shell go list -tags lab $(addprefix ./,$(1)))
 # These keep every core busy and judge rates, so they run one at a time, after the rest.
 ALONE = $(call packages,test/e2e/fleet test/e2e/manual test/inlab/pair)
-# These boot the most guests, and have a target of their own.
-CLUSTER = $(call packages,test/inlab/bind test/inlab/slurm)
 # The rest run side by side. These take longest, and so start first.
-LONGEST = $(call packages,test/inlab/general test/e2e/pair test/inlab/pcie)
-TOGETHER = $(LONGEST) $(filter-out $(LONGEST) $(ALONE) $(CLUSTER),$(call packages,...))
+LONGEST = $(call packages,test/e2e/pair test/e2e/why test/e2e/gpu)
+TOGETHER = $(LONGEST) $(filter-out $(LONGEST) $(ALONE) $(LAB_TOGETHER) $(LAB_ALONE),$(call packages,...))
+# Emulated guests are slow, so all but pair's have a target of their own.
+LAB_TOGETHER = $(call packages,test/inlab/general test/inlab/bind test/inlab/pcie)
+LAB_ALONE = $(call packages,test/inlab/slurm)
 # One more than there are cores, since at any time some test is only waiting.
 JOBS = $(shell echo $$(($$(nproc) + 1)))
+# $(call groups,PACKAGES SIDE BY SIDE,PACKAGES ONE AT A TIME)
+groups = group() { $(GO_TEST) -tags lab -timeout 30m "$$@"; }; { group -p $(JOBS) $(1) && group -p 1 $(2); } | $(call tally)
 
 # $(call tagged,TAG,FOLDER) lists the packages that have a file with that build tag.
 tagged = $(or $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build.*\b$(1)\b' $(2)))),$(error no $(1) tests in $(2)))
 
-.PHONY: all compiler build stage install uninstall dist image run check test test-cluster test-release soak bench test-gpu lint clean help
+.PHONY: all compiler build stage install uninstall dist image run check test test-lab test-release soak bench test-gpu lint clean help
 
 all: build stage ## the binary, man pages and all else that install copies
 
@@ -96,14 +99,13 @@ check: build ## the quick tests
 	@.ci/install $(filter-out lab lab-% release image generate,$(PACKAGE_LISTS))
 	@$(call tests,-timeout 10m -p $(JOBS) ./...)
 
-test: build ## those and the slow ones, with the lab's on one or two small guests
+test: build ## those and the slow ones, with pair between two lab guests
 	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
-	@group() { $(GO_TEST) -tags lab -timeout 30m "$$@"; }; \
-		{ group -p $(JOBS) $(TOGETHER) && group -p 1 $(ALONE); } | $(call tally)
+	@$(call groups,$(TOGETHER),$(ALONE))
 
-test-cluster: build ## the rest of the lab's: Slurm on four guests, and bind on each kernel
+test-lab: build ## the lab's other tests: real kernels, UCX and Slurm
 	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
-	@$(call tests,-tags lab -timeout 30m -p 1 $(CLUSTER))
+	@$(call groups,$(LAB_TOGETHER),$(LAB_ALONE))
 
 test-release: build ## build the releases, and install and use them in each way that the manual gives
 	@.ci/install lab release image
