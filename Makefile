@@ -97,7 +97,7 @@ run: build ## explain a sample log, probe this machine, and run a pair test: on 
 
 check: build ## the quick tests
 	@.ci/install $(filter-out lab lab-% release image generate,$(PACKAGE_LISTS))
-	@$(call tests,-timeout 10m -p $(JOBS) ./...)
+	@$(call tests,-timeout 10m -p $(JOBS) $(LONGEST) ./test/e2e/fleet ./...)
 
 test: build ## those and the slow ones, with pair between two lab guests
 	@.ci/install $(filter-out release image generate,$(PACKAGE_LISTS))
