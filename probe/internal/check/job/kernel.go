@@ -310,13 +310,11 @@ func (s scene) blameXid(incident kernlog.Incident, confidence probe.Confidence, 
 }
 
 func (s scene) faultsOfNICs() {
-	failures := lists.Filter(slices.Concat(s.pathFailures(), s.of(joblog.DeviceFatal)), func(e *joblog.Event) bool {
+	ofPaths := s.pathFailures()
+	failures := lists.Filter(slices.Concat(ofPaths, s.of(joblog.DeviceFatal)), func(e *joblog.Event) bool {
 		return s.host == "" || e.Host == s.host || e.Peer == s.host
 	})
-	if len(failures) == 0 {
-		return
-	}
-	if all := s.pathFailures(); len(all) > 0 && !s.mayHost(s.sharedEnd(all).who) {
+	if len(failures) == 0 || len(ofPaths) > 0 && !s.mayHost(s.sharedEnd(ofPaths).who) {
 		return
 	}
 	fabric := s.node.Fabric(nil)

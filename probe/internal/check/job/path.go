@@ -126,7 +126,7 @@ func portSubject(device string) string {
 // nameAddress is for a log that does not say which host has which address. A node whose port has died fails with several
 // peers, and they with it. So if all failures are from one host or to one address, the two are one node.
 func nameAddress(failures []*joblog.Event) {
-	unnamed := lists.Filter(failures, func(e *joblog.Event) bool { return isAddress(e.Peer) && e.Host != "" })
+	unnamed := lists.Filter(failures, func(e *joblog.Event) bool { return joblog.IsAddress(e.Peer) && e.Host != "" })
 	unnamed = lists.Map(lists.GroupBy(unnamed, func(e *joblog.Event) [2]string { return [2]string{e.Host, e.Peer} }),
 		func(same []*joblog.Event) *joblog.Event { return same[0] })
 	if len(unnamed) < 3 {
@@ -151,11 +151,6 @@ func nameAddress(failures []*joblog.Event) {
 			failures[i].Peer = from[0].Host
 		}
 	}
-}
-
-func isAddress(name string) bool {
-	_, err := netip.ParseAddr(name)
-	return err == nil
 }
 
 // sharedEnd blames the host that the failed connections have in common, or else the path.
@@ -185,7 +180,7 @@ func (v *view) sharedEnd(failures []*joblog.Event) *draft {
 	}
 	d := propose(PathFailed, path, probe.Likely, joblog.Nobody,
 		"the job died because RDMA failed between %d pairs of nodes, which share no one end.", len(pairs))
-	if slices.ContainsFunc(failures, func(e *joblog.Event) bool { return isAddress(e.Peer) }) {
+	if slices.ContainsFunc(failures, func(e *joblog.Event) bool { return joblog.IsAddress(e.Peer) }) {
 		d.Summary = fmt.Sprintf("The job died because RDMA failed on %d connections, and the log does not say whose addresses those are.",
 			len(pairs))
 		return v.testFabric(v.askForMore(d.advise("Look the addresses up. A node that is in all of them is the one to test.")))

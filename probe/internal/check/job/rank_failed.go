@@ -54,7 +54,8 @@ func (v *view) ownErrors() {
 	same := lists.Filter(errors, func(e *joblog.Event) bool { return e.Kind == lead.Kind && gist(e) == gist(lead) })
 	d := ownErrorOf(v.withWriter(same), lead)
 	if lead.WentOn {
-		if d.tier, d.confidence = outlived, probe.Likely; d.who.Rank == joblog.NoRank {
+		d.tier, d.confidence = outlived, probe.Likely
+		if d.who.Rank == joblog.NoRank {
 			d.tier = unreached
 		}
 		d.notef("Steps are logged after it, so it may have been caught.")
@@ -148,7 +149,8 @@ func (v *view) signals() {
 	if bus := with(sigBus); len(bus) > 0 {
 		v.claim(v.busError(bus))
 	}
-	crashed := slices.DeleteFunc(slices.Concat(with(sigSegv, sigIll, sigFloat), v.firstHand(joblog.HeapDamaged)), v.afterPathFailed)
+	crashed, completions := slices.Concat(with(sigSegv, sigIll, sigFloat), v.firstHand(joblog.HeapDamaged)), v.of(joblog.BadCompletion)
+	crashed = slices.DeleteFunc(crashed, func(crash *joblog.Event) bool { return v.afterPathFailed(crash, completions) })
 	if len(crashed) > 0 {
 		how := cmp.Or(signalNames[crashed[0].Number], "a damaged heap")
 		v.claim(blame(RankFailed, ownError, probe.Shown, crashed, "the job died because %s crashed with %s.", how).
@@ -180,8 +182,8 @@ func (v *view) busError(events []*joblog.Event) *draft {
 }
 
 // afterPathFailed reports whether, by the time of a crash, connections to some other host had failed. Ranks crash as they give up.
-func (v *view) afterPathFailed(crash *joblog.Event) bool {
-	return crash.Host != "" && slices.ContainsFunc(v.of(joblog.BadCompletion), func(e *joblog.Event) bool {
+func (v *view) afterPathFailed(crash *joblog.Event, completions []*joblog.Event) bool {
+	return crash.Host != "" && slices.ContainsFunc(completions, func(e *joblog.Event) bool {
 		return e.Number == joblog.RetriesExceeded && e.Source == crash.Source && e.Line < crash.Line &&
 			e.Peer != crash.Host && slices.Contains(v.hosts, e.Peer)
 	})

@@ -1,6 +1,7 @@
 package joblog
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -146,6 +147,12 @@ func (k Kind) IsSurvivable() bool {
 		Warning, Traceback, SmallShm, Spinning, Lagging, PortWentDown, WrongProvider, CannotOpenNIC, UnknownDevice, UnknownTransport,
 		SMIFailed, NoRDMADevice, CannotExecute, CannotReadPeer,
 	}, k)
+}
+
+// IsAddress reports whether a host goes by its IP address.
+func IsAddress(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return err == nil
 }
 
 // DayOf numbers a date within its year, which many logs leave out.

@@ -85,7 +85,8 @@ func (h *host) record(line kernlog.Event) *kernlog.Event {
 	if event.Count == 0 || line.Fatal && !event.Fatal || line.Action != event.Action {
 		event.First, event.Detail, event.Fatal, event.Action = h.at, clip(line.Detail), line.Fatal, line.Action
 	}
-	if event.Count++; !h.at.Precedes(event.Last) {
+	event.Count++
+	if !h.at.Precedes(event.Last) {
 		event.Last = h.at
 	}
 	return event

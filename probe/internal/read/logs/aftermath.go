@@ -39,7 +39,8 @@ func stepIn(line []byte) []int {
 func (s *scanner) watchAfter(e *joblog.Event) {
 	a := &s.aftermath
 	if a.linesLeft == 0 {
-		if s.aftermaths++; s.aftermaths > aftermathsEach {
+		s.aftermaths++
+		if s.aftermaths > aftermathsEach {
 			return
 		}
 		*a = aftermath{}

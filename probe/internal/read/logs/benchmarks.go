@@ -62,7 +62,8 @@ func (t *table) addBenchmark(section pattern.Match) {
 		b.Tool, b.Test, b.Finished, b.Rows = joblog.OSU, "MPI Bandwidth Test", true, osuRows(text, false)
 	case strings.HasPrefix(title, "# "):
 		b.Test = strings.Clone(collective.First(t.text[max(0, section.Start-400):section.Start] + text[:min(len(text), 200)])[1])
-		if readNCCLTests(&b, text); !b.Finished && len(b.Rows) > 0 && strings.Contains(text, "^C") {
+		readNCCLTests(&b, text)
+		if !b.Finished && len(b.Rows) > 0 && strings.Contains(text, "^C") {
 			t.Events = append(t.Events, &joblog.Event{Kind: joblog.Waiting, Who: joblog.Nobody, Place: b.Place,
 				Text: fmt.Sprintf("the benchmark was interrupted after its row of %d bytes", b.Largest())})
 		}

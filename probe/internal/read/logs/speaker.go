@@ -3,7 +3,6 @@ package logs
 import (
 	"bytes"
 	"cmp"
-	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -197,7 +196,7 @@ func (s *speaker) readNCCLPrefix(line []byte, mark int) {
 	}
 	// A pod on the host's network logs the node's name, and is known to its user by its own.
 	if s.PID = number(string(pid)); !strings.Contains(string(line[:min(start, len("[pod/"))]), "[pod/") {
-		if start-s.message < len("[2025-03-01 18:10:50.000000] ") && isAddress(s.Host) {
+		if start-s.message < len("[2025-03-01 18:10:50.000000] ") && joblog.IsAddress(s.Host) {
 			s.address = s.Host
 		}
 		s.Host = shortHost(string(host))
@@ -281,16 +280,11 @@ func isHostName(text string) bool {
 	return text != "" && text[0] != '-' && !isNumber(text) && !strings.Contains(text, " ") && !strings.HasSuffix(text, "Error")
 }
 
-func isAddress(name string) bool {
-	_, err := netip.ParseAddr(name)
-	return err == nil
-}
-
 // shortHost cuts a name at its first dot, as NCCL does. An address stays whole, and one that was blanked out is no name at all.
 func shortHost(name string) string {
 	short, _, dotted := strings.Cut(name, ".")
 	switch {
-	case !dotted || isAddress(name):
+	case !dotted || joblog.IsAddress(name):
 		return name
 	case strings.Trim(short, "0123456789xX*") == "":
 		return ""

@@ -135,7 +135,8 @@ var hydraRank = pattern.New(`(?:RANK (\d+) )?PID (\d+) RUNNING AT (\S+)`)
 
 func (s *scanner) terminatedRank(line []byte, at int) {
 	if found := hydraRank.First(string(after(line, max(0, at-len("RANK 1000000 PID 10000000"))))); found[0] != "" {
-		if s.terminated = (joblog.Who{Host: shortHost(found[3]), PID: number(found[2]), Rank: joblog.NoRank}); found[1] != "" {
+		s.terminated = joblog.Who{Host: shortHost(found[3]), PID: number(found[2]), Rank: joblog.NoRank}
+		if found[1] != "" {
 			s.terminated.Rank = number(found[1])
 		}
 	}

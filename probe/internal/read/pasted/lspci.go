@@ -41,9 +41,7 @@ func parseLspci(text string) ([]listing, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	node := BusFacts(inventory)
-	node.Origin = facts.Lspci
-	return []listing{{append(pciAddress().FindStringIndex(text), 0)[0], node}}, nil
+	return []listing{{append(pciAddress().FindStringIndex(text), 0)[0], lspciFacts(inventory)}}, nil
 }
 
 // ReadDump reads a text that is lspci's hex and nothing else, and returns nil for any other. Such a text is large, and this spares it
@@ -61,9 +59,8 @@ func ReadDump(name string, text []byte) []Sheet {
 	if err != nil {
 		return nil
 	}
-	node, source := BusFacts(inventory), facts.Source{Name: name, Format: "lspci output", Line: 1}
-	node.Origin = facts.Lspci
-	return []Sheet{{source, "lspci", node.From(source, lspciParts)}}
+	source := facts.Source{Name: name, Format: "lspci output", Line: 1}
+	return []Sheet{{source, "lspci", lspciFacts(inventory).From(source, lspciParts)}}
 }
 
 // namesAlone reads plain lspci, which says what the functions are, and neither where they sit nor how they are set.
@@ -77,6 +74,10 @@ func namesAlone(text string, titles []pattern.Match) *facts.Node {
 	for i := range inventory.Functions {
 		inventory.Functions[i].Root = ""
 	}
+	return lspciFacts(inventory)
+}
+
+func lspciFacts(inventory pcie.Inventory) *facts.Node {
 	node := BusFacts(inventory)
 	node.Origin = facts.Lspci
 	return node
