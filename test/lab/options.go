@@ -71,6 +71,7 @@ func (o Options) machineArgs() []string {
 func (o Options) kernelArgs() []string {
 	// no_timer_check: on a busy machine the kernel's test of its timer misses ticks, and panics.
 	args := []string{"console=ttyS0", "quiet", "panic=-1", "mitigations=off", "tsc=reliable", "no_timer_check", "cryptomgr.notests"}
+	args = append(args, "tsc_early_khz="+strconv.Itoa(tscKHz()))
 	// Hardening and accounting that no test looks at, and that are slow to emulate.
 	args = append(args, "init_on_alloc=0", "hardened_usercopy=off", "randomize_kstack_offset=off", "rodata=off", "nokaslr", "norandmaps",
 		"lsm=yama", "audit=0", "psi=0", "noautogroup", "nowatchdog", "numa_balancing=disable")

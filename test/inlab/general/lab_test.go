@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,6 +20,7 @@ import (
 // labCases test the lab itself.
 var labCases = []labCase{
 	{"streams and status", testStreams},
+	{"clock", testClock},
 	{"deadline", testDeadline},
 	{"signals", testSignals},
 	{"shared folder", testSharedFolder},
@@ -35,6 +37,30 @@ func testStreams(t *testing.T, l *lab.Lab) {
 	}
 	if got := len(l.Node(1).MustRun(t, "head -c 1000000 /dev/zero")); got != 1000000 {
 		t.Errorf("got %d bytes of 1000000", got)
+	}
+}
+
+func testClock(t *testing.T, l *lab.Lab) {
+	guest := l.Node(1)
+	log := guest.MustRun(t, "dmesg | grep ' tsc: '")
+	if strings.Contains(log, "reference calibration") || strings.Contains(log, "PIT calibration") {
+		t.Errorf("the kernel estimated its clock's rate:\n%s", log)
+	}
+	// Each of the guest's readings lies between two of ours, so a busy machine only widens the bounds.
+	read := func() (before time.Time, seconds float64, after time.Time) {
+		before = time.Now()
+		seconds, err := strconv.ParseFloat(guest.MustRun(t, "printf $EPOCHREALTIME"), 64)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return before, seconds, time.Now()
+	}
+	beforeFirst, first, afterFirst := read()
+	time.Sleep(2 * time.Second)
+	beforeLast, last, afterLast := read()
+	least, most := beforeLast.Sub(afterFirst).Seconds(), afterLast.Sub(beforeFirst).Seconds()
+	if got := last - first; got < 0.99*least || got > 1.01*most {
+		t.Errorf("%.3f s passed in the guest, and %.3f to %.3f s here", got, least, most)
 	}
 }
 

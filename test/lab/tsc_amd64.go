@@ -1,0 +1,3 @@
+package lab
+
+func readTSC() uint64
