@@ -48,7 +48,8 @@ func newExplainCommand(*app) *cobra.Command {
 func explain(ctx context.Context, text string) (sections []document.Section, _ error) {
 	names := []string{text}
 	for _, meaning := range why.Look(ctx, text) {
-		sections = append(sections, document.Explanation(safetext.Terminal(meaning.Title), safetext.Terminal(meaning.Text))...)
+		fix := lists.Map(meaning.Fix, safetext.Terminal)
+		sections = append(sections, document.Explanation(safetext.Terminal(meaning.Title), safetext.Terminal(meaning.Text), fix)...)
 		names = append(names, meaning.Rule)
 	}
 	chosen := lists.Filter(rules.All(), func(rule rules.Rule) bool { return slices.Contains(names, rule.Name) || rule.Area() == text })

@@ -25,6 +25,8 @@ type Meaning struct {
 	Title, Text string
 	// Rule is the name of the rule that covers it, if one does.
 	Rule string
+	// Fix is as a finding's: commands, and comments that start with "# ".
+	Fix []string
 }
 
 var code = pattern.New(`(?i)^(?:(vendor)?[ _]?(?:err(?:or)?|code|status|syndrome)?[ =:]*)(0x[0-9a-f]+|\d+)$`)
@@ -64,7 +66,8 @@ func Look(ctx context.Context, text string) (meanings []Meaning) {
 		}
 	}
 	if cause, known := errnoCauses[syscall.Errno(number)]; known && parts[1] == "" && !strings.Contains(strings.ToLower(text), "status") {
-		meanings = append(meanings, Meaning{fmt.Sprintf("Error number %d: %v", number, syscall.Errno(number)), cause.Text, cause.Rule})
+		cause.Title = fmt.Sprintf("Error number %d: %v", number, syscall.Errno(number))
+		meanings = append(meanings, cause)
 	}
 	if cause, known := ncclResults[text]; known {
 		meanings = append(meanings, Meaning{Title: text, Text: cause})
@@ -80,12 +83,13 @@ func Look(ctx context.Context, text string) (meanings []Meaning) {
 	if len(found.Nodes) > 0 && len(found.Nodes[0].Incidents()) > 0 {
 		return lists.Map(found.Nodes[0].KernelLog.Of(kernlog.Xid, kernlog.SXid), ofXid)
 	}
+	var statuses []joblog.Status
 	for _, e := range found.Log.Of(joblog.BadCompletion) {
-		meanings = lists.AddNew(meanings, ofStatus(joblog.StatusOf(e.Number)))
+		statuses = lists.AddNew(statuses, joblog.StatusOf(e.Number))
 	}
+	meanings = lists.Map(statuses, ofStatus)
 	if report := judge(found); report.Cause != nil {
-		advice := lists.Map(report.Findings[0].Fix, func(line string) string { return strings.TrimPrefix(line, "# ") })
-		meanings = append(meanings, Meaning{report.Cause.Summary, strings.Join(advice, " "), report.Cause.Rule})
+		meanings = append(meanings, Meaning{Title: report.Cause.Summary, Rule: report.Cause.Rule, Fix: report.Findings[0].Fix})
 	} else if len(meanings) == 0 {
 		meanings = []Meaning{{Title: "The line shows no fault.", Text: "Healthy jobs write it too. `fabricprobe why` reads the whole log."}}
 	}
@@ -101,5 +105,5 @@ func ofStatus(status joblog.Status) Meaning {
 		title += fmt.Sprintf(" (with mlx5, usually vendor code %d, or %#x)", status.Vendor, status.Vendor)
 	}
 	rules := map[int]string{joblog.RetriesExceeded: jobcheck.PathFailed.Name, joblog.LocalProtection: pciecheck.ACSRedirect.Name}
-	return Meaning{title, cmp.Or(status.Meaning, "Jobs seldom meet it."), rules[status.Number]}
+	return Meaning{Title: title, Text: cmp.Or(status.Meaning, "Jobs seldom meet it."), Rule: rules[status.Number]}
 }

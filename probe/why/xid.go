@@ -34,16 +34,13 @@ var classWords = map[kernlog.Class]string{
 }
 
 func ofXid(event kernlog.Event) Meaning {
-	meaning := event.Meaning()
-	text := []string{classWords[meaning.Class]}
-	if event.Count == 0 && event.SaysIfFatal() && meaning.Class == kernlog.Harmless {
-		text = []string{"If its line says Fatal, the device needs a reset. Otherwise it can go on."}
+	known := event.Meaning()
+	meaning := Meaning{Title: event.Name() + ": " + known.Words, Text: classWords[known.Class], Rule: gpucheck.Xid.Name}
+	if event.Count == 0 && event.SaysIfFatal() && known.Class == kernlog.Harmless {
+		meaning.Text = "If its line says Fatal, the device needs a reset. Otherwise it can go on."
 	}
-	for _, line := range gpucheck.XidFix(&facts.Node{}, event) {
-		text = append(text, strings.TrimPrefix(line, "# "))
+	if known.Class != kernlog.FollowOn {
+		meaning.Fix = gpucheck.XidFix(&facts.Node{}, event)
 	}
-	if meaning.Class == kernlog.FollowOn {
-		text = text[:1]
-	}
-	return Meaning{event.Name() + ": " + meaning.Words, strings.TrimSpace(strings.Join(text, " ")), gpucheck.Xid.Name}
+	return meaning
 }

@@ -39,6 +39,15 @@ func TestExplainTakesAnXid(t *testing.T) {
 	}
 }
 
+func TestExplainPutsACommandOnItsOwnLine(t *testing.T) {
+	for text, command := range map[string]string{
+		"xid 110": "nvidia-smi --gpu-reset && echo 'GPU reset executed: all' > /dev/kmsg",
+		"NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory": "ulimit -l unlimited",
+	} {
+		mustContain(t, harness.Run(t, "explain", text).Stdout, "\n    "+command+"\n")
+	}
+}
+
 func TestTicketsAboutGPUsAndProviders(t *testing.T) {
 	for ticket, rule := range map[string]string{
 		"bug-report": "gpu.xid", "xid-119-gsp": "gpu.xid", "container-lost-gpus": "gpu.no-access", "ibgda-driver-option": "gpu.ibgda",

@@ -36,8 +36,9 @@ type Block struct {
 	Table     *Table
 	Code      *Code
 	Tree      *Topology
-	// A terminal alone gets a CPUMap, and a page alone Charts and a Legend of colours.
+	// A terminal alone gets a CPUMap or a Fix, and a page alone Charts and a Legend of colours.
 	CPUMap *CPUMap
+	Fix    []string
 	Charts []Chart
 	Legend []Cell
 }

@@ -9,11 +9,16 @@ import (
 	"fabricprobe/probe"
 )
 
-// Explanation is a heading and a paragraph.
-func Explanation(title, text string) []Section {
+// Explanation is a heading, and whichever of a paragraph and a fix it is given.
+func Explanation(title, text string, fix []string) []Section {
 	b := &builder{medium: Terminal}
 	b.section("", title)
-	b.paragraph(Plain, text)
+	if text != "" {
+		b.paragraph(Plain, text)
+	}
+	if len(fix) > 0 {
+		b.add(Block{Fix: fix})
+	}
 	return b.sections
 }
 

@@ -59,14 +59,18 @@ func (p *printer) details(f probe.Finding) {
 	for _, evidence := range f.Evidence {
 		p.wrap(indent+"- ", evidence)
 	}
-	if len(f.Fix) > 0 {
-		p.line(indent + p.style(document.Strong, "Fix:"))
+	p.fix(indent, f.Fix)
+}
+
+func (p *printer) fix(margin string, lines []string) {
+	if len(lines) > 0 {
+		p.line(margin + p.style(document.Strong, "Fix:"))
 	}
-	for _, line := range f.Fix {
+	for _, line := range lines {
 		if advice, ok := strings.CutPrefix(line, "# "); ok {
-			p.wrapUnder(indent+"  # ", indent+"  # ", advice)
+			p.wrapUnder(margin+"  # ", margin+"  # ", advice)
 		} else {
-			p.line(indent + "  " + p.style(document.Highlight, line)) // A wrapped command could not be pasted.
+			p.line(margin + "  " + p.style(document.Highlight, line)) // A wrapped command could not be pasted.
 		}
 	}
 }
@@ -90,6 +94,8 @@ func (p *printer) block(block document.Block) {
 		p.tree(block.Tree)
 	case block.CPUMap != nil:
 		p.cpuMap(block.CPUMap)
+	case block.Fix != nil:
+		p.fix("  ", block.Fix)
 	case block.Code != nil:
 		p.wrapUnder("  # ", "  # ", block.Code.Comment)
 		for _, line := range block.Code.Lines {
