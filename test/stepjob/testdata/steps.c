@@ -3,7 +3,9 @@
 //	b  nothing, and so is busy exchanging     s  the victim sleeps, until the order changes
 //	c  every rank computes for 5 s            w  the victim writes to FILE, once
 //	r  every rank rests for 5 s               k  the victim writes a checkpoint to FILE for 5 s
-//	d  every rank waits for a message         q  quit
+//	d  every rank waits for a message
+//
+// It runs until it is killed.
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -51,7 +53,7 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	int victim = rank == atoi(argv[2]);
-	for (char order = 0, last = 0; order != 'q'; last = order) {
+	for (char order = 0, last = 0;; last = order) {
 		if (rank == 0)
 			order = read_order(argv[1]);
 		MPI_Bcast(&order, 1, MPI_CHAR, 0, MPI_COMM_WORLD);
@@ -72,5 +74,4 @@ int main(int argc, char **argv)
 			sleep(1);
 		MPI_Alltoall(buffer, BYTES_EACH, MPI_CHAR, received, BYTES_EACH, MPI_CHAR, MPI_COMM_WORLD);
 	}
-	return MPI_Finalize();
 }
