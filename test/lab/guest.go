@@ -134,6 +134,13 @@ func waitListeningScript(port int) string {
 	return fmt.Sprintf("until grep -qsE ':%04X 0+:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.1; done\n", port)
 }
 
+// WaitSending waits until the guest has sent more packets on a rail than a test of its reach does.
+func (g *Guest) WaitSending(tb testing.TB, rail int) {
+	tb.Helper()
+	counter := "$(</sys/class/infiniband/" + Device(rail) + "/ports/1/hw_counters/sent_pkts)"
+	g.MustRun(tb, fmt.Sprintf("first=%s; until ((%[1]s > first + 200)); do sleep 0.1; done", counter))
+}
+
 // Freeze stops the whole guest, as a hung machine is, until thaw is called or the test ends.
 func (g *Guest) Freeze(tb testing.TB) (thaw func()) {
 	tb.Helper()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,6 +101,14 @@ func (j *Job) WaitOutput(tb testing.TB, text string) {
 			tb.Fatalf("%s: %s\nnever wrote %q\n--- stdout\n%s--- stderr\n%s", j.guest.Name, j.script, text, stdout, stderr)
 		}
 		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// WaitAsleep waits until the script has become sleep, as it does by ending with "exec sleep 600".
+func (j *Job) WaitAsleep(tb testing.TB) {
+	tb.Helper()
+	if j.guest.Run(tb, harness.Settle(strconv.Itoa(j.PID))).Status != 0 {
+		tb.Fatalf("%s: %s\nended: %v", j.guest.Name, j.script, j.Wait(tb, DefaultTimeout))
 	}
 }
 

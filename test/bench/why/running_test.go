@@ -17,8 +17,8 @@ import (
 func TestFourThousandNodes(t *testing.T) { harness.RunBenchmarkIn(t, "fabricprobe/probe/why") }
 
 func TestOneNode(t *testing.T) {
-	const eightRanks = `for rank in 0 1 2 3 4 5 6 7; do RANK=$rank WORLD_SIZE=8 MASTER_PORT=1 sleep 30 >/dev/null 2>&1 & pids="$pids $!"; done
-sleep 0.2; kill -STOP $!; /usr/bin/time -q -f %e "$0" why; kill -KILL $pids`
+	eightRanks := `for rank in 0 1 2 3 4 5 6 7; do RANK=$rank WORLD_SIZE=8 MASTER_PORT=1 sleep 30 >/dev/null 2>&1 & pids="$pids $!"; done
+` + harness.Settle("$pids") + `; kill -STOP $!; /usr/bin/time -q -f %e "$0" why; kill -KILL $pids`
 	result := harness.Command{Path: "sh", Args: []string{"-c", eightRanks, harness.Binary(t)}}.Run(t)
 	seconds, err := strconv.ParseFloat(strings.TrimSpace(result.Stderr), 64)
 	if err != nil || !strings.Contains(result.Stdout, "rank 7 on") {

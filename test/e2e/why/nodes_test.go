@@ -16,8 +16,8 @@ import (
 )
 
 // besideARank runs its arguments in a PID namespace, which stands for a node. That has one rank of a job, which is stopped if $STOP names it.
-const besideARank = `RANK=$NODE WORLD_SIZE=3 MASTER_PORT=1 sh -c 'echo; [ $RANK != $STOP ] || kill -STOP $$; exec sleep 60' >"$READY$NODE" 2>&1 &
-until [ -s "$READY$NODE" ]; do sleep 0.05; done; sleep 0.2; "$@"`
+var besideARank = `RANK=$NODE WORLD_SIZE=3 MASTER_PORT=1 sh -c '[ $RANK != $STOP ] || kill -STOP $$; exec sleep 60' >/dev/null 2>&1 &
+` + harness.Settle("$!") + `; "$@"`
 
 var asNode = []string{"unshare", "-pf", "--mount-proc", "sh", "-c", besideARank, "sh"}
 
@@ -26,7 +26,7 @@ func nodeEnv(t *testing.T, stopped int) []string {
 	if exec.CommandContext(t.Context(), asNode[0], "-pf", "--mount-proc", "true").Run() != nil {
 		t.Skip("no PID namespace can be made here")
 	}
-	return []string{fmt.Sprint("STOP=", stopped), "READY=" + t.TempDir() + "/ready"}
+	return []string{fmt.Sprint("STOP=", stopped)}
 }
 
 // behindALauncher starts why on those nodes of three, and returns the one report.

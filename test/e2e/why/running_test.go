@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fabricprobe/probe"
+	"fabricprobe/test/harness"
 	"fabricprobe/test/stepjob"
 )
 
@@ -115,16 +116,17 @@ func TestARealMPIJob(t *testing.T) {
 func TestRanksThatComputeOrRestAreLeftInPeace(t *testing.T) {
 	needProfiler(t)
 	for doing, command := range map[string]string{"computing": "awk 'BEGIN { for (;;) n++ }'", "asleep": "sleep 60"} {
-		s := start(t, "for RANK in 0 1; do RANK=$RANK WORLD_SIZE=2 MASTER_PORT=$$ "+command+" & done; sleep 0.2; echo ready; wait")
+		s := start(t, "for RANK in 0 1; do RANK=$RANK WORLD_SIZE=2 MASTER_PORT=$$ "+command+` & pids="$pids $!"; done; `+
+			harness.Settle("$pids")+"; echo ready; wait")
 		s.await(func(output string) bool { return output != "" })
 		wantReport(t, s.look(), "pass", "2 are "+doing)
 	}
 }
 
 // Of twoJobs on one node, the second has a rank that stops itself.
-const twoJobs = `for job in 1 2; do for rank in 0 1; do
+var twoJobs = `for job in 1 2; do for rank in 0 1; do
 RANK=$rank WORLD_SIZE=2 MASTER_PORT=$$$job sh -c '[ $RANK$0 != 12 ] || kill -STOP $$; exec sleep 60' $job & pids="$pids $!"
-done; done; trap 'kill -KILL $pids' TERM; sleep 0.2; echo ready; wait`
+done; done; trap 'kill -KILL $pids' TERM; ` + harness.Settle("$pids") + "; echo ready; wait"
 
 func TestJobsAreJudgedApart(t *testing.T) {
 	t.Parallel()

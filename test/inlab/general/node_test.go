@@ -119,8 +119,8 @@ func job(t *testing.T, l *lab.Lab) {
 	guest := l.Node(1)
 	start := func(namespaces, setUp, memlock string) string {
 		job := guest.Start(t, fmt.Sprintf("exec unshare %s bash -ec '%s; "+
-			"exec prlimit --memlock=%s %s bash -c \"echo ready; exec sleep 600\"'", namespaces, setUp, memlock, lab.AsUser))
-		job.WaitOutput(t, "ready")
+			"exec prlimit --memlock=%s %s sleep 600'", namespaces, setUp, memlock, lab.AsUser))
+		job.WaitAsleep(t)
 		return fmt.Sprintf("%s --pid %d", node, job.PID)
 	}
 	report := judge(t, guest, start("-m", "mount -t tmpfs none /dev/infiniband; mount -t tmpfs -o size=64m none /dev/shm", "65536"),

@@ -80,10 +80,12 @@ func testNoRDMA(t *testing.T, l *lab.Lab) {
 }
 
 func testStoppedReceiver(t *testing.T, l *lab.Lab) {
-	const command = "exec stdbuf -oL ib_send_bw -x 1 -F -D 600 -s 4096 -r 16 -t 8 -u 18 -p 18520 -d rxe0"
+	const command = "exec ib_send_bw -x 1 -F -D 600 -s 4096 -r 16 -t 8 -u 18 -p 18520 -d rxe0"
 	receiver := l.Node(2).Start(t, command)
 	l.Node(2).WaitListening(t, 18520)
-	l.Node(1).Start(t, command+" n2").WaitOutput(t, "#bytes")
+	l.Node(1).Start(t, command+" n2")
+	// perftest prints its heading before its last handshake, so only packets show that it has begun.
+	l.Node(1).WaitSending(t, 0)
 	receiver.Signal(t, syscall.SIGSTOP)
 	if result := l.Node(1).Run(t, "fabricprobe traffic -D 2"); !strings.Contains(result.Stdout, "not ready") ||
 		strings.Contains(result.Stdout, "carried the traffic") {
@@ -115,9 +117,9 @@ func testProcess(t *testing.T, l *lab.Lab) {
 			"rdma.memlock job", "env.shm /dev/shm", "env.hca-selection NCCL_IB_HCA,rxe0:1", "env.gid-index NCCL_IB_GID_INDEX,rxe1:1",
 		}},
 	} {
-		rank := l.Node(1).Start(t, fmt.Sprintf(`exec unshare -m bash -c '%s; %s exec %s sh -c "echo ready; exec sleep 600"'`,
+		rank := l.Node(1).Start(t, fmt.Sprintf(`exec unshare -m bash -c '%s; %s exec %s sleep 600'`,
 			c.setup, sound+c.settings, lab.AsUser))
-		rank.WaitOutput(t, "ready")
+		rank.WaitAsleep(t)
 		run(t, l, fmt.Sprintf("fabricprobe env --json --pid %d", rank.PID), c.want...)
 	}
 }

@@ -100,7 +100,7 @@ var diagnoses = []struct {
 	}},
 	{"outages that retries hide", bandwidth, func(f *fabric) {
 		wait := f.start("-d rxe1 --remote-device rxe1 -D 8 -t 16")
-		f.awaitLoad(1)
+		f.Node(1).WaitSending(f.t, 1)
 		time.Sleep(3 * time.Second) // past the warm-up
 		f.Drop(f.t, lab.OnRail(1))
 		time.Sleep(3 * time.Second)
@@ -112,14 +112,14 @@ var diagnoses = []struct {
 
 	{"one bad route in 32", fewWrites + " --test lat" + rail1, func(f *fabric) { f.badRoute(32) }},
 	{"a job whose QPs are not listed", fewWrites, func(f *fabric) {
-		f.Node(2).Start(f.t, "exec </dev/infiniband/uverbs1; echo open; exec sleep 600").WaitOutput(f.t, "open")
+		f.Node(2).Start(f.t, "exec sleep 600 </dev/infiniband/uverbs1").WaitAsleep(f.t)
 		report := f.pair("")
 		f.wantFindings(report, "info pair.port-busy rxe1:1")
 		f.wantText(report, "(sleep) has the device of n2 rxe1:1 open", "not tried against the other rails")
 	}},
 	{"a link taken down", wholeTest, func(f *fabric) {
 		wait := f.start("")
-		f.awaitLoad(1)
+		f.Node(1).WaitSending(f.t, 1)
 		f.plant(2, "ip link set eth2 down", "ip link set eth2 up; "+awaitActive)
 		report := wait()
 		f.wantFindings(report, "fail pair.link-lost rxe1:1")
@@ -139,7 +139,7 @@ var diagnoses = []struct {
 func (f *fabric) losePeer(signal syscall.Signal, says ...string) {
 	server := f.serve("")
 	wait := f.start("")
-	f.awaitLoad(1)
+	f.Node(1).WaitSending(f.t, 1)
 	server.Signal(f.t, signal)
 	report := wait()
 	f.wantFindings(report, "fail pair.peer-lost rxe1:1")

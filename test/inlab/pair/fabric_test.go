@@ -88,13 +88,6 @@ func (f *fabric) plant(node int, fault, undo string) {
 	f.t.Cleanup(func() { f.Node(node).MustRun(f.t, undo) })
 }
 
-// awaitLoad returns once more has been written on a rail than the reach test writes.
-func (f *fabric) awaitLoad(rail int) {
-	f.t.Helper()
-	counter := "$(</sys/class/infiniband/" + lab.Device(rail) + "/ports/1/hw_counters/sent_pkts)"
-	f.Node(1).MustRun(f.t, fmt.Sprintf("first=%s; until ((%s > first + 200)); do sleep 0.1; done", counter, counter))
-}
-
 // wantFindings holds the findings against "severity rule subject,subject" lines. That the rails
 // cannot cross, which is how the lab is built, counts only where a test lists it.
 func (f *fabric) wantFindings(report *probe.Report, want ...string) {

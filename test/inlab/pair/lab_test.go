@@ -129,7 +129,7 @@ func besideAJob(f *fabric) {
 	f.Node(2).Start(f.t, perftest)
 	f.Node(2).WaitListening(f.t, 18515)
 	f.Node(1).Start(f.t, perftest+" n2")
-	f.awaitLoad(0)
+	f.Node(1).WaitSending(f.t, 0)
 
 	report := f.pair("-n 5 --test bw")
 	f.wantText(report, "(ib_write_bw) has 1 connected QP on n1 rxe0:1", "--force")

@@ -20,7 +20,7 @@ func outagesInASoak(f *fabric, lengths ...time.Duration) {
 		total += length + calm + time.Second // A link may take a second to come back.
 	}
 	wait := f.start(rail1 + "--test bw --soak " + total.String())
-	f.awaitLoad(1)
+	f.Node(1).WaitSending(f.t, 1)
 	var planted []probe.Outage
 	for _, length := range lengths {
 		time.Sleep(calm)

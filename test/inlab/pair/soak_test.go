@@ -62,7 +62,7 @@ func TestASoakGoesOnThroughALinkTakenDown(t *testing.T) {
 	f := &fabric{Lab: boot(t), t: t}
 	f.Shape(t, railMbps)
 	wait := f.start(rail1 + "--soak 18")
-	f.awaitLoad(1)
+	f.Node(1).WaitSending(f.t, 1)
 	time.Sleep(2 * time.Second)
 	f.Node(2).MustRun(t, "ip link set eth2 down; sleep 8; ip link set eth2 up")
 	report := wait()
