@@ -17,10 +17,6 @@ import (
 // sweepQPs is how many each end makes for the default test's route sweep.
 const sweepQPs = 128
 
-func (r *rig) catchingUp() *rig {
-	return r.paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
-}
-
 func TestReadsAndSendsMoveWhatTheyReport(t *testing.T) {
 	for _, op := range []probe.Op{probe.OpRead, probe.OpSend} {
 		for _, shape := range []string{"-n 1000 -s 8", "-n 333 -s 64 -q 3 -b", "-n 9 -s 1M -q 2 --direction receive", "-n 3 -a", "-n 2000 -s 100 -t 1000"} {
@@ -95,7 +91,7 @@ func TestSoundRoutesRaiseNothing(t *testing.T) {
 }
 
 func TestQuickFindsWhatTheWholeTestDoes(t *testing.T) {
-	r := newRig(t, 4).paced()
+	r := newRig(t, 4).catchingUp()
 	r.b.Faults = []simdev.Fault{
 		simdev.DeadPath{Device: "mlx5_1"}, simdev.SlowPort{Device: "mlx5_2", Gbps: 5}, simdev.DropAbove{Device: "mlx5_3", Bytes: 1400},
 	}

@@ -5,14 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"fabricprobe/probe"
 	"fabricprobe/test/simdev"
 )
 
 func TestNoFlagsMeasuresBothWaysAndLatency(t *testing.T) {
-	r := newRig(t, 1).paced()
+	r := newRig(t, 1).catchingUp()
 	r.b.Devices[0].Ports[0].MTU = 2048
 	report := r.pair()
 	wantEqual(t, "rails", rails(report), []string{"mlx5_0:1-mlx5_0:1 ok"})
@@ -246,7 +245,7 @@ func TestTextFitsAndShowsTheResult(t *testing.T) {
 }
 
 func TestALinkThatOneQPCannotFillIsARemark(t *testing.T) {
-	r := newRig(t, 1).paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
+	r := newRig(t, 1).catchingUp()
 	r.b.Faults = []simdev.Fault{simdev.SlowQP{Gbps: 4.9}}
 	wantText(t, wantFindings(t, r.pair("--test", "bw"), "info pair.slow mlx5_0:1")[0], "on one QP")
 }

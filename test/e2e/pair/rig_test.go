@@ -73,6 +73,11 @@ func (r *rig) paced() *rig {
 	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 10 })
 }
 
+// catchingUp is for a test whose rates are judged: a sender that is short of CPU still reads the port's.
+func (r *rig) catchingUp() *rig {
+	return r.paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
+}
+
 func (r *rig) shortStalls() *rig {
 	r.env = append(r.env, harness.ShortStalls)
 	return r

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"fabricprobe/probe/internal/facts/pairrun"
+	"fabricprobe/probe/internal/read/proc"
 	"fabricprobe/probe/internal/remote/wire"
 	"fabricprobe/verbs"
 )
@@ -63,7 +66,12 @@ func (l *lane) race(ctx context.Context, request wire.RaceRequest) (reply wire.R
 		return max(results[0].End-results[0].Start, 1), nil
 	}
 	_, err = l.threads.run(1, func(int) (err error) {
-		reply, err = (&racer{burst: burst, size: request.Size}).race(request.QPs)
+		thread := proc.Self(os.DirFS("/")).Thread(syscall.Gettid())
+		waited := func() time.Duration {
+			_, waited := thread.CPUTime()
+			return waited
+		}
+		reply, err = (&racer{burst: burst, waited: waited, size: request.Size}).race(request.QPs)
 		return err
 	})
 	return reply, err
@@ -78,11 +86,15 @@ const (
 	// A flow is slow if it takes slowFactor times as long as a usual one in each of so many tries. Fewer do if it is far slower.
 	slowFactor, slowTries       = 1.5, 8
 	farSlowerFactor, quickTries = 8, 3
+	// mostTries includes those that a wait for the CPU spoils.
+	mostTries = 3 * slowTries
 )
 
 // racer finds the flows that are slower than the others.
 type racer struct {
-	burst        func(qp, writes int) (time.Duration, error)
+	burst func(qp, writes int) (time.Duration, error)
+	// waited returns how long this thread has stood in the queue for its CPU so far.
+	waited       func() time.Duration
 	size, writes int
 	// spent is the time of all bursts so far.
 	spent time.Duration
@@ -156,21 +168,31 @@ func (r *racer) findBurst(qps []int) error {
 // Short bursts grow from try to try, so that no fixed cost and no rhythm of the scheduler's can slow them all.
 func (r *racer) confirm(qp, usual int) (bestGbps float64, slow bool, err error) {
 	defer func(writes int) { r.writes = writes }(r.writes)
-	least := math.Inf(1)
-	for try := 1; try <= slowTries; try++ {
+	least, slowIn := math.Inf(1), 0
+	for range mostTries {
 		before, errBefore := r.time(usual)
+		waitedBefore := r.waited()
 		took, errTook := r.time(qp)
+		waited := r.waited() - waitedBefore
 		after, errAfter := r.time(usual)
 		if err := cmp.Or(errBefore, errTook, errAfter); err != nil {
 			return 0, false, err
 		}
-		bestGbps, least = max(bestGbps, r.gbps(took)), min(least, float64(took)/float64(min(before, after)))
-		if least <= slowFactor || try >= quickTries && least > farSlowerFactor {
+		usualTime := min(before, after)
+		bestGbps, least = max(bestGbps, r.gbps(took)), min(least, float64(took)/float64(usualTime))
+		if least <= slowFactor {
 			break
 		}
-		if min(before, after) < longBurstTime {
+		// The burst may have ended while the thread waited, so that time is no evidence.
+		if float64(took-waited) > slowFactor*float64(usualTime) {
+			slowIn++
+		}
+		if slowIn >= slowTries || slowIn >= quickTries && least > farSlowerFactor {
+			return bestGbps, true, nil
+		}
+		if usualTime < longBurstTime {
 			r.writes *= 2
 		}
 	}
-	return bestGbps, least > slowFactor, nil
+	return bestGbps, false, nil
 }
