@@ -41,7 +41,8 @@ func TestSendersThatAreSlowOnlyInACrowdAreCongestion(t *testing.T) {
 	r := newRig(t, 3, 1)
 	r.nodes[1].Faults = []simdev.Fault{simdev.SlowQP{QP: 1, Gbps: 3}}
 	r.nodes[2].Faults = []simdev.Fault{simdev.SlowQP{QP: 1, Gbps: 0.5}}
-	report := r.start("--json", "--pattern", "incast", "--test", "bw", "-D", "500ms", "-t", "128").report()
+	// The queues outlast a wait for the CPU, which would otherwise take the blame.
+	report := r.start("--json", "--pattern", "incast", "--test", "bw", "-D", "500ms", "-t", "1024").report()
 	wantPhrases(t, wantBlame(t, report, "", "fleet.congestion mlx5_0:1"), "of what the ports can carry", "(n3 mlx5_0:1)")
 }
 

@@ -91,9 +91,10 @@ func TestSoundRoutesRaiseNothing(t *testing.T) {
 }
 
 func TestQuickFindsWhatTheWholeTestDoes(t *testing.T) {
-	r := newRig(t, 4).catchingUp()
+	// Four loops share the CPUs, and a quick test has few runs to spare, so its queues must last longer still.
+	r := newRig(t, 4).paced().eachPort(func(_ int, port *simdev.Port) { port.Gbps = 2.5 })
 	r.b.Faults = []simdev.Fault{
-		simdev.DeadPath{Device: "mlx5_1"}, simdev.SlowPort{Device: "mlx5_2", Gbps: 5}, simdev.DropAbove{Device: "mlx5_3", Bytes: 1400},
+		simdev.DeadPath{Device: "mlx5_1"}, simdev.SlowPort{Device: "mlx5_2", Gbps: 1.25}, simdev.DropAbove{Device: "mlx5_3", Bytes: 1400},
 	}
 	report := r.pair("--quick")
 	wantFindings(t, report, "fail pair.unreachable mlx5_1:1", "fail pair.slow mlx5_2:1", "fail pair.mtu-blackhole mlx5_3:1")

@@ -73,7 +73,7 @@ func (r *rig) paced() *rig {
 	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 10 })
 }
 
-// catchingUp is for a test whose rates are judged: a sender that is short of CPU still reads the port's.
+// catchingUp is for a test whose rates are judged: a sender that is short of CPU still reads the port's, or a little more.
 func (r *rig) catchingUp() *rig {
 	return r.paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
 }
