@@ -91,8 +91,7 @@ func TestSoundRoutesRaiseNothing(t *testing.T) {
 }
 
 func TestQuickFindsWhatTheWholeTestDoes(t *testing.T) {
-	// Four loops share the CPUs, and a quick test has few runs to spare, so its queues must last longer still.
-	r := newRig(t, 4).paced().eachPort(func(_ int, port *simdev.Port) { port.Gbps = 2.5 })
+	r := newRig(t, 4).paced().atSlowestRate()
 	r.b.Faults = []simdev.Fault{
 		simdev.DeadPath{Device: "mlx5_1"}, simdev.SlowPort{Device: "mlx5_2", Gbps: 1.25}, simdev.DropAbove{Device: "mlx5_3", Bytes: 1400},
 	}
@@ -144,9 +143,9 @@ func TestCtrlCEndsAnEndlessSoakWithItsReport(t *testing.T) {
 }
 
 func TestABaselineShowsWhatGotWorse(t *testing.T) {
-	r, saved := newRig(t, 2).catchingUp(), filepath.Join(t.TempDir(), "last week.json")
+	r, saved := newRig(t, 2).paced().atSlowestRate(), filepath.Join(t.TempDir(), "last week.json")
 	r.run(r.pairArgs("--test", "bw", "--json", "-o", saved)...)
-	r.a.Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_1", Gbps: 7}}
+	r.a.Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_1", Gbps: 1.75}}
 	report := r.pair("--test", "bw", "--baseline", saved, "--min-gbps", "1")
 	wantText(t, wantFindings(t, report, "warn pair.regressed mlx5_1:1")[0], "Gb/s, down ")
 }

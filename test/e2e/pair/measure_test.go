@@ -248,7 +248,7 @@ func TestTextFitsAndShowsTheResult(t *testing.T) {
 }
 
 func TestALinkThatOneQPCannotFillIsARemark(t *testing.T) {
-	r := newRig(t, 1).catchingUp()
-	r.b.Faults = []simdev.Fault{simdev.SlowQP{Gbps: 4.9}}
+	r := newRig(t, 1).paced().atSlowestRate()
+	r.b.Faults = []simdev.Fault{simdev.SlowQP{Gbps: 1.2}}
 	wantText(t, wantFindings(t, r.pair("--test", "bw"), "info pair.slow mlx5_0:1")[0], "on one QP")
 }

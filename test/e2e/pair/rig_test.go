@@ -78,6 +78,11 @@ func (r *rig) catchingUp() *rig {
 	return r.paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
 }
 
+// atSlowestRate is for a test that wants a slow link named. That is withheld if a queue ran dry while its loop waited for a CPU.
+func (r *rig) atSlowestRate() *rig {
+	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 2.5 })
+}
+
 func (r *rig) shortStalls() *rig {
 	r.env = append(r.env, harness.ShortStalls)
 	return r

@@ -100,7 +100,8 @@ func (j *rail) needsSeveralQPs() {
 	f := Slow.Between(t, probe.Info).Is("one-qp", "one QP does not fill the link, and several do")
 	for _, best := range t.Judged(false) {
 		one, _ := t.Like(best, false)
-		if len(one.Flows) < len(best.Flows) && best.GbpsWhileUp() >= j.PairRun.PassMark(t, best).Gbps {
+		mark := j.PairRun.PassMark(t, best).Gbps
+		if len(one.Flows) < len(best.Flows) && one.UnstarvedGbps() < mark && best.GbpsWhileUp() >= mark {
 			f.Notef("%s: %s on one QP, and %s on %d.", t.Describe(best), prose.Rate(one.Gbps()), prose.Rate(best.Gbps()), len(best.Flows))
 		}
 	}

@@ -112,6 +112,11 @@ func TestSpeed(t *testing.T) {
 			several := read(r.first, host, 195.0/8)
 			several.Flows = slices.Repeat(several.Flows, 8)
 		}},
+		{name: "one QP's shorter queue ran dry for want of a CPU", plant: func(r record) {
+			read(r.first, host, 96).Starved = time.Second / 2
+			several := read(r.first, host, 195.0/8)
+			several.Flows = slices.Repeat(several.Flows, 8)
+		}},
 		{name: "a GPU beyond the CPU", plant: func(r record) {
 			node := r.Ends[local].Node
 			node.PCI.Functions[len(node.PCI.Functions)-1].Parent = ""
