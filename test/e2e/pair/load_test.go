@@ -91,7 +91,7 @@ func TestSoundRoutesRaiseNothing(t *testing.T) {
 }
 
 func TestQuickFindsWhatTheWholeTestDoes(t *testing.T) {
-	r := newRig(t, 4).paced().atSlowestRate()
+	r := newRig(t, 4).atSlowestRate()
 	r.b.Faults = []simdev.Fault{
 		simdev.DeadPath{Device: "mlx5_1"}, simdev.SlowPort{Device: "mlx5_2", Gbps: 1.25}, simdev.DropAbove{Device: "mlx5_3", Bytes: 1400},
 	}
@@ -145,7 +145,7 @@ func TestCtrlCEndsAnEndlessSoakWithItsReport(t *testing.T) {
 }
 
 func TestABaselineShowsWhatGotWorse(t *testing.T) {
-	r, saved := newRig(t, 2).paced().atSlowestRate(), filepath.Join(t.TempDir(), "last week.json")
+	r, saved := newRig(t, 2).atSlowestRate(), filepath.Join(t.TempDir(), "last week.json")
 	r.run(r.pairArgs("--test", "bw", "--json", "-o", saved)...)
 	r.a.Faults = []simdev.Fault{simdev.SlowPort{Device: "mlx5_1", Gbps: 1.75}}
 	report := r.pair("--test", "bw", "--baseline", saved, "--min-gbps", "1")

@@ -248,7 +248,7 @@ func TestTextFitsAndShowsTheResult(t *testing.T) {
 }
 
 func TestALinkThatOneQPCannotFillIsARemark(t *testing.T) {
-	r := newRig(t, 1).paced().atSlowestRate()
+	r := newRig(t, 1).atSlowestRate()
 	r.b.Faults = []simdev.Fault{simdev.SlowQP{Gbps: 1.2}}
 	wantText(t, wantFindings(t, r.pair("--test", "bw"), "info pair.slow mlx5_0:1")[0], "on one QP")
 }

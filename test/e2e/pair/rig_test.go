@@ -73,14 +73,14 @@ func (r *rig) paced() *rig {
 	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 10 })
 }
 
-// catchingUp is for a test whose rates are judged: a sender that is short of CPU still reads the port's, or a little more.
+// catchingUp is for a rate that must not read low: a sender that is short of CPU still reads the port's, or a little more.
 func (r *rig) catchingUp() *rig {
 	return r.paced().both(func(node *simdev.Config) { node.CatchUp = time.Second })
 }
 
 // atSlowestRate is for a test that wants a slow link named. That is withheld if a queue ran dry while its loop waited for a CPU.
 func (r *rig) atSlowestRate() *rig {
-	return r.eachPort(func(_ int, port *simdev.Port) { port.Gbps = 2.5 })
+	return r.paced().eachPort(func(_ int, port *simdev.Port) { port.Gbps = 2.5 })
 }
 
 func (r *rig) shortStalls() *rig {

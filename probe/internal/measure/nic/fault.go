@@ -2,7 +2,6 @@ package nic
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"syscall"
 
@@ -82,5 +81,5 @@ func exemptFromMemlock() bool {
 	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]) != nil {
 		return false
 	}
-	return proc.Self(os.DirFS("/")).InFirstUserNamespace() && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
+	return proc.Self(machine).InFirstUserNamespace() && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
 }

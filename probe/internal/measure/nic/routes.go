@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -66,7 +65,7 @@ func (l *lane) race(ctx context.Context, request wire.RaceRequest) (reply wire.R
 		return max(results[0].End-results[0].Start, 1), nil
 	}
 	_, err = l.threads.run(1, func(int) (err error) {
-		thread := proc.Self(os.DirFS("/")).Thread(syscall.Gettid())
+		thread := proc.Self(machine).Thread(syscall.Gettid())
 		waited := func() time.Duration {
 			_, waited := thread.CPUTime()
 			return waited
